@@ -1,0 +1,1 @@
+"""What every stage shares: errors, settings, stored formats and process launching. Internal."""

@@ -1,0 +1,95 @@
+"""Checkpoints of both trainers: `<stage folder>/checkpoints/checkpoint-<step>`, and their marks."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from touchstone_core.atomic import remove_folder
+from touchstone_core.errors import UserError
+from touchstone_core.fingerprint import visible_files
+from touchstone_core.stored import Stored
+
+_MARK = ".complete.json"
+_HOLD = ".hold-"
+
+
+class CheckpointMark(Stored):
+    FORMAT = "touchstone-checkpoint"
+
+    step: int
+    sizes: dict[str, int]
+
+
+@dataclass(frozen=True, order=True)
+class Checkpoint:
+    step: int
+    folder: Path
+
+    def mark_complete(self, holds: Iterable[str] = ()) -> None:
+        """Call on one rank, once every rank has written. Holds come first, so that none is ever missed."""
+        for reason in holds:
+            self.hold(reason)
+        files = visible_files(self.folder)
+        for file in files:
+            # Else a power cut could keep the mark and lose what it vouches for.
+            with file.open("rb") as opened:
+                os.fsync(opened.fileno())
+        sizes = {file.relative_to(self.folder).as_posix(): file.stat().st_size for file in files}
+        CheckpointMark(step=self.step, sizes=sizes).save(self.folder / _MARK)
+
+    @property
+    def complete(self) -> bool:
+        return (self.folder / _MARK).is_file()
+
+    def damage(self) -> str | None:
+        """What has gone wrong with the files since they were marked complete, if anything."""
+        try:
+            mark = CheckpointMark.load(self.folder / _MARK)
+        except UserError as error:
+            return str(error)
+        for name, size in mark.sizes.items():
+            file = self.folder / name
+            if not file.is_file():
+                return f"{file} is missing"
+            if file.stat().st_size != size:
+                return f"{file} has {file.stat().st_size} bytes where {size} were written"
+        return None
+
+    def hold(self, reason: str) -> None:
+        """Keep `prune` from deleting this checkpoint."""
+        (self.folder / f"{_HOLD}{reason}").touch()
+
+    def release(self, reason: str) -> None:
+        (self.folder / f"{_HOLD}{reason}").unlink(missing_ok=True)
+
+    @property
+    def holds(self) -> list[str]:
+        return sorted(file.name.removeprefix(_HOLD) for file in self.folder.glob(f"{_HOLD}*"))
+
+
+def checkpoints_folder(stage: Path) -> Path:
+    return stage / "checkpoints"
+
+
+def checkpoint_at(stage: Path, step: int) -> Checkpoint:
+    return Checkpoint(step, checkpoints_folder(stage) / f"checkpoint-{step}")
+
+
+def numbered_checkpoints(folder: Path) -> list[Checkpoint]:
+    """Every `checkpoint-<step>` folder directly under `folder`, complete or not, oldest first."""
+    matches = ((re.fullmatch(r"checkpoint-(\d+)", path.name), path) for path in folder.glob("checkpoint-*"))
+    return sorted(Checkpoint(int(match[1]), path) for match, path in matches if match and path.is_dir())
+
+
+def complete_checkpoints(stage: Path) -> list[Checkpoint]:
+    return [found for found in numbered_checkpoints(checkpoints_folder(stage)) if found.complete]
+
+
+def prune(stage: Path, keep_last: int | None) -> None:
+    """Delete the complete checkpoints that are neither among the last nor held. None keeps all."""
+    if keep_last is not None:
+        for checkpoint in complete_checkpoints(stage)[: -max(keep_last, 1)]:
+            if not checkpoint.holds:
+                remove_folder(checkpoint.folder)

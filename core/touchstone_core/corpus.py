@@ -1,0 +1,91 @@
+"""What the corpus stages hand to pretraining and to reports."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from touchstone_core.stored import Stored
+
+BLEND_FILE = "blend.json"
+DATA_CARD_FILE = "data-card.json"
+LEAKS_FILE = "leaks.json"
+
+
+class TokenFile(BaseModel):
+    # A Megatron `.bin`/`.idx` pair without its suffix, relative to the folder of the file that names it.
+    prefix: str
+    documents: int
+    tokens: int
+
+
+class BlendPart(BaseModel):
+    """One source in one language. No token file is empty."""
+
+    name: str
+    # The share of training tokens; the shares sum to 1. At 0 the part is only validated on.
+    weight: float
+    train: list[TokenFile]
+    validation: list[TokenFile]
+
+
+class Blend(Stored):
+    FORMAT = "touchstone-blend"
+
+    parts: list[BlendPart]
+    token_budget: int
+    end_of_document_id: int
+    vocabulary_size: int
+    # A digest of the token files' contents. Pretraining refuses to resume when it has changed.
+    content: str
+
+
+class SourceCount(BaseModel):
+    source: str
+    domain: Literal["finance", "general"]
+    language: str
+    documents: int
+    tokens: int
+    validation_documents: int
+    validation_tokens: int
+
+
+class Drop(BaseModel):
+    step: str
+    reason: str
+    count: int
+    examples: list[str]
+
+
+class SetAside(BaseModel):
+    """A file, or a line of one, that could not be read."""
+
+    location: str
+    reason: str
+
+
+class Contamination(BaseModel):
+    checked: int
+    # Rows too short to match without false alarms.
+    unchecked: int
+    # Row id to the number of passages that were found and cut.
+    hits: dict[str, int]
+
+
+class DataCard(Stored):
+    FORMAT = "touchstone-data-card"
+
+    documents_read: int
+    sources: list[SourceCount]
+    drops: list[Drop]
+    # What was changed inside kept documents, such as masked phone numbers, and how often.
+    edits: dict[str, int]
+    set_aside: list[SetAside]
+    contamination: dict[str, Contamination]
+
+
+class Leaks(Stored):
+    """Evaluation rows that stayed in the training data, as task id to row ids."""
+
+    FORMAT = "touchstone-leaks"
+
+    rows: dict[str, list[str]]

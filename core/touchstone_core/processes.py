@@ -1,0 +1,72 @@
+"""Child processes that log to a file and never outlive their parent."""
+
+import contextlib
+import ctypes
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+from touchstone_core.errors import UserError
+
+# The signals that ask training to save and stop. Slurm sends them to every process of a job step.
+STOP_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM)
+_PR_SET_PDEATHSIG = 1
+
+
+@contextlib.contextmanager
+def child_process(
+    command: Sequence[str], log: Path, environment: Mapping[str, str] | None = None
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Start `command`, deaf to the stop signals. It and its descendants end with the block at the latest."""
+    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+
+    def prepare() -> None:
+        for number in STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+        if prctl:
+            prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("ab") as output:
+        try:
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                env=environment,
+                start_new_session=True,
+                preexec_fn=prepare,
+            )
+        except (FileNotFoundError, PermissionError) as error:
+            raise UserError(f"Cannot start {command[0]}: {error.strerror}.") from None
+    try:
+        yield process
+    finally:
+        _kill_tree(process)
+
+
+def _kill_tree(process: "subprocess.Popen[bytes]") -> None:
+    if process.poll() is None:
+        for descendant in psutil.Process(process.pid).children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                descendant.kill()
+        process.kill()
+    process.wait()
+
+
+def last_error(log: Path) -> str:
+    """The line near the end of a log that most likely names the cause."""
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - 20_000))
+        lines = [line.strip() for line in file.read().decode(errors="replace").splitlines() if line.strip()]
+    telling = [
+        line
+        for line in lines
+        if ("Error" in line or "Signal " in line or "exitcode" in line) and "ChildFailedError" not in line
+    ]
+    return (telling or lines or ["it wrote nothing"])[-1][:500]

@@ -1,0 +1,50 @@
+"""`<stage folder>/metrics.jsonl`: what a trainer reports. Progress, status, W&B and reports all read it."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from touchstone_core.journal import append_to_journal, read_journal, write_journal
+from touchstone_core.stored import Stored
+
+_FILE = "metrics.jsonl"
+
+
+class LogHeader(Stored):
+    FORMAT = "touchstone-training-log"
+
+    total_steps: int
+
+
+class StepRecord(BaseModel):
+    """A step can have several records. Step 0 holds the validation loss of the starting model."""
+
+    step: int
+    loss: float | None = None
+    learning_rate: float | None = None
+    gradient_norm: float | None = None
+    tokens_per_second: float | None = None
+    mfu: float | None = None
+    memory_gb: float | None = None
+    seconds_left: float | None = None
+    validation_loss: float | None = None
+    validation_loss_by_source: dict[str, float] | None = None
+
+
+def start_log(stage: Path, total_steps: int, resumed_step: int) -> None:
+    """Call on rank 0 before training. Forgets the steps that are about to be trained again."""
+    kept = [record for record in read_log(stage)[1] if record.step <= resumed_step] if resumed_step else []
+    records = (record.model_dump(exclude_none=True) for record in kept)
+    write_journal(stage / _FILE, LogHeader(total_steps=total_steps), records)
+
+
+def log_step(stage: Path, record: StepRecord) -> None:
+    append_to_journal(stage / _FILE, [record.model_dump(exclude_none=True)])
+
+
+def read_log(stage: Path) -> tuple[int, list[StepRecord]]:
+    """The planned number of steps and the records so far; (0, []) before training has begun."""
+    if not (stage / _FILE).is_file():
+        return 0, []
+    header, records = read_journal(stage / _FILE, LogHeader)
+    return header.total_steps, [StepRecord.model_validate(record) for record in records]

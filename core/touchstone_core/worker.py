@@ -1,0 +1,62 @@
+"""The inside of a training process that `launch.run_workers` started."""
+
+import os
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from pydantic import BaseModel
+
+from touchstone_core.errors import Paused, TouchstoneError, UserError
+from touchstone_core.stored import Stored
+
+Job = TypeVar("Job", bound=BaseModel)
+
+
+class Outcome(Stored):
+    FORMAT = "touchstone-worker-outcome"
+
+    state: Literal["finished", "paused", "refused", "failed"]
+    message: str = ""
+
+
+def stop_file(stage: Path) -> Path:
+    return stage / "stop-requested"
+
+
+def stop_requested(stage: Path) -> bool:
+    """Ask on rank 0 and broadcast the answer, so that all ranks save the same step. Then raise `Paused`.
+
+    The request is a file because torchrun does not pass a signal on to its workers.
+    """
+    return stop_file(stage).exists()
+
+
+def worker_main(job_type: type[Job], work: Callable[[Job], None]) -> None:
+    """Run `work` on the job named on the command line, and tell the launcher how it ended."""
+    job_file = Path(sys.argv[1])
+    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    try:
+        work(job_type.model_validate_json(job_file.read_bytes()))
+        outcome = Outcome(state="finished")
+    except Paused as pause:
+        outcome = Outcome(state="paused", message=str(pause))
+    except UserError as error:
+        outcome = Outcome(state="refused", message=str(error))
+    except Exception as error:
+        traceback.print_exc()
+        kind = "" if isinstance(error, TouchstoneError) else f"{type(error).__name__}: "
+        outcome = Outcome(state="failed", message=f"{kind}{error}")
+    outcome.save(job_file.with_name(f"outcome-{os.environ.get('LOCAL_RANK', '0')}.json"))
+    sys.exit(0 if outcome.state in ("finished", "paused") else 1)
+
+
+def _exit_with_parent(parent: int) -> None:
+    """An orphaned worker would hold its GPU, and write into the folder of the run that replaces it."""
+    while os.getppid() == parent and parent != 1:
+        time.sleep(0.2)
+    os._exit(1)

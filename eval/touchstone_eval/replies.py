@@ -1,0 +1,56 @@
+"""Stored replies, `<results>/<task id>/replies.jsonl`: all that scoring needs, with no model or data."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from touchstone_core.journal import read_journal
+from touchstone_core.rows import Split
+from touchstone_core.stored import Stored
+
+REPLIES_FILE = "replies.jsonl"
+
+
+class RepliesHeader(Stored):
+    FORMAT = "touchstone-replies"
+
+    task: str
+    # The task record, for a task that the user defined.
+    definition: dict[str, Any] | None = None
+    split: Split
+    # The rows that were asked. Scoring refuses a file that lacks a reply to one of them.
+    row_ids: list[str]
+    # The size of the whole split: more than `len(row_ids)` under a limit.
+    split_rows: int
+    # What the imported split lacks, if it is not the publisher's whole one.
+    partial: str | None = None
+    # Ids of rows that the model is known to have been trained on.
+    leaked: list[str] = []
+    # name, backend, weights (a digest) and library versions.
+    model: dict[str, Any]
+    # All else that decides a reply: template, shots, chain_of_thought, method, token limits, dtype.
+    settings: dict[str, Any]
+
+
+class Reply(BaseModel):
+    id: str
+    # The row's own prompt, before shots, cuts and the chat template.
+    prompt: str
+    input: str = ""
+    reply: str
+    gold: str
+    group: str | None = None
+    meta: dict[str, Any] = {}
+    # The digest of exactly what the model was given. A reply is reused only while this holds.
+    request: str = ""
+    shots: int = 0
+    prompt_cut: bool = False
+    reply_cut: bool = False
+    prompt_tokens: int | None = None
+    reply_tokens: int | None = None
+
+
+def read_replies(path: Path) -> tuple[RepliesHeader, list[Reply]]:
+    header, records = read_journal(path, RepliesHeader)
+    return header, [Reply.model_validate(record) for record in records]

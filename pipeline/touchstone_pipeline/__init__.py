@@ -1,0 +1,1 @@
+"""The `touchstone` command and the stage graph behind it."""

@@ -1,0 +1,29 @@
+"""What the machine offers to tests and benchmarks."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).parents[2]
+
+
+def shared_path():
+    return Path(os.environ.get("TOUCHSTONE_TEST_DATA", REPOSITORY.parent / "shared" / "data"))
+
+
+def need(present, what):
+    """Skip a test that lacks something. CI installs everything, so there a lack is a failure."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def touchstone(*arguments, expect=0, **options):
+    """Run the command as a user would, and check its exit code."""
+    command = [sys.executable, "-m", "touchstone_pipeline", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == expect, done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
