@@ -42,11 +42,16 @@ class Settings(BaseModel):
             raise UserError(f"{source}: " + "\n  ".join(problems)) from None
 
     def identity(self, digest: Callable[[Path], str]) -> dict[str, Any]:
-        """The values that decide the result, with each path replaced by the `digest` of its content."""
+        """The values that decide the result, with each path replaced by the `digest` of its content.
+
+        Defaults are left out, so that a key added in a later release does not redo finished work.
+        A released default must therefore never change.
+        """
         return {
             name: _identity(getattr(self, name), digest)
             for name, field in type(self).model_fields.items()
             if Operational not in field.metadata
+            and getattr(self, name) != field.get_default(call_default_factory=True)
         }
 
     def input_paths(self) -> Iterator[tuple[str, Path]]:

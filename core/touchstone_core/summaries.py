@@ -1,0 +1,65 @@
+"""What a run and a study tell reports. Paths are relative to the folder that holds the summary."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from touchstone_core.manifest import Manifest
+from touchstone_core.stored import Stored
+from touchstone_core.training_log import StepRecord
+
+RUN_SUMMARY_FILE = "summary.json"
+STUDY_SUMMARY_FILE = "study.json"
+
+
+class Curve(BaseModel):
+    total_steps: int
+    records: list[StepRecord]
+
+
+class EvaluatedModel(BaseModel):
+    """The base model (step 0), or one checkpoint."""
+
+    name: str
+    stage: Literal["base", "pretrain", "sft"]
+    step: int
+    # The results folder of the reported rows. None while the evaluation is pending or has failed.
+    results: str | None
+    # The strict overall figure on the reported rows, and on the validation rows.
+    score: float | None = None
+    validation_score: float | None = None
+    # The best of its stage on validation rows.
+    best: bool = False
+
+
+class RunSummary(Stored):
+    FORMAT = "touchstone-run-summary"
+
+    name: str
+    finished: bool
+    config: dict[str, Any]
+    # By training stage, in the order of training.
+    curves: dict[str, Curve]
+    # In the order of training.
+    models: list[EvaluatedModel]
+    # The name in `models` of the model that the run ends with, and its folder, once it exists.
+    final: str | None
+    final_model: str | None
+    data_card: str | None
+    manifests: dict[str, Manifest]
+
+
+class Arm(BaseModel):
+    name: str
+    # The config keys that the arm sets.
+    changes: dict[str, Any]
+    # Seed to the results folder of that run's final model; None while it is unfinished.
+    results: dict[int, str | None]
+
+
+class StudySummary(Stored):
+    FORMAT = "touchstone-study-summary"
+
+    name: str
+    baseline: str
+    arms: list[Arm]
