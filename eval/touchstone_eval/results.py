@@ -1,0 +1,267 @@
+"""A results folder: `results.json`, and for each task `<id>/scored.jsonl` beside its replies."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from touchstone_core.errors import UserError
+from touchstone_core.fingerprint import fingerprint
+from touchstone_core.journal import read_journal
+from touchstone_core.rows import Split
+from touchstone_core.stored import Stored
+from touchstone_eval.replies import REPLIES_FILE, Reply, read_replies
+from touchstone_eval.task import AnswerKind, Benchmark
+
+RESULTS_FILE = "results.json"
+SCORED_FILE = "scored.jsonl"
+# The last column of a confusion matrix.
+UNPARSED = "(unparsed)"
+
+Protocol = Literal["paper", "strict"]
+Interval = tuple[float, float]
+
+
+class Baseline(BaseModel):
+    """The best strict headline score that needs no model, on the same rows."""
+
+    name: str
+    value: float
+
+
+class Confusion(BaseModel):
+    """`counts[g][a]` rows had gold `labels[g]` and answer `labels[a]`. One more column counts the unparsed."""
+
+    labels: list[str]
+    counts: list[list[int]]
+
+
+class Perplexity(BaseModel):
+    domain: str
+    language: str
+    perplexity: float
+    # Unlike perplexity, this can be compared between tokenizers.
+    bits_per_byte: float | None = None
+    tokens: int = 0
+
+
+class TaskResult(BaseModel):
+    title: str
+    benchmark: Benchmark
+    language: Literal["en", "zh"]
+    type: str
+    kind: AnswerKind
+    subject_group: str | None = None
+    split: Split
+
+    n: int
+    # The independent units that intervals resample: fewer than `n` where rows belong together.
+    groups: int
+    # The share of replies in which `strict` finds no answer, and their number.
+    unparsed: float
+    unparsed_rows: int
+    # Rows without a readable verdict. They are left out of the judged score.
+    unjudged_rows: int = 0
+    cut_prompts: int = 0
+    cut_replies: int = 0
+    # The fewest and the most shots that a row really had.
+    shots: tuple[int, int] = (0, 0)
+
+    headline: str
+    strict: dict[str, float]
+    # Empty for a task that has no published scorer.
+    paper: dict[str, float] = {}
+    # The one figure that this task adds to the authors' overall score.
+    paper_figure: float | None = None
+    # 95% intervals: `intervals["strict"]["accuracy"]`.
+    intervals: dict[Protocol, dict[str, Interval]]
+    baseline: Baseline | None = None
+    confusion: Confusion | None = None
+    # How the judge sorted the imperfect answers, if it was asked to.
+    error_kinds: dict[str, int] = {}
+
+    # The size of the whole split, and what the imported split lacks of the publisher's.
+    split_rows: int
+    partial: str | None = None
+    # Rows that the model was trained on, and the strict scores on the others, if there are both.
+    leaked_rows: int = 0
+    clean: dict[str, float] = {}
+    # Why `paper` cannot stand beside the published figure.
+    not_comparable: str | None = None
+    notes: list[str] = []
+
+    # How each metric was computed: `signatures["strict"]["bleu"]`.
+    signatures: dict[Protocol, dict[str, str]]
+    # Of the ids, groups and gold answers; of the prompts; of the replies.
+    rows_digest: str
+    prompts_digest: str
+    replies_digest: str
+    model: dict[str, Any] = {}
+    settings: dict[str, Any] = {}
+    judge: dict[str, Any] | None = None
+
+    @property
+    def value(self) -> float:
+        """The strict headline score."""
+        return self.strict[self.headline]
+
+    @property
+    def interval(self) -> Interval:
+        return self.intervals["strict"][self.headline]
+
+    @property
+    def limited(self) -> bool:
+        return self.n < self.split_rows
+
+    @property
+    def beats_baseline(self) -> bool:
+        """Whether the whole interval lies above the best trivial baseline."""
+        return self.baseline is None or self.interval[0] > self.baseline.value
+
+    @property
+    def marks(self) -> list[str]:
+        """What a reader must know before quoting the score, a few words each."""
+        fewest, most = self.shots
+        marks = {
+            "no better than baseline": not self.beats_baseline,
+            f"{self.split} split": self.split != "eval",
+            "partial dataset": self.partial,
+            f"sample of {self.split_rows:,}": self.limited,
+            f"{self.leaked_rows:,} leaked": self.leaked_rows,
+            f"{self.cut_prompts:,} prompts cut": self.cut_prompts,
+            f"{self.cut_replies:,} replies cut": self.cut_replies,
+            f"{self.unjudged_rows:,} unjudged": self.unjudged_rows,
+            f"{most}-shot" if fewest == most else f"{fewest} to {most} shots": most,
+            "paper score not comparable": self.not_comparable,
+        }
+        return [mark for mark, applies in marks.items() if applies]
+
+
+class Average(BaseModel):
+    strict: float
+    low: float
+    high: float
+    paper: float | None = None
+    # The tasks averaged, those of the benchmark that are lacking, and those scored on part of their rows.
+    tasks: list[str]
+    missing: list[str] = []
+    partial: list[str] = []
+    notes: list[str] = []
+
+
+class Results(Stored):
+    FORMAT = "touchstone-results"
+
+    # Raised whenever a stored reply could get another score.
+    scorer_version: int
+    # Of the scoring libraries.
+    versions: dict[str, str] = {}
+    # As in the replies: name, backend, weights and library versions.
+    model: dict[str, Any] = {}
+    tasks: dict[str, TaskResult]
+    # Tasks that have replies and no score, with the reason.
+    not_scored: dict[str, str] = {}
+    # By name, and only those with a scored task: `overall`; `touchstone`, `en`, `zh`, `<type>`, `en/<type>`;
+    # `fineval`, `fineval/<part>`, `fineval/academic/<Group>`, `fineval without agent`; `own`.
+    averages: dict[str, Average] = {}
+    perplexity: list[Perplexity] = []
+
+    @property
+    def name(self) -> str:
+        return str(self.model.get("name", "model"))
+
+    @property
+    def overall(self) -> float | None:
+        """The strict average over whatever was scored: the number to rank checkpoints by."""
+        return self.averages["overall"].strict if "overall" in self.averages else None
+
+    def scalars(self) -> dict[str, float]:
+        """Every score under a flat name, for curves and trackers."""
+        flat = {f"average/{name}": average.strict for name, average in self.averages.items()}
+        for id, task in self.tasks.items():
+            flat |= {f"{id}/strict/{metric}": value for metric, value in task.strict.items()}
+            flat |= {f"{id}/paper/{metric}": value for metric, value in task.paper.items()}
+            flat[f"{id}/unparsed"] = task.unparsed
+        return flat | {
+            f"perplexity/{text.domain}/{text.language}": text.perplexity for text in self.perplexity
+        }
+
+
+class ScoredHeader(Stored):
+    FORMAT = "touchstone-scored-rows"
+
+    task: str
+    scorer_version: int
+    replies_digest: str
+
+
+class ScoredRow(BaseModel):
+    id: str
+    group: str | None = None
+    # What `strict` read in the reply (None if nothing) and in the gold answer.
+    answer: str | None = None
+    gold: str
+    # From 0 to 1, where 1 is wholly right. None for a row without a verdict.
+    score: float | None = None
+    paper_answer: str | None = None
+    paper_score: float | None = None
+    # The judge's reason and its kind of error.
+    reason: str | None = None
+    error_kind: str | None = None
+    leaked: bool = False
+    # What the row adds to the totals that the strict metrics are computed from.
+    counts: dict[str, float] = {}
+
+    @property
+    def correct(self) -> bool:
+        return self.score == 1
+
+    @property
+    def protocols_differ(self) -> bool:
+        """Whether one protocol calls the reply right and the other does not."""
+        return self.paper_score is not None and self.correct != (self.paper_score == 1)
+
+
+def digest_replies(replies: list[Reply]) -> str:
+    return fingerprint(sorted((reply.id, reply.reply) for reply in replies))
+
+
+def load_results(folder: Path) -> Results:
+    if not (folder / RESULTS_FILE).is_file():
+        raise UserError(
+            f"{folder} is not a results folder: it has no {RESULTS_FILE}. "
+            "`touchstone eval --out DIR` and `touchstone score PATH --out DIR` make one."
+        )
+    return Results.load(folder / RESULTS_FILE)
+
+
+def load_scored(folder: Path, task: str, results: Results | None = None) -> list[ScoredRow]:
+    """A task's scored rows, checked against the folder's `results`."""
+    results = results or load_results(folder)
+    path, summary = folder / task / SCORED_FILE, results.tasks[task]
+    if not path.is_file():
+        raise _stale(path, folder)
+    header, records = read_journal(path, ScoredHeader)
+    expected = (results.scorer_version, summary.replies_digest, summary.n)
+    if (header.scorer_version, header.replies_digest, len(records)) != expected:
+        raise _stale(path, folder)
+    return [ScoredRow.model_validate(record) for record in records]
+
+
+def load_scored_replies(
+    folder: Path, task: str, results: Results | None = None
+) -> list[tuple[Reply, ScoredRow]]:
+    """Each scored row with its prompt and reply."""
+    results = results or load_results(folder)
+    rows, path = load_scored(folder, task, results), folder / task / REPLIES_FILE
+    stored = {reply.id: reply for reply in read_replies(path)[1]}
+    replies = [stored[row.id] for row in rows if row.id in stored]
+    if digest_replies(replies) != results.tasks[task].replies_digest:
+        raise _stale(path, folder)
+    return list(zip(replies, rows, strict=True))
+
+
+def _stale(path: Path, folder: Path) -> UserError:
+    return UserError(
+        f"{path} is missing or does not match {RESULTS_FILE}. Run `touchstone score {folder} --out {folder}`."
+    )
