@@ -1,0 +1,18 @@
+"""Evaluate models on Golden Touchstone and FinEval, score stored replies, and compare two results."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from touchstone_eval.evaluation import evaluate
+
+__all__ = ["evaluate"]
+
+# Imported on first use, so that reading a setting does not load the scorers.
+_HOMES = {"evaluate": "evaluation"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,15 +1,19 @@
 """Stored replies, `<results>/<task id>/replies.jsonl`: all that scoring needs, with no model or data."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
+from touchstone_core.errors import UserError
 from touchstone_core.journal import read_journal
 from touchstone_core.rows import Split
 from touchstone_core.stored import Stored
 
 REPLIES_FILE = "replies.jsonl"
+
+Header = TypeVar("Header", bound=Stored)
+Record = TypeVar("Record", bound=BaseModel)
 
 
 class RepliesHeader(Stored):
@@ -49,8 +53,22 @@ class Reply(BaseModel):
     reply_cut: bool = False
     prompt_tokens: int | None = None
     reply_tokens: int | None = None
+    # Under `likelihood`, the log-probability of each label.
+    likelihoods: dict[str, float] | None = None
 
 
 def read_replies(path: Path) -> tuple[RepliesHeader, list[Reply]]:
-    header, records = read_journal(path, RepliesHeader)
-    return header, [Reply.model_validate(record) for record in records]
+    return read_records(path, RepliesHeader, Reply)
+
+
+def read_records(
+    path: Path, header_type: type[Header], record_type: type[Record]
+) -> tuple[Header, list[Record]]:
+    header, documents = read_journal(path, header_type)
+    records = []
+    for number, document in enumerate(documents, start=2):
+        try:
+            records.append(record_type.model_validate(document))
+        except ValidationError:
+            raise UserError(f"{path}, line {number} is damaged. Delete that line and run again.") from None
+    return header, records

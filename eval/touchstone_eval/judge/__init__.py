@@ -1,0 +1,1 @@
+"""A model as judge of open-ended replies."""
