@@ -47,12 +47,13 @@ class Settings(BaseModel):
         Defaults are left out, so that a key added in a later release does not redo finished work.
         A released default must therefore never change.
         """
-        return {
-            name: _identity(getattr(self, name), digest)
-            for name, field in type(self).model_fields.items()
-            if Operational not in field.metadata
-            and getattr(self, name) != field.get_default(call_default_factory=True)
-        }
+        identity = {}
+        for name, field in type(self).model_fields.items():
+            if Operational not in field.metadata:
+                value = _identity(getattr(self, name), digest)
+                if value != _identity(field.get_default(call_default_factory=True), digest):
+                    identity[name] = value
+        return identity
 
     def input_paths(self) -> Iterator[tuple[str, Path]]:
         """Each path that decides the result, with its dotted key."""
