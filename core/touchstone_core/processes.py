@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import re
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from touchstone_core.errors import UserError
 # The signals that ask training to save and stop. Slurm sends them to every process of a job step.
 STOP_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM)
 _PR_SET_PDEATHSIG = 1
+_CAUSE = re.compile(r"Error\b|Exception\b|Signal \d|exitcode")
 
 
 @contextlib.contextmanager
@@ -59,14 +61,16 @@ def _kill_tree(process: "subprocess.Popen[bytes]") -> None:
     process.wait()
 
 
-def last_error(log: Path) -> str:
-    """The line near the end of a log that most likely names the cause."""
+def log_tail(log: Path) -> list[str]:
+    """The last lines of a log; never none."""
     with log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - 20_000))
-        lines = [line.strip() for line in file.read().decode(errors="replace").splitlines() if line.strip()]
-    telling = [
-        line
-        for line in lines
-        if ("Error" in line or "Signal " in line or "exitcode" in line) and "ChildFailedError" not in line
-    ]
-    return (telling or lines or ["it wrote nothing"])[-1][:500]
+        lines = [line.strip() for line in file.read().decode(errors="replace").splitlines()]
+    return [line for line in lines if line] or ["nothing logged yet"]
+
+
+def last_error(log: Path) -> str:
+    """The line near the end of a log that most likely names the cause."""
+    lines = log_tail(log)
+    telling = [line for line in lines if _CAUSE.search(line) and "ChildFailedError" not in line]
+    return (telling or lines)[-1][:500]
