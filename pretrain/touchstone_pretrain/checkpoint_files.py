@@ -1,0 +1,87 @@
+"""What a pretraining checkpoint holds, and which one a run may go on from."""
+
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+from touchstone_core.checkpoints import Checkpoint, checkpoints_folder, complete_checkpoints
+from touchstone_core.errors import UserError
+from touchstone_core.fingerprint import FileDigests, visible_files
+from touchstone_core.stored import Stored
+
+# Megatron distributed checkpoints.
+MODEL = "model"
+OPTIMIZER = "optimizer"
+# The base model's config and tokenizer.
+DESCRIPTION = "hf"
+# `tokens`, and the `logits` that the Megatron model gave at `positions`.
+PROBE = "probe.safetensors"
+STATE = "state.json"
+_SET_ASIDE = "damaged-"
+
+
+class TrainingState(Stored):
+    FORMAT = "touchstone-pretraining-state"
+
+    step: int
+    precision: Literal["bf16", "fp32"]
+    # All that decides the run's result. Another run cannot go on from here.
+    identity: dict[str, Any]
+    # Of the last step's tokens. It shows a change in the token files or in the way they are shuffled.
+    batch_digest: str
+    digests: dict[str, str]
+
+
+def digests_of(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    return {name: FileDigests().of_file(folder / name) for name in names}
+
+
+def file_names(folder: Path) -> list[str]:
+    # Megatron's index of a checkpoint is a dot file.
+    files = [*visible_files(folder), *sorted(folder.glob("*/.metadata"))]
+    return [file.relative_to(folder).as_posix() for file in files]
+
+
+def changed_file(folder: Path, digests: dict[str, str]) -> str | None:
+    """Says which of these files is not as it was written, if any."""
+    for name, digest in digests.items():
+        if not (folder / name).is_file():
+            return f"{folder / name} is missing"
+        if digests_of(folder, [name])[name] != digest:
+            return f"{folder / name} has changed since it was written"
+    return None
+
+
+def evident_damage(checkpoint: Checkpoint) -> str | None:
+    """The damage that shows without reading the weights."""
+    try:
+        TrainingState.load(checkpoint.folder / STATE)
+    except UserError as error:
+        return str(error)
+    return checkpoint.damage()
+
+
+def refuse_another_run(out: Path, identity: dict[str, Any]) -> None:
+    for checkpoint in complete_checkpoints(out):
+        if evident_damage(checkpoint):
+            continue
+        before = TrainingState.load(checkpoint.folder / STATE).identity
+        if changed := sorted(key for key in before if before[key] != identity.get(key)):
+            raise UserError(
+                f"{checkpoint.folder} was trained with other values of: {', '.join(changed)}. Going on from it "
+                "would mix two runs. Restore them, or train into another folder."
+            )
+
+
+def set_aside(damaged: dict[Checkpoint, str]) -> None:
+    """Move damaged checkpoints out of the way, each with a note of what is wrong."""
+    for checkpoint, damage in damaged.items():
+        (checkpoint.folder / "damage.txt").write_text(damage)
+        name = f"{_SET_ASIDE}{checkpoint.folder.name}-{uuid.uuid4().hex[:6]}"
+        checkpoint.folder.rename(checkpoint.folder.with_name(name))
+
+
+def set_aside_checkpoints(out: Path) -> dict[Path, str]:
+    notes = sorted(checkpoints_folder(out).glob(f"{_SET_ASIDE}*/damage.txt"))
+    return {note.parent: note.read_text() for note in notes}

@@ -1,0 +1,1 @@
+"""What runs inside a training process. Only this package imports megatron."""

@@ -1,0 +1,125 @@
+"""Saving and resuming through Megatron's distributed checkpoints."""
+
+import queue
+from pathlib import Path
+from typing import Any
+
+from megatron.core import dist_checkpointing, parallel_state
+from megatron.core.dist_checkpointing.strategies import filesystem_async
+from safetensors.torch import save
+
+from touchstone_core.atomic import remove_folder
+from touchstone_core.checkpoints import (
+    Checkpoint,
+    checkpoint_at,
+    checkpoints_folder,
+    complete_checkpoints,
+    numbered_checkpoints,
+    prune,
+)
+from touchstone_core.errors import UserError
+from touchstone_pretrain import checkpoint_files as files
+from touchstone_pretrain.checkpoint_files import DESCRIPTION, MODEL, OPTIMIZER, PROBE, STATE, TrainingState
+from touchstone_pretrain.engine.data import Data
+from touchstone_pretrain.engine.optimizer import prepare_to_load, sharded_state
+from touchstone_pretrain.engine.trainer import Trainer
+from touchstone_pretrain.engine.world import from_all, my_share, on_first
+from touchstone_pretrain.job import Job
+from touchstone_pretrain.model_files import copy_description
+
+_PROBE_TOKENS = 256
+
+
+def save_checkpoint(job: Job, trainer: Trainer, data: Data) -> None:
+    checkpoint = checkpoint_at(job.out, trainer.step)
+    folder = checkpoint.folder
+    probe = trainer.probe(data.batch(1, 0, job.settings.global_batch_size)[0].tokens[:_PROBE_TOKENS])
+
+    def begin() -> None:
+        copy_description(job.base, folder / DESCRIPTION)
+        (folder / PROBE).write_bytes(save(probe))
+        (folder / MODEL).mkdir()
+        (folder / OPTIMIZER).mkdir()
+
+    def finish(digests: dict[str, str]) -> None:
+        TrainingState(
+            step=trainer.step,
+            precision=job.settings.precision,
+            identity=job.identity(),
+            batch_digest=data.digest(trainer.step),
+            digests=digests,
+        ).save(folder / STATE)
+        checkpoint.mark_complete(job.holds)
+        prune(job.out, job.settings.keep_last)
+
+    on_first(begin)
+    # Megatron would start a process to hold this queue, which a synchronous save does not need.
+    filesystem_async._results_queue = queue.Queue()
+    with trainer.at_rest():
+        dist_checkpointing.save(_weights(trainer), str(folder / MODEL))
+        dist_checkpointing.save(
+            sharded_state(trainer.optimizer, trainer.model, trainer.shape), str(folder / OPTIMIZER)
+        )
+    shares = from_all(files.digests_of(folder, my_share(on_first(lambda: files.file_names(folder)))))
+    on_first(lambda: finish({name: digest for share in shares for name, digest in share.items()}))
+
+
+def resume(job: Job, trainer: Trainer, data: Data) -> None:
+    """Go on from the last intact checkpoint, if there is one."""
+    checkpoint = _last_intact(job.out)
+    if checkpoint is None:
+        return
+    state = TrainingState.load(checkpoint.folder / STATE)
+    if data.digest(state.step) != state.batch_digest:
+        raise UserError(
+            f"The corpus in {job.blend} no longer gives the batches that {checkpoint.folder} was trained on. "
+            "Restore the token files and the library versions, or train into another folder."
+        )
+    loaded = dist_checkpointing.load(_weights(trainer), str(checkpoint.folder / MODEL))
+    for name, parameter in trainer.model.named_parameters():
+        parameter.data.copy_(loaded[name])
+    prepare_to_load(trainer.optimizer, state.step)
+    # These shards are views, so loading fills the optimizer in place.
+    dist_checkpointing.load(
+        sharded_state(trainer.optimizer, trainer.model, trainer.shape), str(checkpoint.folder / OPTIMIZER)
+    )
+    trainer.schedule.step(state.step)
+    trainer.step = state.step
+
+
+def _weights(trainer: Trainer) -> dict[str, Any]:
+    """Without the layers' extra state, which only fp8 needs and which differs between the kinds of layers."""
+    group = parallel_state.get_data_parallel_group(with_context_parallel=True)
+    state = trainer.model.sharded_state_dict(metadata={"dp_cp_group": group})
+    return {name: state[name] for name, _ in trainer.model.named_parameters()}
+
+
+def _last_intact(out: Path) -> Checkpoint | None:
+    damaged: dict[Checkpoint, str] = {}
+    intact = None
+    for checkpoint in reversed(on_first(lambda: complete_checkpoints(out))):
+        if not (damage := _damage(checkpoint)):
+            intact = checkpoint
+            break
+        damaged[checkpoint] = damage
+    if damaged and not intact:
+        raise UserError(
+            f"No checkpoint is intact: {'; '.join(damaged.values())}. Restore one, or delete "
+            f"{checkpoints_folder(out)} to train from the start."
+        )
+    on_first(lambda: _clear_the_way(out, damaged))
+    return intact
+
+
+def _damage(checkpoint: Checkpoint) -> str | None:
+    if damage := on_first(lambda: files.evident_damage(checkpoint)):
+        return damage
+    digests = list(TrainingState.load(checkpoint.folder / STATE).digests.items())
+    return next(filter(None, from_all(files.changed_file(checkpoint.folder, dict(my_share(digests))))), None)
+
+
+def _clear_the_way(out: Path, damaged: dict[Checkpoint, str]) -> None:
+    files.set_aside(damaged)
+    for checkpoint in numbered_checkpoints(checkpoints_folder(out)):
+        if not checkpoint.complete:
+            remove_folder(checkpoint.folder)

@@ -1,0 +1,113 @@
+"""The training loop: when to validate, save and stop, and what to log."""
+
+import time
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+
+import torch.distributed as dist
+
+from touchstone_core.errors import Paused
+from touchstone_core.training_log import StepRecord, log_step, start_log
+from touchstone_core.worker import stop_requested
+from touchstone_pretrain.engine.checkpointing import resume, save_checkpoint
+from touchstone_pretrain.engine.data import Data
+from touchstone_pretrain.engine.trainer import Trainer
+from touchstone_pretrain.engine.world import (
+    device_name,
+    from_all,
+    is_first,
+    model_parallel,
+    on_first,
+    peak_memory,
+)
+from touchstone_pretrain.job import Job
+from touchstone_pretrain.throughput import flops_per_token, mfu
+
+# Until a save has been timed, it is taken to write this much a second.
+_ASSUMED_SAVE_BYTES_PER_SECOND = 200e6
+_SAVED_BYTES_PER_PARAMETER = 14
+
+
+def train(job: Job) -> None:
+    with model_parallel(job.settings, job.seed):
+        pause = _Loop(job).run()
+    if pause:
+        raise Paused(pause)
+
+
+class _Loop:
+    def __init__(self, job: Job) -> None:
+        self._job, self._settings = job, job.settings
+        self._data = Data(job)
+        self._trainer = Trainer(job.base, job.settings, self._data.steps)
+        self._step_seconds: deque[float] = deque(maxlen=50)
+        self._validation_seconds = 0.0
+        size = _SAVED_BYTES_PER_PARAMETER * self._trainer.shape.parameters
+        self._save_seconds = size / _ASSUMED_SAVE_BYTES_PER_SECOND
+
+    def run(self) -> str | None:
+        """Returns why it stopped, if it stopped early."""
+        trainer, steps = self._trainer, self._data.steps
+        resume(self._job, trainer, self._data)
+        if is_first():
+            print(
+                f"Step {trainer.step} of {steps} on {dist.get_world_size()} x {device_name()}, {trainer.kernels}"
+            )
+            start_log(self._job.out, steps, trainer.step)
+        if trainer.step == 0:
+            self._validate()
+        with ThreadPoolExecutor(1) as reader:
+            share = (trainer.replica, trainer.replicas)
+            upcoming = reader.submit(self._data.batch, min(trainer.step + 1, steps), *share)
+            for step in range(trainer.step + 1, steps + 1):
+                started = time.perf_counter()
+                batch = upcoming.result()
+                upcoming = reader.submit(self._data.batch, min(step + 1, steps), *share)
+                self._log(self._with_speed(trainer.train_step(batch), started))
+                if step % self._settings.validate_every == 0 or step == steps:
+                    self._validate()
+                reason = on_first(self._reason_to_stop) if step < steps else None
+                if reason or step % self._settings.save_every == 0 or step == steps:
+                    self._save()
+                if reason:
+                    return f"Pretraining saved step {step:,} of {steps:,} and paused {reason}. Run it again to go on."
+        return None
+
+    def _validate(self) -> None:
+        started = time.perf_counter()
+        if record := self._trainer.validate(self._data):
+            self._log(record)
+        self._validation_seconds = time.perf_counter() - started
+
+    def _save(self) -> None:
+        started = time.perf_counter()
+        save_checkpoint(self._job, self._trainer, self._data)
+        self._save_seconds = time.perf_counter() - started
+
+    def _reason_to_stop(self) -> str | None:
+        if stop_requested(self._job.out):
+            return "on request"
+        # Going on can take a regular save, a step, a validation and the last save before the next chance.
+        needed = 1.5 * (2 * self._save_seconds + max(self._step_seconds) + self._validation_seconds)
+        if self._job.deadline and time.time() + needed > self._job.deadline:
+            return "before its time limit"
+        return None
+
+    def _with_speed(self, record: StepRecord, started: float) -> StepRecord:
+        memory = max(from_all(peak_memory()))
+        self._step_seconds.append(seconds := time.perf_counter() - started)
+        speed = self._settings.tokens_per_step / seconds
+        flops = speed * flops_per_token(self._trainer.shape, self._settings.sequence_length)
+        usual = sum(self._step_seconds) / len(self._step_seconds)
+        measured = {
+            "tokens_per_second": speed,
+            "mfu": mfu(flops / dist.get_world_size(), device_name(), self._settings.precision),
+            "memory_gb": memory / 2**30,
+            "seconds_left": usual * (self._data.steps - record.step),
+        }
+        return record.model_copy(update=measured)
+
+    def _log(self, record: StepRecord) -> None:
+        if is_first():
+            log_step(self._job.out, record)
+            print(record.model_dump_json(exclude_none=True))

@@ -1,0 +1,142 @@
+"""A Qwen2 model as megatron-core's GPTModel, and loading Hugging Face weights into it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from megatron.core import parallel_state
+from megatron.core.models.gpt import GPTModel, gpt_layer_specs
+from megatron.core.transformer import TransformerConfig
+from megatron.core.transformer.enums import AttnBackend
+
+from touchstone_core.errors import UserError
+from touchstone_core.models import ModelShape, read_model_config, read_model_shape
+from touchstone_pretrain.base_model import rotary_base
+from touchstone_pretrain.engine.attention import DocumentAttention, restart_positions
+from touchstone_pretrain.engine.world import device, on_gpu
+from touchstone_pretrain.model_files import Weights
+from touchstone_pretrain.settings import PretrainSettings
+from touchstone_pretrain.weight_map import Piece, checkpoint_name, padded_vocabulary, pieces
+
+# Far enough below any real logit to get no probability, and still finite for the fused loss.
+_NEVER = -30_000.0
+
+
+@dataclass(frozen=True)
+class Kernels:
+    transformer_engine: bool = False
+    # Transformer Engine's attention on packed documents. On an A100 only flash-attn provides it.
+    flash: bool = False
+    # Apex's kernel that adds a weight's gradient straight into the fp32 buffer.
+    fused_accumulation: bool = False
+
+    @classmethod
+    def choose(cls, settings: PretrainSettings) -> "Kernels":
+        possible = on_gpu() and gpt_layer_specs.HAVE_TE and settings.precision == "bf16"
+        if settings.transformer_engine and not possible:
+            raise UserError(
+                "pretrain.transformer_engine is true, but the training processes find no GPU or no "
+                "transformer_engine. Install it there, or unset the key to use PyTorch's kernels."
+            )
+        if not possible or settings.transformer_engine is False:
+            return cls()
+        return cls(True, bool(find_spec("flash_attn")), bool(find_spec("fused_weight_gradient_mlp_cuda")))
+
+
+def transformer_config(base: Path, settings: PretrainSettings, kernels: Kernels) -> Any:
+    shape = read_model_shape(base)
+    dtype = torch.bfloat16 if settings.precision == "bf16" else torch.float32
+    recomputed = settings.recomputed(shape.num_hidden_layers // settings.pipeline_parallel)
+    recomputation = {
+        "recompute_granularity": "full",
+        "recompute_method": "block",
+        "recompute_num_layers": recomputed,
+    }
+    return TransformerConfig(
+        num_layers=shape.num_hidden_layers,
+        hidden_size=shape.hidden_size,
+        ffn_hidden_size=shape.intermediate_size,
+        num_attention_heads=shape.num_attention_heads,
+        num_query_groups=shape.num_key_value_heads,
+        normalization="RMSNorm",
+        layernorm_epsilon=read_model_config(base).get("rms_norm_eps", 1e-6),
+        gated_linear_unit=True,
+        activation_func=torch.nn.functional.silu,
+        add_bias_linear=False,
+        add_qkv_bias=True,
+        hidden_dropout=0.0,
+        attention_dropout=0.0,
+        bf16=settings.precision == "bf16",
+        params_dtype=dtype,
+        pipeline_dtype=dtype,
+        # Weights go straight to the device. With CPU initialisation on and none performed, Megatron would
+        # not mark the split weights as split, and the gradient norm would count one rank's share.
+        perform_initialization=False,
+        use_cpu_initialization=False,
+        tensor_model_parallel_size=settings.tensor_parallel,
+        pipeline_model_parallel_size=settings.pipeline_parallel,
+        sequence_parallel=kernels.transformer_engine and settings.tensor_parallel > 1,
+        attention_backend=AttnBackend.flash if kernels.flash else AttnBackend.auto,
+        apply_rope_fusion=kernels.transformer_engine,
+        bias_activation_fusion=kernels.transformer_engine,
+        cross_entropy_loss_fusion=kernels.transformer_engine,
+        # Megatron warns that Transformer Engine's own fused loss is unstable.
+        cross_entropy_fusion_impl="native",
+        gradient_accumulation_fusion=kernels.fused_accumulation,
+        **(recomputation if recomputed else {}),
+    )
+
+
+def build_model(base: Path, settings: PretrainSettings, kernels: Kernels) -> Any:
+    """This process's part of the model, with its weights unset."""
+    shape = read_model_shape(base)
+    if kernels.transformer_engine:
+        layer = gpt_layer_specs.get_gpt_layer_with_transformer_engine_spec()
+    else:
+        layer = gpt_layer_specs.get_gpt_layer_local_spec(normalization="RMSNorm")
+    if not kernels.flash:
+        layer.submodules.self_attention.submodules.core_attention = DocumentAttention
+    model = GPTModel(
+        transformer_config(base, settings, kernels),
+        layer,
+        vocab_size=padded_vocabulary(shape, settings.tensor_parallel),
+        max_sequence_length=settings.sequence_length,
+        pre_process=parallel_state.is_pipeline_first_stage(),
+        post_process=parallel_state.is_pipeline_last_stage(),
+        share_embeddings_and_output_weights=shape.tie_word_embeddings,
+        position_embedding_type="rope",
+        rotary_base=rotary_base(read_model_config(base)),
+    )
+    if not kernels.flash:
+        model.decoder.register_forward_pre_hook(restart_positions, with_kwargs=True)
+    if model.post_process and model.vocab_size > shape.vocab_size:
+        _hide_padding_rows(model, shape.vocab_size)
+    return model.to(device(), model.config.params_dtype)
+
+
+def _hide_padding_rows(model: Any, real_rows: int) -> None:
+    """Else the rows that make the vocabulary divisible would take probability, and change the loss."""
+    rows = model.vocab_size // model.config.tensor_model_parallel_size
+    first = parallel_state.get_tensor_model_parallel_rank() * rows
+    padding = torch.arange(first, first + rows, device=device()) >= real_rows
+    model.output_layer.register_forward_hook(lambda _, __, out: (out[0].masked_fill(padding, _NEVER), out[1]))
+
+
+def mapped_parameters(model: Any, shape: ModelShape) -> Iterator[tuple[torch.nn.Parameter, list[Piece]]]:
+    """Each parameter of this process, with where its parts lie in the Hugging Face model."""
+    first_layer = model.decoder.layers[0].layer_number - 1
+    rank, ranks = parallel_state.get_tensor_model_parallel_rank(), model.config.tensor_model_parallel_size
+    for name, parameter in model.named_parameters():
+        yield parameter, pieces(checkpoint_name(name, first_layer), shape, rank, ranks)
+
+
+def load_hugging_face(model: Any, base: Path) -> None:
+    """Each process reads only its own slices."""
+    weights = Weights(base)
+    for parameter, parts in mapped_parameters(model, read_model_shape(base)):
+        flat = parameter.data.view(-1).zero_()
+        for piece in parts:
+            flat[piece.start : piece.stop].view(piece.size).copy_(weights.read(piece.name, piece.box))

@@ -1,0 +1,16 @@
+"""One training process. torchrun starts it."""
+
+from touchstone_core.worker import worker_main
+from touchstone_pretrain.job import Job
+
+
+def _work(job: Job) -> None:
+    from touchstone_pretrain.engine.loop import train
+    from touchstone_pretrain.engine.world import process_group
+
+    with process_group():
+        train(job)
+
+
+if __name__ == "__main__":
+    worker_main(Job, _work)
