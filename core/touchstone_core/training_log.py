@@ -48,3 +48,11 @@ def read_log(stage: Path) -> tuple[int, list[StepRecord]]:
         return 0, []
     header, records = read_journal(stage / _FILE, LogHeader)
     return header.total_steps, [StepRecord.model_validate(record) for record in records]
+
+
+def planned_steps(stage: Path) -> int:
+    """As `read_log(stage)[0]`, without reading the records."""
+    if not (stage / _FILE).is_file():
+        return 0
+    with (stage / _FILE).open("rb") as file:
+        return LogHeader.parse(file.readline(), stage / _FILE).total_steps
