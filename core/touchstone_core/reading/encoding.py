@@ -1,4 +1,4 @@
-"""Which encoding some bytes are in. A doubtful case counts as UTF-8, whose decoder then names the bad byte."""
+"""Which encoding some bytes are in. A doubtful case counts as UTF-8, whose decoder names the bad byte."""
 
 import codecs
 import re

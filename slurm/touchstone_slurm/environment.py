@@ -1,0 +1,52 @@
+"""What a job learns from its environment, and what it must not pass on to the jobs that it submits."""
+
+import os
+import re
+
+from touchstone_core.launch import Launch
+
+# Slurm's commands take options from variables, and these would beat the script's own.
+_SLURM = re.compile(r"(SLURM|SLURMD|SBATCH|SRUN|SQUEUE|SCANCEL|SINFO|SACCT|TOUCHSTONE_JOB)_")
+_KEPT = {
+    *("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"),
+    *("SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "SBATCH_RESERVATION"),
+}
+_OF_ONE_PROCESS = re.compile(
+    r"(LOCAL_|GROUP_|ROLE_|NODE_|CROSS_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)|(TORCHELASTIC|PMIX?)_.*"
+    r"|(CUDA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
+)
+
+
+def launch_variables(nodes: int, processes_per_node: int) -> dict[str, str]:
+    return {"TOUCHSTONE_JOB_NODES": str(nodes), "TOUCHSTONE_JOB_PROCESSES": str(processes_per_node)}
+
+
+def launch_from_environment() -> Launch | None:
+    """This node's part in the job, or None outside the jobs that we submit."""
+    if "TOUCHSTONE_JOB_NODES" not in os.environ:
+        return None
+    return Launch(
+        processes_per_node=int(os.environ["TOUCHSTONE_JOB_PROCESSES"]),
+        nodes=int(os.environ["TOUCHSTONE_JOB_NODES"]),
+        node_rank=int(os.environ["SLURM_PROCID"]),
+        master_address=os.environ.get("TOUCHSTONE_JOB_ADDRESS", Launch.master_address),
+        master_port=int(os.environ.get("TOUCHSTONE_JOB_PORT", Launch.master_port)),
+    )
+
+
+def array_index() -> int | None:
+    index = os.environ.get("SLURM_ARRAY_TASK_ID")
+    return None if index is None else int(index)
+
+
+def clean_environment() -> dict[str, str]:
+    """The user's variables, keys included, without those that describe the job that we may be in."""
+    variables = {
+        name: value
+        for name, value in os.environ.items()
+        if name in _KEPT or not (_SLURM.match(name) or _OF_ONE_PROCESS.fullmatch(name))
+    }
+    if "SLURM_JOB_ID" in os.environ:
+        # Often a folder on this node, which is deleted when this job ends.
+        variables.pop("TMPDIR", None)
+    return variables
