@@ -37,6 +37,15 @@ class ExportMark(Stored):
     logit_error: float
 
 
+class ExportDiffers(TouchstoneError):
+    def __init__(self, checkpoint: Path, error: float, tolerance: float) -> None:
+        super().__init__(
+            f"The export of {checkpoint} does not give the trained model's logits (error {error:.2g}, "
+            f"allowed {tolerance:g}), so it was not kept. The checkpoint is untouched."
+        )
+        self.error = error
+
+
 def export_checkpoint(checkpoint: Path, out: Path) -> dict[str, Any]:
     """Write the model to `out`, which appears only once transformers has given the trained model's logits."""
     require_extra("models", "Exporting a checkpoint", "torch", "transformers", "safetensors")
@@ -68,10 +77,7 @@ def verify_export(checkpoint: Path, model: Path) -> float:
     error = logit_error(logits, probe["logits"])
     tolerance = TOLERANCE[TrainingState.load(checkpoint / STATE).precision]
     if not error <= tolerance:
-        raise TouchstoneError(
-            f"The export of {checkpoint} does not give the trained model's logits (error {error:.2g}, "
-            f"allowed {tolerance:g}), so it was not kept. The checkpoint is untouched."
-        )
+        raise ExportDiffers(checkpoint, error, tolerance)
     return error
 
 

@@ -20,12 +20,12 @@ from touchstone_pretrain.engine.world import (
     on_first,
     peak_memory,
 )
+from touchstone_pretrain.estimate import checkpoint_bytes
 from touchstone_pretrain.job import Job
 from touchstone_pretrain.throughput import flops_per_token, mfu
 
 # Until a save has been timed, it is taken to write this much a second.
 _ASSUMED_SAVE_BYTES_PER_SECOND = 200e6
-_SAVED_BYTES_PER_PARAMETER = 14
 
 
 def train(job: Job) -> None:
@@ -42,7 +42,7 @@ class _Loop:
         self._trainer = Trainer(job.base, job.settings, self._data.steps)
         self._step_seconds: deque[float] = deque(maxlen=50)
         self._validation_seconds = 0.0
-        size = _SAVED_BYTES_PER_PARAMETER * self._trainer.shape.parameters
+        size = checkpoint_bytes(job.settings, self._trainer.shape)
         self._save_seconds = size / _ASSUMED_SAVE_BYTES_PER_SECOND
 
     def run(self) -> str | None:

@@ -27,6 +27,8 @@ _NEVER = -30_000.0
 
 @dataclass(frozen=True)
 class Kernels:
+    # Megatron's fused loss and SwiGLU, which torch.compile builds. The loss rounds its gradient to bf16.
+    compiled: bool = False
     transformer_engine: bool = False
     # Transformer Engine's attention on packed documents. On an A100 only flash-attn provides it.
     flash: bool = False
@@ -35,15 +37,17 @@ class Kernels:
 
     @classmethod
     def choose(cls, settings: PretrainSettings) -> "Kernels":
-        possible = on_gpu() and gpt_layer_specs.HAVE_TE and settings.precision == "bf16"
+        compiled = on_gpu() and settings.precision == "bf16"
+        possible = compiled and gpt_layer_specs.HAVE_TE
         if settings.transformer_engine and not possible:
             raise UserError(
                 "pretrain.transformer_engine is true, but the training processes find no GPU or no "
                 "transformer_engine. Install it there, or unset the key to use PyTorch's kernels."
             )
         if not possible or settings.transformer_engine is False:
-            return cls()
-        return cls(True, bool(find_spec("flash_attn")), bool(find_spec("fused_weight_gradient_mlp_cuda")))
+            return cls(compiled)
+        flash, apex = (bool(find_spec(name)) for name in ("flash_attn", "fused_weight_gradient_mlp_cuda"))
+        return cls(compiled, transformer_engine=True, flash=flash, fused_accumulation=apex)
 
 
 def transformer_config(base: Path, settings: PretrainSettings, kernels: Kernels) -> Any:
@@ -81,8 +85,8 @@ def transformer_config(base: Path, settings: PretrainSettings, kernels: Kernels)
         sequence_parallel=kernels.transformer_engine and settings.tensor_parallel > 1,
         attention_backend=AttnBackend.flash if kernels.flash else AttnBackend.auto,
         apply_rope_fusion=kernels.transformer_engine,
-        bias_activation_fusion=kernels.transformer_engine,
-        cross_entropy_loss_fusion=kernels.transformer_engine,
+        bias_activation_fusion=kernels.compiled,
+        cross_entropy_loss_fusion=kernels.compiled,
         # Megatron warns that Transformer Engine's own fused loss is unstable.
         cross_entropy_fusion_impl="native",
         gradient_accumulation_fusion=kernels.fused_accumulation,
@@ -93,6 +97,9 @@ def transformer_config(base: Path, settings: PretrainSettings, kernels: Kernels)
 def build_model(base: Path, settings: PretrainSettings, kernels: Kernels) -> Any:
     """This process's part of the model, with its weights unset."""
     shape = read_model_shape(base)
+    if kernels.compiled:
+        # On a node without a C compiler, the same functions then run uncompiled, with a warning.
+        torch._dynamo.config.suppress_errors = True
     if kernels.transformer_engine:
         layer = gpt_layer_specs.get_gpt_layer_with_transformer_engine_spec()
     else:

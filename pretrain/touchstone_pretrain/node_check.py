@@ -1,0 +1,115 @@
+"""A short real run that shows whether this machine trains correctly, how fast, and in how much memory."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+
+from touchstone_core.atomic import remove_folder
+from touchstone_core.checkpoints import checkpoint_at
+from touchstone_core.launch import Launch
+from touchstone_core.models import read_model_shape
+from touchstone_core.progress import say, warn
+from touchstone_core.training_log import StepRecord, read_log
+from touchstone_pretrain.base_model import adopt_as_qwen2, needs_adoption
+from touchstone_pretrain.estimate import estimate_pretraining
+from touchstone_pretrain.export import ExportDiffers, export_checkpoint
+from touchstone_pretrain.parity import TOLERANCE
+from touchstone_pretrain.random_inputs import (
+    QWEN2_HALF_BILLION,
+    TINY,
+    write_random_corpus,
+    write_random_model,
+)
+from touchstone_pretrain.settings import PretrainSettings
+from touchstone_pretrain.training import pretrain
+
+_STEPS, _SAVED_STEP = 7, 4
+# A GPU's attention kernels add up gradients in no fixed order, so there a rerun is close and not equal.
+_GPU_RESUME_TOLERANCE = {"fp32": 1e-4, "bf16": 5e-3}
+
+
+@dataclass(frozen=True)
+class Finding:
+    value: float | None
+    # None where the value is only reported.
+    limit: float | None = None
+
+    @property
+    def passed(self) -> bool | None:
+        return None if self.limit is None else self.value is not None and self.value <= self.limit
+
+
+@dataclass(frozen=True)
+class NodeReport:
+    device: str
+    processes: int
+    parameters: int
+    findings: dict[str, Finding]
+
+    @property
+    def passed(self) -> bool:
+        return all(finding.passed is not False for finding in self.findings.values())
+
+
+def check_node(
+    model: Path | None, overrides: dict[str, Any], processes: int | None, work: Path
+) -> NodeReport:
+    """Train a few steps on random tokens, export, then train the last steps again from a checkpoint."""
+    gpus = torch.cuda.device_count()
+    if not gpus:
+        warn("PyTorch finds no GPU, so this checks the CPU path only.")
+    launch = Launch(processes_per_node=processes or gpus or 1)
+    settings = _settings(overrides, launch.world_size, on_gpu=gpus > 0)
+    shape = read_model_shape(model) if model else QWEN2_HALF_BILLION if gpus else TINY
+    estimate = estimate_pretraining(settings, shape, launch.world_size, 0)
+    if model is None:
+        write_random_model(model := work / "base", shape)
+    elif needs_adoption(model):
+        adopt_as_qwen2(model, work / "base")
+        model = work / "base"
+    write_random_corpus(work / "corpus", shape.vocab_size, estimate.tokens, settings.sequence_length)
+
+    def train() -> list[StepRecord]:
+        pretrain(settings, base=model, blend=work / "corpus", out=work / "run", launch=launch, seed=0)
+        return [record for record in read_log(work / "run")[1] if record.loss is not None]
+
+    say(f"Training {shape.parameters:,} parameters for {_STEPS} steps.")
+    unbroken = train()
+    final = checkpoint_at(work / "run", _STEPS).folder
+    say("Comparing logits with transformers.")
+    try:
+        error = export_checkpoint(final, work / "export")["logit_error"]
+    except ExportDiffers as differs:
+        error = differs.error
+    remove_folder(final)
+    drift = max(
+        abs((one.loss or 0) - (other.loss or 0)) for one, other in zip(unbroken, train(), strict=True)
+    )
+    # The first steps also compile kernels and allocate.
+    speed, share = ([getattr(each, key) for each in unbroken[2:]] for key in ("tokens_per_second", "mfu"))
+    findings = {
+        "logit_error": Finding(error, TOLERANCE[settings.precision]),
+        "resumed_loss_difference": Finding(drift, _GPU_RESUME_TOLERANCE[settings.precision] if gpus else 0.0),
+        "tokens_per_second": Finding(median(speed)),
+        "mfu": Finding(median(share) if all(share) else None),
+        # A CPU process's memory is mostly its libraries, which the estimate does not count.
+        "peak_memory_gb": Finding(unbroken[-1].memory_gb, estimate.memory.total / 2**30 if gpus else None),
+        "estimated_memory_gb": Finding(estimate.memory.total / 2**30),
+    }
+    device = torch.cuda.get_device_name() if gpus else "CPU"
+    return NodeReport(device, launch.world_size, shape.parameters, findings)
+
+
+def _settings(overrides: dict[str, Any], processes: int, on_gpu: bool) -> PretrainSettings:
+    defaults = {
+        "sequence_length": 4096 if on_gpu else 128,
+        "global_batch_size": 8 * processes,
+        # Large enough for a lost optimizer state to show in the next loss.
+        "learning_rate": 1e-4,
+        "warmup_ratio": 0,
+    }
+    fixed = {"steps": _STEPS, "save_every": _SAVED_STEP, "keep_last": 2, "time_limit_minutes": None}
+    return PretrainSettings.checked({**defaults, **overrides, **fixed}, "--set")
