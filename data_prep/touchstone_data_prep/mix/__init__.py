@@ -1,0 +1,1 @@
+"""The instruction mix: benchmark train splits and general instructions, ready for LlamaFactory."""

@@ -1,0 +1,68 @@
+"""Benchmark train splits as sources."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from touchstone_core.errors import UserError, did_you_mean
+from touchstone_core.rows import Dataset, imported_tasks, load_dataset, load_rows
+from touchstone_data_prep.mix.examples import Example, Source, turn
+from touchstone_data_prep.mix.settings import MixSettings
+
+# The `train` rows of these tasks are only their few-shot examples.
+_FINEVAL = "fineval/"
+
+
+def check_tasks(settings: MixSettings) -> None:
+    for task in settings.tasks or []:
+        if task.startswith(_FINEVAL):
+            raise UserError(f"FinEval has no training data. Remove '{task}' from the mix's tasks.")
+
+
+def read_tasks(settings: MixSettings, data: Path | None, notes: list[str]) -> Iterator[Source]:
+    if data is None:
+        if settings.tasks:
+            raise UserError("The mix names benchmark tasks, but the run has no benchmark data.")
+        notes.append("There is no benchmark data: no train split is mixed in, and no leak was looked for.")
+        return
+    lacking = []
+    for dataset in _datasets(settings, data):
+        task, why = dataset.task, dataset.partial.get("train")
+        if dataset.language not in settings.languages:
+            if settings.tasks:
+                notes.append(f"{task} is left out, as `languages` does not have '{dataset.language}'.")
+        elif dataset.rows.get("train"):
+            if why:
+                notes.append(f"{task}: the train split is partial. {why}")
+            yield _source(data, task)
+        elif settings.tasks:
+            raise UserError(
+                f"The task '{task}' has no train split in {data}. {why or ''} "
+                "Import one, or remove the task from the mix's tasks."
+            )
+        else:
+            lacking.append(task)
+    if lacking:
+        notes.append(f"No train split was imported, so the mix has no rows, for: {', '.join(lacking)}.")
+
+
+def _datasets(settings: MixSettings, data: Path) -> list[Dataset]:
+    imported = imported_tasks(data)
+    if settings.tasks is None:
+        datasets = [load_dataset(data, task) for task in imported if not task.startswith(_FINEVAL)]
+        return [dataset for dataset in datasets if dataset.definition is None]
+    for task in settings.tasks:
+        if task not in imported:
+            choices = [name for name in imported if not name.startswith(_FINEVAL)]
+            raise UserError(
+                f"The mix's task '{task}' is not imported in {data}. {did_you_mean(task, choices)}"
+            )
+    return [load_dataset(data, task) for task in sorted(settings.tasks)]
+
+
+def _source(data: Path, task: str) -> Source:
+    source = Source.named(task)
+    for row in load_rows(data, task, "train"):
+        turns = [turn("user", row.prompt), turn("assistant", row.output)]
+        source.examples.append(Example(row.id, turns, row.input, row.group or row.input or row.id))
+    source.counts.read = len(source.examples)
+    return source

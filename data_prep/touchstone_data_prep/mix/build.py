@@ -1,0 +1,187 @@
+"""The mix stage: read, remove leaks and duplicates, hold out, weight, and write LlamaFactory's files."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from touchstone_core.atomic import write_json, write_jsonl
+from touchstone_core.chat import ChatFormat
+from touchstone_core.corpus import LEAKS_FILE, Leaks
+from touchstone_core.errors import UserError, did_you_mean, require_extra
+from touchstone_core.fingerprint import FileDigests
+from touchstone_core.locking import exclusive
+from touchstone_core.mix import MIX_CARD_FILE, TRAIN, VALIDATION, MixCard
+from touchstone_core.models import load_tokenizer
+from touchstone_core.progress import progress, say, warn
+from touchstone_data_prep.mix.benchmark import check_tasks, read_tasks
+from touchstone_data_prep.mix.examples import Example, Source, count
+from touchstone_data_prep.mix.general import check_general, read_general
+from touchstone_data_prep.mix.leaks import LeakIndex
+from touchstone_data_prep.mix.lengths import TOO_LONG, Fitter
+from touchstone_data_prep.mix.selection import Selector, drop_duplicates
+from touchstone_data_prep.mix.settings import MixSettings
+
+LEAKED = "in an evaluation split"
+_NOTABLE_SHARE = 0.1
+_SHAREGPT = {
+    "formatting": "sharegpt",
+    "columns": {"messages": "messages"},
+    "tags": {
+        "role_tag": "role",
+        "content_tag": "content",
+        "user_tag": "user",
+        "assistant_tag": "assistant",
+        "system_tag": "system",
+    },
+}
+
+Rows = dict[str, list[Example]]
+
+
+def check_mix(settings: MixSettings) -> None:
+    """The checks that need neither the benchmark data nor a tokenizer."""
+    require_extra("data", "The instruction mix", "transformers", "ahocorasick")
+    if settings.tasks == [] and not settings.general:
+        raise UserError("The mix has no source. Give it `tasks` or `general` instructions.")
+    check_tasks(settings)
+    if settings.tasks is not None:
+        _check_names(settings, [*settings.tasks, *(general.name for general in settings.general)])
+    for general in settings.general:
+        check_general(general)
+
+
+def build_mix(
+    settings: MixSettings, *, data: Path | None, tokenizer: Path, chat: ChatFormat, seed: int, out: Path
+) -> dict[str, Any]:
+    check_mix(settings)
+    with exclusive(out, "mix"):
+        notes: list[str] = []
+        index = LeakIndex(data)
+        sources = _read_sources(settings, data, index.tasks, notes)
+        _remove_leaks_and_duplicates(sources, index, settings.keep_leaked)
+        selector = Selector(settings, Fitter(settings, chat, load_tokenizer(tokenizer)), seed)
+        validation = {source.name: selector.hold_out(source) for source in sources}
+        with progress("Measuring rows", _size(sources), quiet_when_quick=True) as advance:
+            train = {source.name: selector.train_rows(source, advance) for source in sources}
+        notes += filter(None, map(_notable_losses, sources))
+        if not any(train.values()):
+            raise UserError(" ".join(["No row is left for the mix.", *notes]))
+        leaks = _kept_leaks(index, train) if settings.keep_leaked else Leaks(rows={})
+        if leaks.rows:
+            kept = ", ".join(f"{task} ({len(rows):,})" for task, rows in leaks.rows.items())
+            notes.append(
+                f"keep_leaked: evaluation rows are trained on, and will inflate the scores of {kept}."
+            )
+        (out / MIX_CARD_FILE).unlink(missing_ok=True)
+        leaks.save(out / LEAKS_FILE)
+        card = MixCard(
+            max_length=settings.max_length,
+            sources=[source.counts for source in sources],
+            leaks_checked=index.tasks,
+            notes=notes,
+            content=_write_rows(out, {TRAIN: train, VALIDATION: validation}),
+        )
+        card.save(out / MIX_CARD_FILE)
+    return _report(card)
+
+
+def _read_sources(
+    settings: MixSettings, data: Path | None, imported: list[str], notes: list[str]
+) -> list[Source]:
+    _check_names(settings, [*imported, *(general.name for general in settings.general)])
+    sources = list(read_tasks(settings, data, notes))
+    for general in settings.general:
+        if any(source.name == general.name for source in sources):
+            raise UserError(
+                f"{general.path} is called '{general.name}', like a task. Give it another `name`."
+            )
+        sources.append(read_general(general, settings, notes))
+    return [source for source in sources if settings.weight(source.name)]
+
+
+def _check_names(settings: MixSettings, names: list[str]) -> None:
+    for key, named in (("weights", settings.weights), ("caps", settings.caps)):
+        for name in named:
+            if name not in names:
+                raise UserError(
+                    f"The mix's {key} name '{name}', which is no source. {did_you_mean(name, names)}"
+                )
+
+
+def _size(sources: list[Source]) -> int:
+    return sum(len(source.examples) for source in sources)
+
+
+def _remove_leaks_and_duplicates(sources: list[Source], index: LeakIndex, keep_leaked: bool) -> None:
+    seen: set[int] = set()
+    with progress("Looking for evaluation rows", _size(sources), quiet_when_quick=True) as advance:
+        for source in sources:
+
+            def leaked(example: Example, source: Source = source) -> bool:
+                advance(1, source.name)
+                tasks = sorted({row.task for row in index.find(example)})
+                for task in tasks:
+                    count(source.counts.leaks, task)
+                return bool(tasks) and not keep_leaked
+
+            source.drop_if(LEAKED, leaked)
+            drop_duplicates(source, seen)
+
+
+def _kept_leaks(index: LeakIndex, train: Rows) -> Leaks:
+    """From the rows as they will be trained on, after caps and cuts."""
+    rows = defaultdict(set)
+    for examples in train.values():
+        for example in examples:
+            for row in index.find(example):
+                if row.split == "eval":
+                    rows[row.task].add(row.id)
+    return Leaks(rows={task: sorted(rows[task]) for task in sorted(rows)})
+
+
+def _notable_losses(source: Source) -> str | None:
+    counts = source.counts
+    tried = counts.read - counts.dropped.get("over the weight or cap", 0)
+    notable = {
+        reason: rows
+        for reason, rows in counts.dropped.items()
+        if not counts.train_rows
+        or (reason == LEAKED and rows > _NOTABLE_SHARE * counts.read)
+        or (reason == TOO_LONG and rows > _NOTABLE_SHARE * tried)
+    }
+    if not notable:
+        return None
+    losses = ", ".join(f"{rows:,} {reason}" for reason, rows in notable.items())
+    cure = " Raise max_length, or set overlong to shorten." if TOO_LONG in notable else ""
+    return f"{source.name} gives {counts.train_rows:,} of its {counts.read:,} rows ({losses}).{cure}"
+
+
+def _write_rows(out: Path, splits: dict[str, Rows]) -> str:
+    """Returns a digest of the rows."""
+    files = {split: out / f"{split}.jsonl" for split in splits}
+    for split, rows in splits.items():
+        records = (
+            {"id": f"{name}:{row.id}", "messages": row.messages} for name in rows for row in rows[name]
+        )
+        write_jsonl(files[split], records)
+    described = {split: {"file_name": files[split].name, **_SHAREGPT} for split in splits}
+    write_json(out / "dataset_info.json", described)
+    return FileDigests().of_files(out, list(files.values()))
+
+
+def _report(card: MixCard) -> dict[str, Any]:
+    for note in card.notes:
+        warn(note)
+    dropped: dict[str, int] = {}
+    for source in card.sources:
+        for reason, rows in source.dropped.items():
+            count(dropped, reason, rows)
+    losses = ", ".join(f"{rows:,} {reason}" for reason, rows in dropped.items()) or "none"
+    say(f"The mix has {card.train_rows:,} rows, and {card.validation_rows:,} held out. Left out: {losses}.")
+    return {
+        "train_rows": card.train_rows,
+        "validation_rows": card.validation_rows,
+        "train_tokens": card.train_tokens,
+        "dropped": dropped,
+        "sources": {source.name: source.train_rows for source in card.sources},
+    }

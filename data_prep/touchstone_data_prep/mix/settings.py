@@ -1,0 +1,104 @@
+"""The `mix` section of a config."""
+
+import re
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
+
+from touchstone_core.settings import InputPath, Settings
+
+Language = Literal["en", "zh"]
+
+
+class FieldMap(Settings):
+    """The columns that make one example, where they are not named as in Alpaca or ShareGPT."""
+
+    instruction: str | None = None
+    """The request."""
+    input: str | None = None
+    """The text that the request is about. It follows on a new line."""
+    output: str | None = None
+    """The answer."""
+    messages: str | None = None
+    """A list of turns, in place of the three columns above."""
+    system: str | None = None
+    """The system prompt."""
+    history: str | None = None
+    """Earlier turns, as pairs of request and answer."""
+    language: Language | None = None
+    """The language of these columns. By default it is told from each row's script."""
+
+    @model_validator(mode="after")
+    def _has_request_and_answer(self) -> Self:
+        if not self.messages and not (self.output and (self.instruction or self.input)):
+            raise ValueError("name either `messages`, or `instruction` and `output`.")
+        return self
+
+
+class GeneralSource(Settings):
+    """A file or folder of instructions. A bare path stands for `{path: ...}`."""
+
+    path: InputPath
+    """Alpaca, ShareGPT or `messages` rows, in JSON, JSON Lines, Parquet, CSV or Excel files."""
+    name: str = ""
+    """The name in `weights`, `caps` and the mix card. By default, the path's name without its suffix."""
+    fields: list[FieldMap] = []
+    """Other column names. Each entry makes one example from each row; a bilingual file has two."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_after_path(cls, values: Any) -> Any:
+        if isinstance(values, str | Path):
+            values = {"path": values}
+        if isinstance(values, dict) and not values.get("name") and isinstance(values.get("path"), str | Path):
+            name = Path(values["path"]).absolute().name
+            return values | {"name": re.sub(r"(?<=.)(\.[A-Za-z]\w*)+$", "", name)}
+        return values
+
+
+class MixSettings(Settings):
+    """The rows that tuning trains on. A source is a benchmark task or an entry of `general`."""
+
+    tasks: list[str] | None = None
+    """Task ids whose train splits go in. null takes every imported Golden Touchstone task that has one."""
+    general: list[GeneralSource] = []
+    """Your own instruction files or folders."""
+    languages: list[Language] = Field(default=["en", "zh"], min_length=1)
+    """Tasks and general rows in other languages are left out."""
+    weights: dict[str, NonNegativeFloat] = {}
+    """How often a source's rows occur in one epoch: 2 repeats each, 0.5 takes half. The default is 1."""
+    caps: dict[str, PositiveInt] = {}
+    """The most training rows that a source may give, after its weight."""
+    default_cap: PositiveInt | None = None
+    """The cap of the sources that `caps` does not name."""
+    held_out_share: float = Field(default=0.02, ge=0, le=0.5)
+    """The share of each source that is held out for the validation loss."""
+    held_out_cap: PositiveInt = 100
+    """The most rows held out of one source."""
+    max_length: int = Field(default=2048, ge=16)
+    """The most tokens in a row, with its template, answer and end token."""
+    overlong: Literal["drop", "shorten"] = "drop"
+    """Drop longer rows, or cut their last turns and then the middle of the request. Answers are never cut."""
+    keep_leaked: bool = False
+    """Keep rows that also occur in an evaluation split, as the paper does. Results then say so."""
+    max_bad_share: float = Field(default=0.05, ge=0, le=1)
+    """The share of a general source that may be unreadable, and is set aside, before the stage fails."""
+
+    @field_validator("general", "tasks", "languages", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str | Path) else value
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        names = [*(self.tasks or []), *(source.name for source in self.general)]
+        if repeated := next((name for name in names if names.count(name) > 1), None):
+            raise ValueError(f"two sources are called '{repeated}'. Remove one, or give it another `name`.")
+        return self
+
+    def weight(self, source: str) -> float:
+        return self.weights.get(source, 1.0)
+
+    def capped(self, source: str, rows: int) -> int:
+        return min(rows, self.caps.get(source) or self.default_cap or rows)

@@ -1,0 +1,103 @@
+"""Steps, memory and disk for tuning, from a model's dimensions alone."""
+
+from dataclasses import dataclass
+
+from touchstone_core.errors import UserError
+from touchstone_core.models import ModelShape
+from touchstone_sft.arguments import bucket_size
+from touchstone_sft.settings import SftSettings
+
+
+@dataclass(frozen=True)
+class TuningEstimate:
+    steps: int
+    trainable_parameters: int
+    # Bytes on one GPU by what they hold, without the CUDA context and the allocator's slack.
+    memory: dict[str, int]
+    checkpoint_bytes: int
+    model_bytes: int
+    # The kept checkpoints, one being written, and the final model.
+    disk_bytes: int
+
+    @property
+    def memory_bytes(self) -> int:
+        return sum(self.memory.values())
+
+
+def check_batch(settings: SftSettings, world_size: int) -> None:
+    wanted, micro = settings.global_batch_size, settings.micro_batch_size
+    unit = micro * world_size
+    if wanted % unit == 0:
+        return
+    below = wanted // unit * unit
+    cures = "Set global_batch_size to " + " or ".join(str(size) for size in (below, below + unit) if size)
+    if wanted % world_size == 0:
+        share = wanted // world_size
+        nearest = next(size for size in range(min(micro, share), 0, -1) if share % size == 0)
+        cures += f", or micro_batch_size to {nearest}"
+    raise UserError(
+        f"Tuning's global_batch_size ({wanted}) is not a multiple of micro_batch_size ({micro}) times the "
+        f"number of processes ({world_size}). {cures}."
+    )
+
+
+def estimate_tuning(
+    settings: SftSettings, shape: ModelShape, world_size: int, max_length: int, rows: int
+) -> TuningEstimate:
+    """Memory is for the worst micro-batch: rows of `max_length` tokens that are all answer."""
+    check_batch(settings, world_size)
+    stage, lora = settings.zero_stage, settings.method == "lora"
+    width = 2 if settings.precision == "bf16" else 4
+    trainable = _adapter_parameters(settings, shape) if lora else shape.parameters
+    frozen = shape.parameters if lora else 0
+    # DeepSpeed trains weights of the chosen precision and keeps fp32 masters. Without it they are fp32.
+    trained_width = width if stage else 4
+    optimizer = trainable * (12 if stage else 8)
+
+    def share(size: int, from_stage: int) -> int:
+        return size // world_size if stage >= from_stage else size
+
+    memory = {
+        "weights": share(frozen * width + trainable * trained_width, 3),
+        "gradients": share(trainable * trained_width, 2),
+        "optimizer": share(optimizer, 1),
+        "buffers": _buffers(settings, shape, share(trainable, 1), width),
+        "activations": _activations(settings, shape, settings.micro_batch_size * max_length, width),
+        # The logits, their fp32 copy, and the log-probabilities with their gradient.
+        "logits": settings.micro_batch_size * max_length * shape.vocab_size * (width + 8),
+    }
+    # Weights are saved twice under ZeRO-1 and -2: for Hugging Face, and in DeepSpeed's own format.
+    checkpoint = trainable * trained_width * (2 if stage in (1, 2) else 1) + optimizer
+    model = shape.parameters * (width if lora else trained_width)
+    steps = settings.total_steps(rows)
+    saves = -(-steps // settings.save_every)
+    kept = min(saves, (settings.keep_last or saves) + 1)
+    return TuningEstimate(steps, trainable, memory, checkpoint, model, kept * checkpoint + model)
+
+
+def _adapter_parameters(settings: SftSettings, shape: ModelShape) -> int:
+    hidden, keys = shape.hidden_size, shape.num_key_value_heads * shape.head_size
+    sides = 4 * hidden + 2 * (hidden + keys) + 3 * (hidden + shape.intermediate_size)
+    extra = str(settings.llamafactory.get("additional_target") or "")
+    embeddings = sum(name in extra for name in ("embed_tokens", "lm_head"))
+    return shape.num_hidden_layers * sides * settings.lora_rank + embeddings * shape.embedding_parameters
+
+
+def _buffers(settings: SftSettings, shape: ModelShape, own_parameters: int, width: int) -> int:
+    """The reduction bucket, this rank's gradients in fp32 for the step, and what ZeRO-3 has gathered."""
+    if not settings.zero_stage:
+        return 0
+    gathered = 2 * max(shape.embedding_parameters, shape.layer_parameters) * (settings.zero_stage == 3)
+    return (bucket_size(shape) + gathered) * width + own_parameters * 4
+
+
+def _activations(settings: SftSettings, shape: ModelShape, tokens: int, width: int) -> int:
+    """What autograd keeps for the backward pass, with fused attention."""
+    hidden, keys = shape.hidden_size, shape.num_key_value_heads * shape.head_size
+    # A norm keeps its input in fp32, the normalised values and its output.
+    norm = hidden * (4 + 2 * width)
+    attention = 2 * (hidden + keys) * width
+    layer = 2 * norm + attention + 4 * shape.intermediate_size * width
+    if settings.gradient_checkpointing:
+        return tokens * (shape.num_hidden_layers * hidden * width + layer + norm)
+    return tokens * (shape.num_hidden_layers * layer + norm)

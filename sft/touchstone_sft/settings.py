@@ -1,0 +1,56 @@
+"""The `sft` section of a config."""
+
+import math
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue, field_validator
+
+from touchstone_core.settings import Operational, Settings
+from touchstone_sft.pass_through import refusal
+
+
+class SftSettings(Settings):
+    """Instruction tuning with LlamaFactory: AdamW, a cosine schedule and dynamic right padding."""
+
+    method: Literal["full", "lora"] = "full"
+    """Train every weight, as the paper does, or LoRA adapters that are merged at the end."""
+    lora_rank: int = Field(default=16, ge=1)
+    """The rank of the adapters, which go on every linear layer but the output one."""
+    zero_stage: int = Field(default=1, ge=0, le=3)
+    """DeepSpeed shards the optimizer (1, the paper's), gradients (2) and weights (3). 0 leaves it out."""
+    precision: Literal["bf16", "fp32"] = "bf16"
+    """bf16 keeps fp32 master weights. Most CPUs are far quicker in fp32."""
+    global_batch_size: int = Field(default=128, ge=1)
+    """Rows in one optimizer step, over all processes."""
+    micro_batch_size: Annotated[int, Operational] = Field(default=1, ge=1)
+    """Rows that one process takes at once. It changes memory, speed and rounding, not the gradient."""
+    epochs: float = Field(default=3, gt=0)
+    """Passes over the mix."""
+    steps: int | None = Field(default=None, ge=1)
+    """Optimizer steps. When given, `epochs` is ignored."""
+    learning_rate: float = Field(default=1e-5, gt=0)
+    """The peak rate. The default is the paper's, for full tuning; LoRA wants about 1e-4."""
+    warmup_ratio: float = Field(default=0.1, ge=0, lt=1)
+    """The share of steps over which the rate rises from 0."""
+    weight_decay: float = Field(default=0.0, ge=0)
+    """AdamW's weight decay."""
+    gradient_checkpointing: Annotated[bool, Operational] = True
+    """Recompute each layer's activations in the backward pass: far less memory for a third more work."""
+    save_every: Annotated[int, Operational] = Field(default=1000, ge=1)
+    """Steps between checkpoints, each with its held-out loss. The last step is always saved."""
+    keep_last: Annotated[int | None, Operational] = Field(default=3, ge=1)
+    """How many checkpoints to keep, besides those that wait for evaluation. null keeps all."""
+    llamafactory: dict[str, JsonValue] = {}
+    """Other LlamaFactory arguments, such as `flash_attn`, `lora_alpha` or `max_grad_norm`."""
+
+    @field_validator("llamafactory")
+    @classmethod
+    def _refuse_our_keys(cls, arguments: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for key in arguments:
+            if reason := refusal(key):
+                raise ValueError(f"'{key}' cannot be passed through: {reason}.")
+        return arguments
+
+    def total_steps(self, rows: int) -> int:
+        # Rounded, since 1.1 * 100 is a little over 110 in floating point.
+        return self.steps or max(1, math.ceil(round(self.epochs * rows / self.global_batch_size, 9)))

@@ -1,0 +1,109 @@
+"""The tuning stage. It imports no engine: those run in the workers."""
+
+import glob
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from touchstone_core.atomic import remove_folder
+from touchstone_core.chat import ChatFormat
+from touchstone_core.errors import UserError, require_extra
+from touchstone_core.launch import Launch, run_workers
+from touchstone_core.locking import exclusive
+from touchstone_core.mix import MIX_CARD_FILE, MixCard
+from touchstone_core.models import read_model_shape
+from touchstone_core.progress import say, warn
+from touchstone_core.training_log import read_log
+from touchstone_sft.estimate import check_batch
+from touchstone_sft.job import CACHE_FOLDER, MODEL_FOLDER, SUMMARY_FILE, TuningJob, TuningSummary
+from touchstone_sft.resume import clear_after, last_sound_checkpoint, recipe_of, refuse_changes
+from touchstone_sft.settings import SftSettings
+
+# All inputs are local. Online, `datasets` reports each load to a server, and waits where there is none.
+WORKER_ENVIRONMENT = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
+_LOW_STOP_RATE = 0.5
+
+
+def check_tuning(settings: SftSettings, out: Path) -> None:
+    """The checks that can be made before earlier stages have run."""
+    require_extra("train", "Tuning", "torch", "llamafactory", *["deepspeed"] * bool(settings.zero_stage))
+    _refuse_patterns(out)
+
+
+def tune(
+    settings: SftSettings,
+    *,
+    base: Path,
+    mix: Path,
+    chat: ChatFormat,
+    out: Path,
+    launch: Launch,
+    seed: int,
+    holds: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Tune `base` into `out/model`, or go on doing so. Call it once on each node; they share `out`."""
+    base, mix, out = base.absolute(), mix.absolute(), out.absolute()
+    job = TuningJob(settings=settings, base=base, mix=mix, chat=chat, out=out, seed=seed, holds=list(holds))
+    leads = launch.node_rank == 0
+    with exclusive(out, "tuning") if leads else nullcontext():
+        if prepare(job, launch):
+            run_workers("sft", "touchstone_sft.worker", job, out, launch, WORKER_ENVIRONMENT)
+        counts = summarise(job)
+        if leads:
+            remove_folder(out / CACHE_FOLDER)
+            _warn_of_running_on(settings, counts["stop_rate"])
+        return counts
+
+
+def prepare(job: TuningJob, launch: Launch) -> bool:
+    """Check the job and clear the way for its workers. False when nothing is left to do."""
+    check_batch(job.settings, launch.world_size)
+    _refuse_patterns(job.mix, job.out)
+    card = MixCard.load(job.mix / MIX_CARD_FILE)
+    context = read_model_shape(job.base).max_position_embeddings
+    if card.max_length > context and "rope_scaling" not in job.settings.llamafactory:
+        raise UserError(f"The mix's max_length is {card.max_length}, and the model's context only {context}.")
+    steps = job.settings.total_steps(card.train_rows)
+    recipe = recipe_of(job, card, launch.world_size)
+    last = last_sound_checkpoint(job.out)
+    if last:
+        refuse_changes(job.out, recipe, steps_left=last.step < steps)
+        if last.step == steps and (job.out / MODEL_FOLDER).is_dir():
+            return False
+    if launch.node_rank == 0:
+        clear_after(job.out, last, recipe)
+        say(f"Starting LlamaFactory: {steps:,} steps on {card.train_rows:,} rows.")
+    return True
+
+
+def summarise(job: TuningJob) -> dict[str, Any]:
+    steps, records = read_log(job.out)
+    losses = [record.validation_loss for record in records if record.validation_loss is not None]
+    return {
+        "steps": steps,
+        "rows": steps * job.settings.global_batch_size,
+        "first_validation_loss": losses[0] if losses else None,
+        "last_validation_loss": losses[-1] if losses else None,
+        **TuningSummary.load(job.out / SUMMARY_FILE).model_dump(),
+    }
+
+
+def _refuse_patterns(*folders: Path) -> None:
+    for folder in folders:
+        if glob.escape(path := str(folder.resolve())) != path or "::" in path:
+            raise UserError(
+                f"LlamaFactory and DeepSpeed would read {path} as a pattern. "
+                "Use a folder without *, ?, [ or :: in its path."
+            )
+
+
+def _warn_of_running_on(settings: SftSettings, stop_rate: float | None) -> None:
+    if stop_rate is not None and stop_rate < _LOW_STOP_RATE:
+        cure = "Tune for longer"
+        if settings.method == "lora" and "additional_target" not in settings.llamafactory:
+            cure = (
+                "A base model may never have learnt that token, and LoRA leaves embeddings alone: "
+                "set llamafactory.additional_target to embed_tokens,lm_head"
+            )
+        warn(f"The tuned model writes its end token after only {stop_rate:.0%} of held-out answers. {cure}.")

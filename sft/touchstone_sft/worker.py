@@ -1,0 +1,20 @@
+"""The module that torchrun starts on every rank."""
+
+from touchstone_core.worker import worker_main
+from touchstone_sft.job import TuningJob
+
+
+def work(job: TuningJob) -> None:
+    import torch
+
+    if not torch.cuda.is_available():
+        from touchstone_sft.cpu import adapt_to_cpu
+
+        adapt_to_cpu()
+    from touchstone_sft.training import train
+
+    train(job)
+
+
+if __name__ == "__main__":
+    worker_main(TuningJob, work)
