@@ -19,7 +19,8 @@ def exclusive(folder: Path, name: str = "lock", *, wait: bool = False) -> Iterat
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder / f".{name}")
     try:
-        lock.acquire(blocking=wait)
+        # The moment's wait outlasts `is_locked` in another process.
+        lock.acquire(timeout=-1 if wait else 0.5)
     except Timeout:
         raise Busy(
             f"Another touchstone command is working in {folder}. Wait for it, stop it, or use another --out."
@@ -28,3 +29,15 @@ def exclusive(folder: Path, name: str = "lock", *, wait: bool = False) -> Iterat
         yield
     finally:
         lock.release()
+
+
+def is_locked(folder: Path, name: str = "lock") -> bool:
+    if not (folder / f".{name}").exists():
+        return False
+    try:
+        with FileLock(folder / f".{name}", blocking=False):
+            return False
+    except Timeout:
+        return True
+    except PermissionError:  # Someone else's folder.
+        return False
