@@ -41,17 +41,17 @@ class Settings(BaseModel):
             problems = dict.fromkeys(_explain(cls, details) for details in error.errors())
             raise UserError(f"{source}: " + "\n  ".join(problems)) from None
 
-    def identity(self, digest: Callable[[Path], str]) -> dict[str, Any]:
+    def identity(self, digest: Callable[[Path], str], *, defaults: bool = False) -> dict[str, Any]:
         """The values that decide the result, with each path replaced by the `digest` of its content.
 
-        Defaults are left out, so that a key added in a later release does not redo finished work.
+        Unless asked for, defaults are left out, so that a key added in a later release does not redo finished work.
         A released default must therefore never change.
         """
         identity = {}
         for name, field in type(self).model_fields.items():
             if Operational not in field.metadata:
                 value = _identity(getattr(self, name), digest)
-                if value != _identity(field.get_default(call_default_factory=True), digest):
+                if defaults or value != _identity(field.get_default(call_default_factory=True), digest):
                     identity[name] = value
         return identity
 
