@@ -1,0 +1,1 @@
+"""Benchmark data: fetching the publishers' files, importing them as rows, and listing what is there."""

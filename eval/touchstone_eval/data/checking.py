@@ -1,0 +1,137 @@
+"""From what a reader gave to rows that can be scored. Nothing is dropped or changed without a count."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from touchstone_core.errors import UserError
+from touchstone_core.fingerprint import fingerprint
+from touchstone_core.rows import Row, Split
+from touchstone_eval.data.choice import options_in
+from touchstone_eval.data.counts import EVAL_ANSWERS, whole_size
+from touchstone_eval.data.entities import entity_tags
+from touchstone_eval.data.filings import ANSWER_CUE, bare_answer, fill_earlier_answers
+from touchstone_eval.data.origin import Draft, Origin, Remarks
+from touchstone_eval.data.texts import group_of
+from touchstone_eval.task import Task
+
+
+@dataclass
+class Part:
+    """One split, as read from one origin."""
+
+    origin: Origin
+    rows: list[Row]
+    remarks: Remarks
+
+
+class _BadGold(Exception):
+    """Says what is wrong with a gold answer."""
+
+
+def read_part(task: Task, origin: Origin) -> Part:
+    remarks = Remarks()
+    drafts = origin.read(remarks)
+    if task.id == "convfinqa":
+        drafts = fill_earlier_answers(drafts, remarks)
+    rows = _rows(task, origin, drafts, remarks)
+    # A list of examples may well be empty for one task.
+    if not rows and (remarks.dropped or task.benchmark != "fineval" or origin.split != "train"):
+        why = "".join(f" {where}: {reason}." for reason, where in remarks.first_dropped.items())
+        raise UserError(f"{origin.files[0]} has no usable {origin.split} rows for {task.id}.{why}")
+    _note_lacks(task, origin, rows, remarks)
+    return Part(origin, rows, remarks)
+
+
+def _rows(task: Task, origin: Origin, drafts: Iterable[Draft], remarks: Remarks) -> list[Row]:
+    rows: list[Row] = []
+    places: dict[str, str] = {}
+    spellings = {name.casefold(): label for label, names in task.labels.items() for name in (label, *names)}
+    for draft in drafts:
+        id = f"{origin.split}-{draft.key}"
+        if id in places:
+            raise UserError(f"{draft.where}: the id '{draft.key}' is also at {places[id]}. Ids must differ.")
+        places[id] = draft.where
+        text = draft.input.strip()
+        answer = "" if origin.split == "unanswered" else draft.output.strip()
+        if not text:
+            remarks.drop("the input is empty", draft.where)
+            continue
+        if not answer and origin.split != "unanswered" and task.kind not in ("entities", "relations"):
+            remarks.drop("the answer is empty", draft.where)
+            continue
+        if task.kind == "option" and "options" not in draft.meta and (options := options_in(text)):
+            draft.meta["options"] = options
+        try:
+            answer = answer and _gold(task, origin.split, draft, answer, spellings)
+        except _BadGold as problem:
+            if not origin.published:
+                raise UserError(f"{draft.where}: the answer {answer[:60]!r} {problem}") from None
+            remarks.drop("the answer is not one that the task allows", draft.where)
+            continue
+        if task.id == "ner" and answer:
+            _tag(draft, text.split(), answer)
+        group = draft.group or group_of(task.id, text)
+        instruction = draft.instruction.strip()
+        rows.append(
+            Row(id=id, instruction=instruction, input=text, output=answer, group=group, meta=draft.meta)
+        )
+    return rows
+
+
+def _gold(task: Task, split: Split, draft: Draft, answer: str, spellings: dict[str, str]) -> str:
+    """The answer as the scorers expect it to be spelt."""
+    if task.kind == "number":
+        if not re.search(r"\d|^(yes|no)$", bare_answer(answer), re.IGNORECASE):
+            raise _BadGold("is not a number, nor yes or no. Correct it.")
+        return answer if task.benchmark == "own" else ANSWER_CUE + bare_answer(answer)
+    # The authors tuned on CPA questions with several answers too.
+    if (task.id, split) == ("cpa", "train") and re.fullmatch(r"[A-D](,? ?[A-D])+", answer):
+        return answer
+    if task.kind in ("label", "option") or (task.kind == "span" and spellings):
+        label = _label(task, answer, spellings)
+        if task.kind == "option" and label not in draft.meta.get("options", [label]):
+            raise _BadGold("names an option that the row does not have. Correct it.")
+        return label
+    if task.kind == "set" and spellings and task.benchmark == "own" and answer.casefold() not in spellings:
+        pieces = [piece.strip() for piece in re.split(r"[,;，；、|\n]", answer) if piece.strip()]
+        words = (
+            word for piece in pieces for word in ([piece] if piece.casefold() in spellings else piece.split())
+        )
+        return ", ".join(_label(task, word, spellings) for word in words)
+    return answer
+
+
+def _label(task: Task, answer: str, spellings: dict[str, str]) -> str:
+    # A column of whole numbers with a gap in it comes back from pandas as 1.0.
+    for spelling in (answer.casefold(), re.sub(r"(?<=\d)\.0$", "", answer)):
+        if spelling in spellings:
+            return spellings[spelling]
+    cure = "Correct it, or add it to 'labels'." if task.benchmark == "own" else "Correct it."
+    raise _BadGold(f"is not among the labels of {task.id}: {', '.join(task.labels)}. {cure}")
+
+
+def _tag(draft: Draft, words: list[str], answer: str) -> None:
+    tags = draft.meta.get("tags") or entity_tags(words, answer)
+    if tags is None or len(tags) != len(words):
+        raise UserError(
+            f"{draft.where}: the entities do not line up with the input's {len(words)} words. "
+            "Give the row a 'label' list with one BIO tag for each word."
+        )
+    draft.meta["tags"] = tags
+
+
+def _note_lacks(task: Task, origin: Origin, rows: list[Row], remarks: Remarks) -> None:
+    whole = origin.expected or whole_size(task.id, origin.split)
+    if whole and len(rows) < whole:
+        remarks.lacks.insert(0, f"{len(rows):,} of {whole:,} rows")
+    elif origin.split == "eval" and whole and len(rows) > whole:
+        remarks.lacks.insert(0, f"{len(rows):,} rows where the benchmark scores {whole:,}")
+    elif origin.split == "eval" and origin.published and task.id in EVAL_ANSWERS:
+        if fingerprint([row.output for row in rows]) != EVAL_ANSWERS[task.id]:
+            remarks.lacks.append("not the benchmark's rows: the publisher's file was reordered or edited")
+    remarks.lacks += [f"{count:,} dropped because {reason}" for reason, count in remarks.dropped.items()]
+    if task.kind == "set" and task.labels and task.benchmark == "touchstone":
+        strays = sum(not set(row.output.split()) <= set(task.labels) for row in rows)
+        if strays:
+            remarks.notes.append(f"{strays:,} {origin.split} rows have a stray label, kept as published.")

@@ -1,0 +1,154 @@
+"""A user's own task: a YAML record that names its files and their columns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from string import ascii_uppercase
+from typing import Any
+
+from touchstone_core.errors import UserError
+from touchstone_core.reading import Record, read_records, read_yaml
+from touchstone_core.rows import Split
+from touchstone_core.settings import Settings
+from touchstone_eval.catalog import SUITES, TASKS
+from touchstone_eval.data.choice import choice_input
+from touchstone_eval.data.origin import Draft, Origin, Remarks
+from touchstone_eval.task import AnswerKind, Task
+
+_SHARED_KEYS = {"id", "title", "language", "type", "kind", "labels", "metric", "max_new_tokens"}
+
+
+class Files(Settings):
+    eval: Path
+    """The rows that are scored. Paths are relative to the record."""
+    train: Path | None = None
+    """Rows for shots and tuning."""
+    validation: Path | None = None
+    """Rows that pick checkpoints. Without them, some are drawn from train."""
+
+
+class Columns(Settings):
+    input: str | list[str] = "input"
+    """The text. Several columns are shown a line each, under their names."""
+    output: str = "output"
+    """The gold answer."""
+    id: str | None = None
+    """Names a row for good. Without it, a row is known by its position."""
+    group: str | None = None
+    """Rows with the same value are not independent, such as the questions on one document."""
+    instruction: str | None = None
+    """Each row's own instruction."""
+    options: list[str] = []
+    """A multiple-choice question's options, in the order A, B, C and so on."""
+    explanation: str | None = None
+    """Worked reasoning, shown in shots under chain of thought."""
+
+
+class TaskRecord(Settings):
+    id: str
+    title: str | None = None
+    language: str
+    type: str = "own"
+    kind: AnswerKind
+    labels: Any = None
+    metric: str | None = None
+    max_new_tokens: int | None = None
+    instruction: str = ""
+    files: Files
+    columns: Columns = Columns()
+
+
+@dataclass(frozen=True)
+class OwnTask:
+    path: Path
+    task: Task
+    record: TaskRecord
+
+    @classmethod
+    def load(cls, path: Path) -> "OwnTask":
+        record = TaskRecord.checked(read_yaml(path), str(path))
+        values = {"title": record.id, **record.model_dump(include=_SHARED_KEYS, exclude_none=True)}
+        if record.kind == "option":
+            values.setdefault("labels", list(ascii_uppercase[: len(record.columns.options) or 4]))
+        if record.kind in ("text", "number", "entities", "relations"):
+            values.setdefault("max_new_tokens", 256)
+        task = Task.checked(values, str(path))
+        if "/" in task.id or task.id.casefold() in (*TASKS, *SUITES):
+            raise UserError(f"{path}: the id '{task.id}' is built in or has a '/'. Choose another.")
+        if task.kind == "judged":
+            raise UserError(f"{path}: only FinEval's agent tasks have a judge's rubric. Use kind 'text'.")
+        if not record.instruction.strip() and not record.columns.instruction:
+            raise UserError(f"{path}: give an 'instruction', or name its column as 'columns.instruction'.")
+        if len(record.columns.options) > len(task.labels):
+            raise UserError(f"{path}: 'columns.options' needs kind 'option' and a label for each column.")
+        return cls(path, task, record)
+
+    @property
+    def files(self) -> dict[Split, Path]:
+        named = self.record.files
+        paths: dict[Split, Path | None] = {
+            "train": named.train,
+            "validation": named.validation,
+            "eval": named.eval,
+        }
+        files = {split: self.path.parent / path.expanduser() for split, path in paths.items() if path}
+        for split, path in files.items():
+            if not path.is_file():
+                raise UserError(f"{self.path}: 'files.{split}' names {path}, which is not a file.")
+        return files
+
+    def origins(self) -> list[Origin]:
+        def origin(split: Split, path: Path) -> Origin:
+            def read(_: Remarks) -> Iterator[Draft]:
+                return (self._draft(*row) for row in enumerate(read_records(path, self._required())))
+
+            return Origin(split, [path], read, published=False)
+
+        return [origin(split, path) for split, path in self.files.items()]
+
+    @property
+    def _inputs(self) -> list[str]:
+        names = self.record.columns.input
+        return [names] if isinstance(names, str) else names
+
+    def _required(self) -> list[str]:
+        columns = self.record.columns
+        return [
+            *self._inputs,
+            columns.output,
+            *filter(None, [columns.id, columns.group, columns.instruction]),
+        ]
+
+    def _draft(self, position: int, row: Record) -> Draft:
+        columns = self.record.columns
+
+        def cell(name: str | None) -> str:
+            return row.text(name, "").strip() if name else ""
+
+        text = "\n".join(
+            f"{name}: {cell(name)}" if len(self._inputs) > 1 else cell(name)
+            for name in self._inputs
+            if cell(name)
+        )
+        meta: dict[str, Any] = {}
+        if columns.options and text:
+            if absent := [name for name in columns.options if name not in row and not row.json_source]:
+                raise row.error(f"there is no column '{absent[0]}', which 'columns.options' names.")
+            options = dict(zip(self.task.labels, map(cell, columns.options), strict=False))
+            text, meta["options"] = choice_input(text, options)
+        if explanation := cell(columns.explanation):
+            meta["explanation"] = explanation
+        if columns.id and not cell(columns.id):
+            raise row.error(f"'{columns.id}' is empty. Give every row an id.")
+        instruction = cell(columns.instruction) or self.record.instruction
+        key, group = cell(columns.id) or position, cell(columns.group) or None
+        return Draft(key, instruction, text, cell(columns.output), row.where, group, meta)
+
+
+def records_in(raw: Path) -> list[Path]:
+    """The YAML files in RAW, or one folder down, that describe a task."""
+    paths = [*raw.glob("[!.]*"), *raw.glob("[!.]*/[!.]*")]
+    documents = (
+        (path, read_yaml(path)) for path in sorted(paths) if path.suffix.lower() in (".yaml", ".yml")
+    )
+    return [path for path, keys in documents if isinstance(keys, dict) and keys.keys() & {"kind", "files"}]

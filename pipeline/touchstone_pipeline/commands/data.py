@@ -1,0 +1,129 @@
+"""`touchstone data fetch`, `import` and `list`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from touchstone_pipeline.commands._shared import (
+    EXISTING_FOLDER,
+    json_option,
+    print_json,
+    print_table,
+)
+
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+_tasks_option = click.option("--tasks", metavar="A,B", help="Only these tasks or suites.  [default: all]")
+
+
+@click.group("data")
+def command() -> None:
+    """Fetch, import and list benchmark data."""
+
+
+@command.command("import")
+@click.argument("raw", type=EXISTING_FOLDER, required=False)
+@click.option("--out", type=_FOLDER, required=True, metavar="DATA", help="The folder for the imported rows.")
+@_tasks_option
+@click.option(
+    "--task-file",
+    "task_files",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    multiple=True,
+    help="The YAML record of a task of your own. Records inside RAW are found without it.",
+)
+@click.option(
+    "--full-security", is_flag=True, help="Score FinEval's full security files, not the paper's sample."
+)
+@json_option
+def import_(
+    raw: Path | None,
+    out: Path,
+    tasks: str | None,
+    task_files: tuple[Path, ...],
+    full_security: bool,
+    as_json: bool,
+) -> None:
+    """Turn the files in RAW, a folder for each dataset, into rows that can be evaluated."""
+    from touchstone_core.progress import say
+    from touchstone_eval.data.importing import import_data
+    from touchstone_eval.data.listing import by_suite, describe
+
+    if raw is None and not task_files:
+        raise click.UsageError("Give a RAW folder, a --task-file, or both.")
+    names = None if tasks is None else [tasks]
+    result = import_data(raw, out, tasks=names, own_tasks=task_files, full_security=full_security)
+    if as_json:
+        print_json(result)
+    else:
+        _print_tasks({id: entry for id, entry in describe(out)["tasks"].items() if id in result["tasks"]})
+    if result["missing"]:
+        lacking = ", ".join(by_suite(result["missing"]))
+        say(f"{raw} lacks: {lacking}. `touchstone data fetch --out {raw}` gets them, or says where they are.")
+
+
+@command.command("list")
+@click.option("--data", type=EXISTING_FOLDER, required=True, help="The folder that `data import` wrote.")
+@json_option
+def list_(data: Path, as_json: bool) -> None:
+    """Show each task's rows beside the paper's, and what it lacks."""
+    from touchstone_eval.data.listing import by_suite, describe
+
+    listing = describe(data)
+    if as_json:
+        print_json(listing)
+        return
+    _print_tasks(listing["tasks"])
+    remarks = [(id, remark) for id, entry in listing["tasks"].items() for remark in _remarks(entry)]
+    if remarks:
+        print_table("Notes", ["Task", "Note"], remarks)
+    if listing["missing"]:
+        click.echo(f"Not imported: {', '.join(by_suite(listing['missing']))}.")
+
+
+def _print_tasks(tasks: dict[str, dict[str, Any]]) -> None:
+    header = [
+        "Task",
+        "Train",
+        "Paper",
+        "Validation",
+        "Eval",
+        "Paper",
+        "Eval in train",
+        "Unanswered",
+        "Partial",
+    ]
+    rows = (
+        (
+            id,
+            _count(entry["train"]),
+            _count(entry["paper"].get("train")),
+            _count(entry["validation"]) + ("*" if entry["validation_from_train"] else ""),
+            _count(entry["eval"]),
+            _count(entry["paper"].get("eval")),
+            f"{entry['eval_in_train']:,} ({entry['eval_in_train_share']:.0%})" if entry["train"] else "-",
+            _count(entry["unanswered"]),
+            _partial(entry["partial"]),
+        )
+        for id, entry in tasks.items()
+    )
+    print_table("Rows (* set apart from the train rows, and counted among them)", header, rows)
+
+
+def _count(rows: int | None) -> str:
+    return f"{rows:,}" if rows else "-"
+
+
+def _partial(lacks: dict[str, str]) -> str:
+    """Splits that lack the same are named together."""
+    splits = {why: ", ".join(split for split in lacks if lacks[split] == why) for why in lacks.values()}
+    return "\n".join(f"{names}: {why}" for why, names in splits.items())
+
+
+def _remarks(entry: dict[str, Any]) -> list[str]:
+    dropped = [
+        f"Left out of {split}: {count:,}, because {reason}."
+        for split, reasons in entry["dropped"].items()
+        for reason, count in reasons.items()
+    ]
+    return [*entry["notes"], *dropped]
