@@ -8,7 +8,7 @@ from typing import Any
 
 from touchstone_core.atomic import remove_folder
 from touchstone_core.chat import ChatFormat
-from touchstone_core.errors import UserError, require_extra
+from touchstone_core.errors import UserError
 from touchstone_core.launch import Launch, run_workers
 from touchstone_core.locking import exclusive
 from touchstone_core.mix import MIX_CARD_FILE, MixCard
@@ -25,10 +25,12 @@ WORKER_ENVIRONMENT = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
 _LOW_STOP_RATE = 0.5
 
 
-def check_tuning(settings: SftSettings, out: Path) -> None:
-    """The checks that can be made before earlier stages have run."""
-    require_extra("train", "Tuning", "torch", "llamafactory", *["deepspeed"] * bool(settings.zero_stage))
-    _refuse_patterns(out)
+def check_folder_name(folder: Path) -> None:
+    if glob.escape(path := str(folder.resolve())) != path or "::" in path:
+        raise UserError(
+            f"LlamaFactory and DeepSpeed would read {path} as a pattern. "
+            "Use a folder without *, ?, [ or :: in its path."
+        )
 
 
 def tune(
@@ -59,7 +61,8 @@ def tune(
 def prepare(job: TuningJob, launch: Launch) -> bool:
     """Check the job and clear the way for its workers. False when nothing is left to do."""
     check_batch(job.settings, launch.world_size)
-    _refuse_patterns(job.mix, job.out)
+    check_folder_name(job.mix)
+    check_folder_name(job.out)
     card = MixCard.load(job.mix / MIX_CARD_FILE)
     context = read_model_shape(job.base).max_position_embeddings
     if card.max_length > context and "rope_scaling" not in job.settings.llamafactory:
@@ -87,15 +90,6 @@ def summarise(job: TuningJob) -> dict[str, Any]:
         "last_validation_loss": losses[-1] if losses else None,
         **TuningSummary.load(job.out / SUMMARY_FILE).model_dump(),
     }
-
-
-def _refuse_patterns(*folders: Path) -> None:
-    for folder in folders:
-        if glob.escape(path := str(folder.resolve())) != path or "::" in path:
-            raise UserError(
-                f"LlamaFactory and DeepSpeed would read {path} as a pattern. "
-                "Use a folder without *, ?, [ or :: in its path."
-            )
 
 
 def _warn_of_running_on(settings: SftSettings, stop_rate: float | None) -> None:

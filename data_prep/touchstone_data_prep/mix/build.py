@@ -40,7 +40,6 @@ Rows = dict[str, list[Example]]
 
 def check_mix(settings: MixSettings) -> None:
     """The checks that need neither the benchmark data nor a tokenizer."""
-    require_extra("data", "The instruction mix", "transformers", "ahocorasick")
     if settings.tasks == [] and not settings.general:
         raise UserError("The mix has no source. Give it `tasks` or `general` instructions.")
     check_tasks(settings)
@@ -53,6 +52,7 @@ def check_mix(settings: MixSettings) -> None:
 def build_mix(
     settings: MixSettings, *, data: Path | None, tokenizer: Path, chat: ChatFormat, seed: int, out: Path
 ) -> dict[str, Any]:
+    require_extra("data", "The instruction mix", "transformers", "ahocorasick")
     check_mix(settings)
     with exclusive(out, "mix"):
         notes: list[str] = []

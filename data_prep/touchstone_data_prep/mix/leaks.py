@@ -1,7 +1,8 @@
 """Find evaluation rows inside training examples, whatever the wording of the request around them.
 
-An evaluation row is the lines of its input, without case, spaces, punctuation and option letters. An
-example holds it when it has most of those lines. A short row could occur by chance, and must match whole.
+An evaluation row is the lines (in Chinese, the sentences) of its input, without case, spaces, punctuation
+and option letters. An example holds it when it has most of those lines. A short row could occur by chance,
+and must match whole.
 """
 
 import re
@@ -24,6 +25,8 @@ _ANCHOR_CHARACTERS = 32
 _BOILERPLATE_GROUPS, _BOILERPLATE_SHARE = 5, 0.1
 
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
+# Chinese rows put a question and its passage, or several labelled fields, on one line.
+_BREAK = re.compile(r"[\n。？！]|(?:^| )[\u4e00-\u9fff]{1,6}: ")
 _LABEL = re.compile(r"^\W*(?:[A-H][.．、)）:：]|(?i:question|context|text|input|问题|题目|文本)[:：])")
 
 Lines = tuple[str, ...]
@@ -104,7 +107,7 @@ def _scored_rows(data: Path, tasks: list[str]) -> Iterator[tuple[ScoredRow, Row,
 
 
 def _lines(text: str) -> Lines:
-    return tuple(filter(None, map(_line, text.splitlines())))
+    return tuple(filter(None, map(_line, _BREAK.split(text))))
 
 
 def _anchors(texts: list[Lines]) -> dict[str, list[int]]:
