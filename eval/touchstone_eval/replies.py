@@ -35,6 +35,8 @@ class RepliesHeader(Stored):
     model: dict[str, Any]
     # All else that decides a reply: template, shots, chain_of_thought, method, token limits, dtype.
     settings: dict[str, Any]
+    # A digest that is equal for tasks whose scores belong in one average: same model, same way of asking.
+    setup: str = ""
 
 
 class Reply(BaseModel):

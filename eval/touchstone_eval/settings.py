@@ -164,4 +164,5 @@ class EvalSettings(ModelSettings):
         self.check_installation()
         if self.judge:
             self.judge.check_installation()
-        resolve_tasks(self.tasks, data)
+        if self.tasks or not self.perplexity:
+            resolve_tasks(self.tasks, data)

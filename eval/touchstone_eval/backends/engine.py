@@ -1,0 +1,41 @@
+"""Engines run local weights on token ids. They know nothing of tasks or templates."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+from pydantic import BaseModel
+
+
+class EngineSpec(BaseModel):
+    weights: str
+    adapter: str | None = None
+    tokenizer: str
+    dtype: str
+    stop_ids: list[int]
+    context_tokens: int
+    remote_code: bool = False
+    batch_tokens: int | None = None
+    gpus: int = 0
+    memory_share: float = 0.9
+
+
+class Generation(NamedTuple):
+    ids: list[int]
+    max_new_tokens: int
+    stop_texts: Sequence[str] = ()
+
+
+class Continuation(NamedTuple):
+    """Asks for the log-probability of `ids[start:]` after `ids[:start]`."""
+
+    ids: list[int]
+    start: int
+
+
+class Engine(Protocol):
+    """Both methods yield results by the index of their job, as they are ready."""
+
+    def generate(self, jobs: Sequence[Generation]) -> Iterator[dict[int, list[int]]]:
+        """The greedy tokens, with the stop token if one came."""
+
+    def score(self, jobs: Sequence[Continuation]) -> Iterator[dict[int, float]]: ...

@@ -1,0 +1,59 @@
+"""Loading weights with transformers, and refusing those that would load only in part."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from transformers import AutoModelForCausalLM, GenerationConfig
+from transformers.utils import logging
+
+from touchstone_core.errors import UserError, require_extra
+from touchstone_eval.backends.engine import EngineSpec
+
+
+def load_model(spec: EngineSpec) -> Any:
+    logging.disable_progress_bar()
+    try:
+        model, loaded = AutoModelForCausalLM.from_pretrained(
+            spec.weights,
+            dtype=getattr(torch, spec.dtype),
+            device_map={"": "cuda:0"} if spec.gpus else None,
+            trust_remote_code=spec.remote_code,
+            use_safetensors=True,
+            output_loading_info=True,
+        )
+    except torch.OutOfMemoryError:
+        raise UserError(
+            f"{spec.weights} does not fit on one GPU. Use the vllm backend, which splits it over several."
+        ) from None
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        cure = "Restore or download it again."
+        if "trust_remote_code" in str(error):
+            cure = "If you trust its code, set remote_code (--remote-code)."
+        raise UserError(f"Cannot load {spec.weights}: {str(error).splitlines()[0]} {cure}") from None
+    if missing := sorted(loaded["missing_keys"]):
+        raise UserError(
+            f"{spec.weights} lacks {len(missing)} of the weights that its config.json calls for, such as "
+            f"{missing[0]}. They would be random. Export or download the model again."
+        )
+    if spec.adapter:
+        model = _merge_adapter(model, Path(spec.adapter))
+    # The checkpoint's own would bring its sampling and repetition penalty.
+    model.generation_config = GenerationConfig()
+    return model.eval().requires_grad_(False)
+
+
+def _merge_adapter(model: Any, adapter: Path) -> Any:
+    require_extra("models", "A LoRA adapter", "peft")
+    from peft import PeftModel
+
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", message=".*missing adapter keys")
+            return PeftModel.from_pretrained(model, adapter).merge_and_unload()
+    except (OSError, ValueError, RuntimeError, AttributeError, SafetensorError, UserWarning) as error:
+        raise UserError(
+            f"The adapter {adapter} is damaged or does not fit its base model: {str(error)[:300]}"
+        ) from None

@@ -1,0 +1,98 @@
+"""Which rows of a task are asked, and how: the sample, the shots and the request to reason."""
+
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+from touchstone_core.fingerprint import fingerprint
+from touchstone_core.progress import warn
+from touchstone_core.rows import Row, load_dataset, load_rows
+from touchstone_eval.prompts.question import Question
+from touchstone_eval.settings import EvalSettings
+from touchstone_eval.task import Task
+
+_REASONING_TOKENS = 512
+_ANSWER_CUE = {"en": "The answer is: ", "zh": "答案："}
+_REQUEST_TO_REASON = {
+    "en": "Before you answer, reason step by step. Then give the answer, in the form asked for, "
+    'on a last line that starts with "The answer is:".',
+    "zh": "作答之前，请先一步一步地分析。最后另起一行，以“答案：”开头，按要求的格式给出答案。",
+}
+
+
+def sample_rows(rows: Sequence[Row], limit: int | None, seed: int) -> list[Row]:
+    """In the rows' own order. A larger limit keeps the rows of a smaller one, so their replies are reused."""
+    chosen = {row.id for row in _shuffled(rows, seed)[:limit]}
+    return [row for row in rows if row.id in chosen]
+
+
+def _shuffled(rows: Sequence[Row], seed: int) -> list[Row]:
+    return sorted(rows, key=lambda row: fingerprint([seed, row.id]))
+
+
+class Asker:
+    """Turns the rows of one task into questions."""
+
+    def __init__(self, task: Task, data: Path, settings: EvalSettings) -> None:
+        self._task = task
+        # FinEval asks its agent tasks zero-shot and as they are.
+        self.shots = 0 if task.kind == "judged" else settings.shots
+        self.chain_of_thought = settings.chain_of_thought and task.kind != "judged"
+        has_choices = bool(task.labels) and task.kind in ("label", "option", "span")
+        self.method = settings.method if has_choices else "generate"
+        self.max_new_tokens = settings.max_new_tokens or (
+            task.max_new_tokens + _REASONING_TOKENS * self.chain_of_thought
+        )
+        self._examples = self._load_examples(data, settings.seed) if self.shots else []
+
+    def question(self, row: Row) -> Question:
+        # All rows share their shots, and so their prefix, unless a shot would give the row away.
+        examples = islice((other for other in self._examples if not _related(row, other)), self.shots)
+        shots = tuple(map(self._shot, examples))
+        return Question(
+            where=f"{self._task.id}, row {row.id}",
+            instruction=row.instruction if row.input else "",
+            context=row.input or row.instruction,
+            closing=self._closing,
+            shots=shots,
+            max_new_tokens=self.max_new_tokens,
+            choices=self._choices(row) if self.method == "likelihood" else (),
+            paragraphs=self.chain_of_thought
+            or self._task.kind == "judged"
+            or (self._task.kind == "text" and not shots)
+            or any("\n\n" in answer for _, answer in shots),
+        )
+
+    @property
+    def _closing(self) -> str:
+        return _REQUEST_TO_REASON[self._task.language] if self.chain_of_thought else ""
+
+    def _load_examples(self, data: Path, seed: int) -> list[Row]:
+        rows = load_rows(data, self._task.id, "train")
+        if not rows:
+            why = load_dataset(data, self._task.id).partial.get("train", "none was imported")
+            warn(f"{self._task.id} has no train split to take shots from ({why}), so it is asked zero-shot.")
+        # FinEval's publisher chose the shots and their order.
+        return rows if self._task.benchmark == "fineval" else _shuffled(rows, seed)
+
+    def _shot(self, row: Row) -> tuple[str, str]:
+        if not self.chain_of_thought:
+            return row.prompt, row.output
+        cue = _ANSWER_CUE[self._task.language]
+        answer = cue + row.output.removeprefix(cue.strip()).strip()
+        return f"{row.prompt}\n{self._closing}", f"{row.meta.get('explanation', '')}\n{answer}".strip()
+
+    def _choices(self, row: Row) -> tuple[str, ...]:
+        labels, options = tuple(self._task.labels), row.meta.get("options")
+        if self._task.kind != "option" or not options:
+            return labels
+        return tuple(options) if isinstance(options, dict) else labels[: len(options)]
+
+
+def _related(row: Row, other: Row) -> bool:
+    same_group = row.group is not None and row.group == other.group
+    return row.id == other.id or same_group or _bare(row) == _bare(other)
+
+
+def _bare(row: Row) -> str:
+    return "".join(filter(str.isalnum, (row.input or row.instruction).casefold()))

@@ -1,0 +1,84 @@
+"""A question to a model, in the parts that may and may not be shortened."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from touchstone_core.errors import UserError
+
+CUT_MARK = " [...] "
+# A question stands before its passage (FinQA-CN) or on the lines after it (FinQA, options).
+_OPENING_QUESTION = re.compile(r"[^\n?？]{1,200}[?？]")
+_CLOSING_QUESTION = re.compile(
+    r"(\n[^\n]{1,400}|[^\n.。]{1,300}[?？])"  # A short line, or a long one's last sentence if it asks.
+    r"(\n[A-E][.．、:][^\n]{1,400})*"  # Options.
+    r"(\n[^\n]{1,20}| [^\n]{1,20}[:：])?\s*\Z"  # A cue such as "Answer:".
+)
+_CLOSING_SEARCH_CHARACTERS = 2500
+
+
+@dataclass(frozen=True)
+class Question:
+    # Names the row in messages.
+    where: str
+    instruction: str
+    # The only part that is ever cut.
+    context: str
+    max_new_tokens: int
+    closing: str = ""
+    # Whole earlier turns: what was asked and what was answered.
+    shots: tuple[tuple[str, str], ...] = ()
+    # The labels to choose among by likelihood. Without them the model writes a reply.
+    choices: tuple[str, ...] = ()
+    # Whether a good reply can hold a blank line.
+    paragraphs: bool = True
+    cut: bool = False
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part for part in (self.instruction, self.context, self.closing) if part)
+
+    @property
+    def messages(self) -> list[dict[str, str]]:
+        turns = [turn for shot in self.shots for turn in zip(("user", "assistant"), shot, strict=True)]
+        return [{"role": role, "content": content} for role, content in (*turns, ("user", self.text))]
+
+    @property
+    def spare_characters(self) -> int:
+        """How much of the context lies between the ends that must stay."""
+        start, end = self._middle()
+        return end - start
+
+    def without_last_shot(self) -> "Question":
+        return replace(self, shots=self.shots[:-1])
+
+    def keeping(self, characters: int) -> "Question":
+        """Keep this many of the spare characters, half at each end."""
+        start, end = self._middle()
+        head, tail = start + characters // 2, end - (characters + 1) // 2
+        return replace(self, context=self.context[:head] + CUT_MARK + self.context[tail:], cut=True)
+
+    def _middle(self) -> tuple[int, int]:
+        opening = _OPENING_QUESTION.match(self.context)
+        start = opening.end() if opening else 0
+        searched = max(start, len(self.context) - _CLOSING_SEARCH_CHARACTERS)
+        closing = _CLOSING_QUESTION.search(self.context, searched)
+        return start, closing.start() if closing else len(self.context)
+
+
+def shorten(question: Question, fits: Callable[[Question], bool], limit: str) -> Question:
+    """The most of `question` that fits: shots go first, whole, and then the middle of the context."""
+    while not (fitting := fits(question)) and question.shots:
+        question = question.without_last_shot()
+    if fitting:
+        return question
+    low, high = 0, question.spare_characters
+    if not fits(question.keeping(0)):
+        raise UserError(
+            f"{question.where}: the instruction and question alone do not fit in {limit}. "
+            "Raise context_tokens, lower max_new_tokens, or use a model with a longer context."
+        )
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if fits(question.keeping(middle)) else (low, middle)
+    return question.keeping(low)

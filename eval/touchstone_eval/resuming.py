@@ -1,0 +1,64 @@
+"""Journals of work that is costly to redo. A record is reused only for the very request that produced it."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel
+
+from touchstone_core.journal import append_to_journal, write_journal
+from touchstone_core.stored import Stored
+from touchstone_eval.replies import read_records
+
+Record = TypeVar("Record", bound=BaseModel)
+Key = tuple[str, str]
+
+
+class _ShelfHeader(Stored):
+    FORMAT = "touchstone-superseded"
+
+
+class Journal(Generic[Record]):
+    """Records have an `id` and a `request`. Those of other requests go to a shelf file, and can come back."""
+
+    def __init__(self, path: Path, header_type: type[Stored], record_type: type[Record]) -> None:
+        self._path, self._shelf = path, path.with_name(f"superseded-{path.name}")
+        self._current = _read(path, header_type, record_type)
+        self._shelved = _read(self._shelf, _ShelfHeader, record_type)
+
+    def find(self, id: str, request: str) -> Record | None:
+        return self._current.get((id, request)) or self._shelved.get((id, request))
+
+    def rewrite(self, header: Stored, records: Sequence[Record]) -> None:
+        self._shelve({_key(record) for record in records})
+        write_journal(self._path, header, map(_document, records))
+        self._current = {_key(record): record for record in records}
+
+    def append(self, records: Sequence[Record]) -> None:
+        if records:
+            append_to_journal(self._path, map(_document, records))
+            self._current |= {_key(record): record for record in records}
+
+    def retire(self) -> None:
+        """Take the journal out of the results."""
+        self._shelve(set())
+        self._path.unlink(missing_ok=True)
+
+    def _shelve(self, kept: set[Key]) -> None:
+        leaving = {key: record for key, record in self._current.items() if key not in kept}
+        if leaving.keys() - self._shelved.keys():
+            self._shelved |= leaving
+            write_journal(self._shelf, _ShelfHeader(), map(_document, self._shelved.values()))
+
+
+def _read(path: Path, header_type: type[Stored], record_type: type[Record]) -> dict[Key, Record]:
+    records: Iterable[Record] = read_records(path, header_type, record_type)[1] if path.is_file() else ()
+    return {_key(record): record for record in records}
+
+
+def _key(record: Any) -> Key:
+    return record.id, record.request
+
+
+def _document(record: BaseModel) -> dict[str, Any]:
+    return record.model_dump(exclude_defaults=True)

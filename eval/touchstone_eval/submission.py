@@ -1,0 +1,56 @@
+"""Predictions for rows without published answers, in the form that FinEval's publisher scores."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from touchstone_core.atomic import write_json
+from touchstone_core.progress import say, warn
+from touchstone_eval.catalog import PART_SIZES, TASKS
+from touchstone_eval.replies import REPLIES_FILE, Reply, read_replies
+from touchstone_eval.scoring.extract.labels import LabelReader, read_option_text
+from touchstone_eval.task import Task
+
+
+def write_submissions(out: Path) -> None:
+    """`{subject: {the publisher's id: answer}}`, a file for each FinEval part and one for all other tasks."""
+    files: dict[str, dict[str, dict[str, str]]] = defaultdict(dict)
+    partial = False
+    for path in sorted(out.rglob(REPLIES_FILE)):
+        header, replies = read_replies(path)
+        if header.split == "unanswered":
+            task = TASKS.get(header.task) or Task.model_validate(header.definition)
+            part, subject = task.id.split("/")[1:] if task.benchmark == "fineval" else ("other", task.id)
+            files[_file_name(part)][subject] = _answers(task, replies)
+            partial |= len(replies) < header.split_rows
+    for stale in (out / _file_name(part) for part in (*PART_SIZES, "other")):
+        stale.unlink(missing_ok=True)
+    for name, subjects in files.items():
+        write_json(out / name, subjects)
+        answers = [answer for subject in subjects.values() for answer in subject.values()]
+        say(
+            f"Wrote {len(answers):,} predictions to {out / name}; {answers.count(''):,} are blank, as no answer could be read."
+        )
+    if partial:
+        warn("The predictions are for a sample only. Run without a limit before submitting them.")
+
+
+def _answers(task: Task, replies: list[Reply]) -> dict[str, str]:
+    reader = LabelReader.of(task.labels) if task.kind in ("label", "option") else None
+
+    def answer(reply: Reply) -> str:
+        if reader is None:
+            return reply.reply.strip()
+        return (
+            reader.read(reply.reply).label
+            or read_option_text(reply.reply, reply.meta.get("options", {}))
+            or ""
+        )
+
+    ids = [str(reply.meta.get("source_id", reply.id)) for reply in replies]
+    # A publisher's ids can repeat, and no prediction may overwrite another.
+    keys = ids if len(set(ids)) == len(ids) else [reply.id for reply in replies]
+    return dict(zip(keys, map(answer, replies), strict=True))
+
+
+def _file_name(part: str) -> str:
+    return "submission.json" if part == "academic" else f"submission-{part}.json"

@@ -1,0 +1,54 @@
+"""The flags that decide a prompt, which `eval` and `prompt` share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import click
+
+from touchstone_pipeline.commands._shared import EXISTING_FOLDER
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_OPTIONS = (
+    click.option("--model", required=True, help="A folder, hub name or LoRA adapter, or a name at an API."),
+    click.option("--data", required=True, type=EXISTING_FOLDER, help="The folder that `data import` wrote."),
+    click.option("--split", type=click.Choice(["eval", "validation", "unanswered"]), default="eval"),
+    click.option(
+        "--backend", type=click.Choice(["transformers", "vllm", "api"]), help="[default: transformers]"
+    ),
+    click.option("--api-url", metavar="URL", help="An OpenAI-compatible server. Implies --backend api."),
+    click.option(
+        "--template",
+        metavar="NAME",
+        help="A chat template in place of the tokenizer's; `plain` for base models.",
+    ),
+    click.option("--shots", type=int, help="Answered examples before each question."),
+    click.option("--chain-of-thought", is_flag=True, help="Ask for reasoning before the answer."),
+    click.option("--method", type=click.Choice(["generate", "likelihood"]), help="[default: generate]"),
+    click.option("--max-new-tokens", type=int, help="The longest reply. By default, each task's own limit."),
+    click.option("--context-tokens", type=int, help="The longest prompt and reply. By default, the model's."),
+    click.option("--remote-code", is_flag=True, help="Run the Python code that comes with the model."),
+    click.option(
+        "--set",
+        "overrides",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="Any key of a recipe's eval section, as in dtype=bfloat16.",
+    ),
+)
+
+
+def model_options(command: Command) -> Command:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def given_settings(flags: dict[str, Any], overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """The flags that were given, and then `--set`, as the keys of `EvalSettings`."""
+    from touchstone_core.overrides import apply_overrides
+
+    values = {key: value for key, value in flags.items() if value is not None and value is not False}
+    if url := values.pop("api_url", None):
+        values = {"backend": "api", **values, "api": {"url": url}}
+    return apply_overrides(values, overrides)
