@@ -1,0 +1,143 @@
+"""Tables as Markdown, CSV and LaTeX. Names and replies stay text in each, whatever they hold."""
+
+import csv
+import io
+import re
+import unicodedata
+from pathlib import Path
+
+from touchstone_core.progress import printable
+from touchstone_eval.report.table import Cell, Number, PValue, RowsLink, Table, plain
+
+_MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_HTML_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_LATEX_SPECIAL = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    # After the `\\` that ends a line, LaTeX would read a bracket or a star as its argument.
+    | {character: f"{{{character}}}" for character in "[]*"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        "…": r"\dots{}",
+    }
+)
+
+
+def write_table(table: Table, folder: Path) -> None:
+    (folder / f"{table.name}.md").write_text(f"## {markdown_text(table.title)}\n\n{markdown(table)}", "utf-8")
+    (folder / f"{table.name}.tex").write_text(latex(table), "utf-8")
+    # Without the byte order mark, Excel garbles Chinese.
+    (folder / f"{table.name}.csv").write_text(spreadsheet(table), "utf-8-sig", newline="")
+
+
+def _one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
+def markdown_text(text: str) -> str:
+    return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", _one_line(text)).translate(_HTML_ENTITIES)
+
+
+def markdown(table: Table) -> str:
+    table = table.flat()
+    rows = [
+        [markdown_text(column.full_name) for column in table.columns],
+        ["---:" if table.is_numeric(index) else "---" for index in range(len(table.columns))],
+    ]
+    for line in table.lines:
+        texts = (plain(c) if isinstance(c, Number) else markdown_text(plain(c)) for c in line.cells)
+        rows.append([f"**{text}**" if line.strong and text else text for text in texts])
+    legend = " ".join(f"{mark.word.capitalize()}: {mark.meaning}." for mark in table.marks)
+    notes = [markdown_text(note) for note in [*table.notes, legend] if note]
+    return "\n\n".join(["\n".join(f"| {' | '.join(row)} |" for row in rows), *notes]) + "\n"
+
+
+def spreadsheet_text(text: str) -> str:
+    """An apostrophe keeps a spreadsheet from running the text as a formula."""
+    start = unicodedata.normalize("NFKC", text).lstrip()[:1]
+    return printable(f"'{text}" if start in ("=", "+", "-", "@") else text)
+
+
+def spreadsheet(table: Table) -> str:
+    """Numbers are unrounded, and intervals and marks get columns of their own."""
+    table = table.flat()
+    written: list[list[object]] = []
+    for index, column in enumerate(table.columns):
+        cells = table.column(index)
+        written.append([spreadsheet_text(column.full_name), *map(_spreadsheet_cell, cells)])
+        for part in ("low", "high", "clean", "marks"):
+            values = [_number_part(cell, part) for cell in cells]
+            if any(value is not None for value in values):
+                written.append([spreadsheet_text(f"{column.full_name} {part}"), *values])
+    text = io.StringIO()
+    # Quoted text also survives a spreadsheet that is set to split at semicolons.
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(zip(*written, strict=True))
+    return text.getvalue()
+
+
+def _spreadsheet_cell(cell: Cell) -> object:
+    if isinstance(cell, RowsLink):
+        cell = cell.content
+    if isinstance(cell, Number | PValue):
+        return float(cell.value)
+    return cell if cell is None or isinstance(cell, int) else spreadsheet_text(plain(cell))
+
+
+def _number_part(cell: Cell, part: str) -> object:
+    if not isinstance(cell, Number):
+        return None
+    if part == "marks":
+        return " ".join(mark.word for mark in cell.marks) or None
+    return getattr(cell, part)
+
+
+def latex_text(text: str) -> str:
+    return re.sub(r"-(?=-)", "-{}", _one_line(text).translate(_LATEX_SPECIAL)).replace("–", "--")
+
+
+def latex(table: Table) -> str:
+    table = table.flat()
+    alignment = "".join("r" if table.is_numeric(index) else "l" for index in range(len(table.columns)))
+    head = [" & ".join(latex_text(column.name) for column in table.columns) + r" \\"]
+    if any(column.group for column in table.columns):
+        spans = (rf"\multicolumn{{{width}}}{{c}}{{{latex_text(name)}}}" for name, width in table.groups)
+        head.insert(0, " & ".join(spans) + r" \\")
+    body = [
+        " & ".join(_latex_cell(cell, line.strong) for cell in line.cells) + r" \\" for line in table.lines
+    ]
+    legend = [f"$^{{\\mathrm{{{mark.letter}}}}}$\\,{latex_text(mark.meaning)}." for mark in table.marks]
+    caption = " ".join([f"{latex_text(table.title)}.", *map(latex_text, table.notes), *legend])
+    lines = [
+        "% Needs the booktabs package; Chinese text needs ctex or xeCJK too.",
+        r"\begin{table}",
+        r"\centering\small",
+        rf"\caption{{{caption}}}",
+        rf"\label{{tab:{table.name}}}",
+        rf"\begin{{tabular}}{{{alignment}}}",
+        r"\toprule",
+        *head,
+        r"\midrule",
+        *body,
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _latex_cell(cell: Cell, strong: bool) -> str:
+    if not isinstance(cell, Number):
+        text = latex_text(plain(cell))
+        return rf"\textbf{{{text}}}" if strong else text
+    letters = ",".join(mark.letter for mark in cell.marks)
+    parts = [f"${cell.show().replace(',', '{,}')}" + (rf"^{{\mathrm{{{letters}}}}}$" if letters else "$")]
+    if cell.interval:
+        parts.append(rf"{{\scriptsize ${cell.interval}$}}")
+    if cell.clean is not None:
+        parts.append(rf"{{\scriptsize (clean ${cell.show(cell.clean)}$)}}")
+    return " ".join(parts)
