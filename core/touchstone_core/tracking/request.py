@@ -1,0 +1,72 @@
+"""What the process that talks to W&B is asked to do, and the surroundings that it gets."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from touchstone_core.tracking.settings import WandbSettings
+
+# Other WANDB_ variables would rename our runs, move their files or join them to the caller's own run.
+_HONOURED = {
+    *("API_KEY", "BASE_URL", "CONFIG_DIR", "CREDENTIALS_FILE", "IDENTITY_TOKEN_FILE"),
+    *("INSECURE_DISABLE_SSL", "ENTITY", "TAGS", "NOTES"),
+}
+
+
+class Request(BaseModel):
+    """Training records to follow in `stage_folder`, or else one checkpoint's scores and tables."""
+
+    settings: WandbSettings
+    run_folder: Path
+    run_id: str
+    group: str
+    name: str
+    network_seconds: float
+    config: dict[str, Any] = {}
+    stage_folder: Path | None = None
+    checkpoint_step: int = 0
+    scores: dict[str, float] = {}
+    tables: dict[str, tuple[list[str], list[list[Any]]]] = {}
+
+    def file(self, suffix: str) -> Path:
+        return notes_folder(self.run_folder) / f"{self.run_id}.{suffix}"
+
+
+def wandb_folder(run_folder: Path) -> Path:
+    return run_folder.absolute() / "wandb"
+
+
+def notes_folder(run_folder: Path) -> Path:
+    """Our own locks, logs and marks, by W&B run id."""
+    return wandb_folder(run_folder) / "touchstone"
+
+
+def log_stamp(stage_folder: Path) -> str:
+    """Changes whenever the stage's training log does. Empty while there is none."""
+    try:
+        facts = (stage_folder / "metrics.jsonl").stat()
+    except FileNotFoundError:
+        return ""
+    return f"{facts.st_size} {facts.st_mtime_ns}"
+
+
+def wandb_environment(run_folder: Path, mode: str) -> dict[str, str]:
+    folder = wandb_folder(run_folder)
+    variables = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("WANDB_") or name.removeprefix("WANDB_") in _HONOURED
+    }
+    if mode == "offline":
+        # Online, the user's own config folder must be read: it names a self-hosted server.
+        variables["WANDB_CONFIG_DIR"] = str(folder / "config")
+    return variables | {
+        "WANDB_MODE": mode,
+        "WANDB_ERROR_REPORTING": "false",
+        "WANDB_DIR": str(folder.parent),
+        "WANDB_DATA_DIR": str(folder / "data"),
+        "WANDB_CACHE_DIR": str(folder / "cache"),
+        "WANDB_ARTIFACT_DIR": str(folder / "artifacts"),
+    }

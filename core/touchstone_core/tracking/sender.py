@@ -1,0 +1,145 @@
+"""The only process that imports wandb. It sends what the run's files do not hold yet."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import wandb
+import xxhash
+
+from touchstone_core.atomic import write_text
+from touchstone_core.tracking.history import stored_rows
+from touchstone_core.tracking.request import Request, log_stamp
+from touchstone_core.training_log import StepRecord, read_log
+
+_TRAINING_AXIS = "step"
+_CHECKPOINT_AXIS = "checkpoint_step"
+_DIGEST = "evaluation_digest"
+
+
+class _Run:
+    """One more part of a W&B run. It starts at the first row, so that no part is empty."""
+
+    def __init__(self, request: Request, axis: str, job_type: str) -> None:
+        self._request, self._axis, self._job_type = request, axis, job_type
+        self._run: Any = None
+        # For each name, the last point on the axis that has it.
+        self.reached: dict[str, int] = {}
+        self.digests: dict[int, str | None] = {}
+        for row in sorted(stored_rows(request.run_folder, request.run_id), key=lambda row: row["_timestamp"]):
+            self._note(row)
+
+    def log(self, row: dict[str, Any]) -> None:
+        self._run = self._run or self._start()
+        # W&B drops a row whose own step is not above the last, so our axis is an ordinary value.
+        self._run.log(row)
+        self._note(row)
+
+    def finish(self) -> None:
+        if self._run:
+            uploaded, file = not self._run.offline, self._run.settings.sync_file
+            self._run.finish()
+            if uploaded:
+                Path(f"{file}.synced").touch()
+
+    def _note(self, row: dict[str, Any]) -> None:
+        self.reached |= dict.fromkeys(row, row[self._axis])
+        if _DIGEST in row:
+            self.digests[row[self._axis]] = row[_DIGEST]
+
+    def _start(self) -> Any:
+        request = self._request
+        settings = wandb.Settings(
+            init_timeout=request.network_seconds,
+            finish_timeout=request.network_seconds,
+            finish_timeout_raises=True,
+            console="off",
+            silent=True,
+            symlink=False,
+            disable_git=True,
+            disable_job_creation=True,
+            x_disable_meta=True,
+            x_save_requirements=False,
+            # The load on the machine is of interest only while it trains.
+            x_disable_stats=request.file("stop").exists(),
+        )
+        run = wandb.init(
+            id=request.run_id,
+            resume="allow",
+            project=request.settings.project,
+            entity=request.settings.entity,
+            group=request.group,
+            name=f"{request.group}/{request.name}",
+            job_type=self._job_type,
+            config=request.config,
+            settings=settings,
+        )
+        run.define_metric(self._axis, hidden=True)
+        run.define_metric("*", step_metric=self._axis)
+        return run
+
+
+def _follow(request: Request, stage_folder: Path) -> None:
+    run = _Run(request, _TRAINING_AXIS, "train")
+    stamp, ended, next_read = "", False, 0.0
+    while not ended:
+        ended = request.file("stop").exists()
+        started = time.monotonic()
+        if (ended or started >= next_read) and (current := log_stamp(stage_folder)) != stamp:
+            stamp, records = current, read_log(stage_folder)[1]
+            # Weeks of training make a long log; reading it must stay a small share of one core.
+            next_read = started + 50 * (time.monotonic() - started)
+            for record in records:
+                # After a crash the steps since the last checkpoint are trained, and logged, a second time.
+                new = {
+                    key: value for key, value in _metrics(record) if run.reached.get(key, -1) < record.step
+                }
+                if new:
+                    run.log({_TRAINING_AXIS: record.step, **new})
+        time.sleep(0 if ended else 0.3)
+    run.finish()
+    write_text(request.file("forwarded"), stamp)
+
+
+def _metrics(record: StepRecord) -> list[tuple[str, float]]:
+    values = record.model_dump(exclude_none=True, exclude={"step", "validation_loss_by_source"})
+    sources = record.validation_loss_by_source or {}
+    return [
+        *(("validation/loss" if key == "validation_loss" else f"train/{key}", values[key]) for key in values),
+        *((f"validation/loss/{source}", loss) for source, loss in sources.items()),
+    ]
+
+
+def _log_checkpoint(request: Request) -> None:
+    run = _Run(request, _CHECKPOINT_AXIS, "eval")
+    digest = xxhash.xxh64_hexdigest(json.dumps([request.scores, request.tables], sort_keys=True).encode())
+    if run.digests.get(request.checkpoint_step) != digest:
+        row: dict[str, Any] = {f"eval/{key}": score for key, score in request.scores.items()}
+        for key, (columns, rows) in request.tables.items():
+            row[f"tables/{key}"] = wandb.Table(
+                columns, [[*map(_cell, row)] for row in rows], allow_mixed_types=True
+            )
+        run.log({_CHECKPOINT_AXIS: request.checkpoint_step, _DIGEST: digest, **row})
+    run.finish()
+
+
+def _cell(value: Any) -> Any:
+    """Models emit lone surrogates now and then, which W&B cannot store."""
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+
+def main() -> None:
+    request = Request.model_validate(json.loads(Path(sys.argv[1]).read_bytes()))
+    # W&B takes settings and config defaults from files in the working directory.
+    os.chdir(request.file("json").parent)
+    if request.stage_folder:
+        _follow(request, request.stage_folder)
+    else:
+        _log_checkpoint(request)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+"""`touchstone sync`."""
+
+from pathlib import Path
+
+import click
+
+from touchstone_pipeline.commands._shared import EXISTING_FOLDER, json_option, print_json
+
+
+@click.command()
+@click.argument("run", type=EXISTING_FOLDER)
+@click.option("--project", help="Upload to this W&B project, and not to the one in the run's config.")
+@click.option("--entity", help="Upload to this W&B team or user.")
+@json_option
+def command(run: Path, project: str | None, entity: str | None, as_json: bool) -> None:
+    """Upload the offline W&B files of a run or a study."""
+    from touchstone_core.tracking.upload import upload
+
+    counts = upload(run, project, entity)
+    if as_json:
+        print_json(counts)
+        return
+    click.echo(f"Uploaded {counts['uploaded']} files; {counts['uploaded_before']} had been uploaded before.")
+    if counts["in_use"]:
+        click.echo(f"{counts['in_use']} are still being written. Run this again when their jobs have ended.")
