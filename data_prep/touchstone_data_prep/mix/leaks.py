@@ -55,7 +55,9 @@ class LeakIndex:
             if len("".join(lines).encode()) >= _SHORT_BYTES:
                 long[lines].append(scored)
             else:
-                for key in {"".join(lines), _whole(row.input or row.instruction), _whole(row.prompt)} - {""}:
+                # The prompt of a row that is all punctuation would be that of every row of its task.
+                prompt = _whole(row.prompt) if lines else ""
+                for key in {"".join(lines), _whole(row.input or row.instruction), prompt} - {""}:
                     self._short[key].append(scored)
         self._long = list(long.items())
         self._automaton = ahocorasick.Automaton()
