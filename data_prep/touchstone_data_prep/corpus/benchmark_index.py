@@ -1,0 +1,162 @@
+"""The benchmark's evaluation and validation rows, as the needles that decontamination looks for."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from touchstone_core.atomic import atomic_folder
+from touchstone_core.corpus import Contamination
+from touchstone_core.progress import progress
+from touchstone_core.rows import Row, imported_tasks, load_rows
+from touchstone_core.stored import Stored
+from touchstone_data_prep.corpus.cleaning import repair_characters
+from touchstone_data_prep.corpus.folding import WINDOW_BYTES, fold, window_hashes, word_count
+
+TEXTS_FILE = "texts.bin"
+NEEDLES_FILE = "needles.npz"
+_ROWS_FILE = "rows.json"
+
+_MIN_WORDS = 8
+# A short answer is a name or a term, which any document may use.
+_MIN_ANSWER_WORDS = 13
+# A long sentence is also sought in overlapping stretches, so that an edited or shortened copy is found.
+_STRETCH_BYTES = 100
+# A sentence in more rows of one task than this is the task's wording, not a row's content.
+_TEMPLATE_ROWS = 100
+# Not after an initial or an option's letter: an option alone is often a term, such as a law's name.
+_SENTENCE_END = re.compile(r"(?<=[。！？\n])|(?<=[.!?])(?<!\b[A-Z]\.)(?= +[\"“(]?[A-Z])|(?<= [.!?]) ")
+
+
+class BenchmarkRows(Stored):
+    FORMAT = "touchstone-benchmark-index"
+
+    # Task to row id to the numbers of that row's texts. A row without any is unchecked.
+    texts: dict[str, dict[str, list[int]]]
+
+
+def build_index(data: Path, folder: Path) -> None:
+    index = _Index()
+    texts = {}
+    tasks = imported_tasks(data)
+    with progress("Indexing the benchmark", len(tasks), quiet_when_quick=True) as advance:
+        for task in tasks:
+            texts[task] = index.add_task(load_rows(data, task, "eval") + load_rows(data, task, "validation"))
+            advance(1)
+    with atomic_folder(folder) as scratch:
+        index.save(scratch)
+        BenchmarkRows(texts=texts).save(scratch / _ROWS_FILE)
+
+
+def contamination(folder: Path, hits: Counter[int]) -> dict[str, Contamination]:
+    """Turn the hits on each text into hits per task and row."""
+    found = {}
+    for task, rows in BenchmarkRows.load(folder / _ROWS_FILE).texts.items():
+        checked = sum(map(bool, rows.values()))
+        counts = {row: sum(hits[text] for text in texts) for row, texts in rows.items()}
+        found[task] = Contamination(
+            checked=checked, unchecked=len(rows) - checked, hits={row: n for row, n in counts.items() if n}
+        )
+    return found
+
+
+class _Index:
+    """Distinct texts, folded, in one stream. A zero byte, which no folded text holds, lies between them."""
+
+    def __init__(self) -> None:
+        self._stream = bytearray(b"\0")
+        self._numbers: dict[tuple[str, ...], int | None] = {}
+        self._text_starts: list[int] = []
+        self._sentence_starts: list[int] = []
+        self._needles: list[tuple[int, int]] = []
+
+    def add_task(self, rows: list[Row]) -> dict[str, list[int]]:
+        instructions = Counter(row.instruction for row in rows)
+        contents = {row.id: list(_contents(row, instructions[row.instruction] > 1)) for row in rows}
+        uses = Counter(text for texts in contents.values() for text in texts)
+        sentences = {text: _sentences(text) for text in uses}
+        rows_with: dict[str, int] = defaultdict(int)
+        for text, count in uses.items():
+            for sentence in set(sentences[text]):
+                rows_with[sentence] += count
+        numbers = {
+            text: self._add(tuple(each for each in sentences[text] if rows_with[each] <= _TEMPLATE_ROWS))
+            for text in uses
+        }
+        return {
+            row: [number for text in texts if (number := numbers[text]) is not None]
+            for row, texts in contents.items()
+        }
+
+    def _add(self, sentences: tuple[str, ...]) -> int | None:
+        if sentences not in self._numbers:
+            folded = [fold(sentence) for sentence in sentences]
+            starts = np.cumsum([len(self._stream), *map(len, folded)]).tolist()
+            needles = list(_needles(sentences, folded, starts))
+            self._numbers[sentences] = len(self._text_starts) if needles else None
+            if needles:
+                self._text_starts.append(starts[0])
+                self._sentence_starts += starts
+                self._needles += needles
+                self._stream += b"".join(folded) + b"\0"
+        return self._numbers[sentences]
+
+    def save(self, folder: Path) -> None:
+        stream = bytes(self._stream)
+        starts, ends = np.array(self._needles, dtype=np.int64).reshape(-1, 2).T
+        heads, tails = (_hashes_at(stream, at) for at in (starts, ends - WINDOW_BYTES))
+        order = np.argsort(heads, kind="stable")
+        (folder / TEXTS_FILE).write_bytes(stream)
+        np.savez(
+            folder / NEEDLES_FILE,
+            heads=heads[order],
+            tails=tails[order],
+            starts=starts[order],
+            lengths=(ends - starts)[order],
+            text_starts=np.array(self._text_starts, dtype=np.int64),
+            sentence_starts=np.array(self._sentence_starts, dtype=np.int64),
+        )
+
+
+def _hashes_at(stream: bytes, positions: NDArray[np.int64]) -> NDArray[np.uint64]:
+    windows = b"".join(stream[at : at + WINDOW_BYTES] for at in positions.tolist())
+    return window_hashes(windows)[::WINDOW_BYTES].copy()
+
+
+def _contents(row: Row, shares_instruction: bool) -> Iterator[str]:
+    if row.input:
+        yield row.input
+    if row.instruction and not (row.input and shares_instruction):
+        yield row.instruction
+    if len(row.output) > _MIN_ANSWER_WORDS and word_count(row.output) >= _MIN_ANSWER_WORDS:
+        yield row.output
+
+
+def _sentences(text: str) -> list[str]:
+    pieces = _SENTENCE_END.split(repair_characters(text, Counter()))
+    return [piece for piece in map(str.strip, pieces) if piece]
+
+
+def _needles(sentences: tuple[str, ...], folded: list[bytes], starts: list[int]) -> Iterator[tuple[int, int]]:
+    """Each long sentence, and each run of short ones that is as long, as a range of the stream."""
+    run_start, run_words, found = starts[0], 0.0, False
+    for sentence, letters, start, end in zip(sentences, folded, starts, starts[1:], strict=False):
+        # Years and small numbers line up by chance, so figures alone never make a sentence long enough.
+        is_figures = len(letters.translate(None, b"0123456789")) < 12
+        words = min(word_count(sentence[:200]), 1 if is_figures else _MIN_WORDS)
+        if words >= _MIN_WORDS and len(letters) >= WINDOW_BYTES:
+            run_start = start
+        run_words += words
+        if run_words >= _MIN_WORDS and end - run_start >= WINDOW_BYTES:
+            yield run_start, end
+            run_start, run_words, found = end, 0, True
+        if len(letters) > _STRETCH_BYTES * 1.2:
+            last = len(letters) - _STRETCH_BYTES
+            for offset in (*range(0, last, _STRETCH_BYTES // 2), last):
+                if len(set(letters[offset : offset + _STRETCH_BYTES])) > 10:
+                    yield start + offset, start + offset + _STRETCH_BYTES
+    if not found and starts[-1] - starts[0] >= WINDOW_BYTES and word_count(" ".join(sentences)) >= _MIN_WORDS:
+        yield starts[0], starts[-1]

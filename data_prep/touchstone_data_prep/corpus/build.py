@@ -1,0 +1,142 @@
+"""The corpus stage: its phases one shard at a time, as a Slurm array runs them, or all on this machine."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from touchstone_core.atomic import remove_folder
+from touchstone_core.corpus import DATA_CARD_FILE, DataCard
+from touchstone_core.errors import UserError, did_you_mean, require_extra
+from touchstone_core.locking import exclusive
+from touchstone_core.progress import progress
+from touchstone_data_prep.corpus.discovery import is_note
+from touchstone_data_prep.corpus.layout import Corpus, Layout, Plan
+from touchstone_data_prep.corpus.ledger import UNREADABLE
+from touchstone_data_prep.corpus.settings import CorpusSettings
+from touchstone_data_prep.corpus.workers import Workers
+
+_SHARDED = {"read": "Reading", "clean": "Cleaning", "match": "Finding duplicates", "tokenize": "Tokenising"}
+# Below this, starting workers costs more than they save.
+_BYTES_WORTH_WORKERS = 4_000_000
+_LIBRARIES = ("datatrove", "ftfy", "lxml", "orjson", "pypdfium2", "tokenizers", "transformers")
+
+
+class Phase(NamedTuple):
+    name: str
+    shards: int
+
+
+def phases(settings: CorpusSettings) -> list[Phase]:
+    """In order. Each starts when all shards of the one before have finished."""
+    return [Phase("prepare", 1), *(Phase(name, settings.shards) for name in _SHARDED), Phase("card", 1)]
+
+
+def check_corpus(settings: CorpusSettings) -> None:
+    """Refuse a corpus that is missing or empty. Looks no further than each path's first document."""
+    if not settings.paths and not settings.sources:
+        raise UserError("The corpus is empty. Name files or folders of documents in 'corpus.paths'.")
+    for _, path in settings.input_paths():
+        if not path.exists():
+            raise UserError(f"The corpus path {path} does not exist.")
+        if not any(file.is_file() and file.stat().st_size for file in _documents_under(path)):
+            raise UserError(f"The corpus path {path} is empty: it holds no document. Add some, or remove it.")
+
+
+def _documents_under(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+    for folder, subfolders, names in os.walk(path, followlinks=True):
+        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+        yield from (
+            Path(folder, name) for name in names if not name.startswith(".") and not is_note(Path(name))
+        )
+
+
+def run_phase(
+    settings: CorpusSettings, phase: str, shard: int, *, tokenizer: Path, data: Path | None, out: Path
+) -> None:
+    """Does nothing for a shard that is done. Other processes may run other shards of the same phase."""
+    shards = dict(phases(settings))
+    if phase not in shards:
+        raise UserError(f"The corpus stage has no phase '{phase}'. {did_you_mean(phase, list(shards))}")
+    if not 0 <= shard < shards[phase]:
+        raise UserError(f"The phase '{phase}' has shards 0 to {shards[phase] - 1}, and no shard {shard}.")
+    require_extra("data", "Building a corpus", *_LIBRARIES)
+    layout = Layout(out)
+    if phase == "prepare":
+        from touchstone_data_prep.corpus.prepare import prepare
+
+        check_corpus(settings)
+        with exclusive(out, "corpus-prepare-lock"):
+            prepare(settings, layout, tokenizer, data if settings.decontaminate else None)
+    elif plan := _unfinished_plan(settings, layout, phase):
+        with exclusive(layout.work / "locks", f"{phase}-{shard}"):
+            if phase == "card":
+                from touchstone_data_prep.corpus.card import write_card
+
+                write_card(settings, layout, plan)
+            elif not layout.completion(phase, shard).exists():
+                from touchstone_data_prep.corpus.shards import run_shard
+
+                run_shard(settings, layout, plan, phase, shard)
+        if phase == "card":
+            remove_folder(layout.work)
+
+
+def _unfinished_plan(settings: CorpusSettings, layout: Layout, phase: str) -> Plan | None:
+    if layout.corpus.is_file() and Corpus.load(layout.corpus).settings == settings.digest():
+        return None
+    plan = Plan.load(layout.plan) if layout.plan.is_file() else None
+    if plan is None or plan.settings != settings.digest():
+        raise UserError(f"{layout.out} was not prepared with these settings. Run the phase 'prepare' first.")
+    names = [each.name for each in phases(settings)]
+    before = names[names.index(phase) - 1]
+    if before in _SHARDED and (waiting := _pending(settings, layout, before)):
+        raise UserError(
+            f"The phase '{phase}' needs shard {waiting[0]} of '{before}', which has not finished."
+        )
+    return plan
+
+
+def _pending(settings: CorpusSettings, layout: Layout, phase: str) -> list[int]:
+    return [shard for shard in range(settings.shards) if not layout.completion(phase, shard).exists()]
+
+
+def build_corpus(
+    settings: CorpusSettings, *, tokenizer: Path, data: Path | None, out: Path
+) -> dict[str, Any]:
+    """Run or resume every phase on this machine."""
+    check_corpus(settings)
+    layout = Layout(out)
+    with exclusive(out, "corpus-lock"):
+        run_phase(settings, "prepare", 0, tokenizer=tokenizer, data=data, out=out)
+        if not layout.corpus.is_file():
+            is_small = Plan.load(layout.plan).input_bytes < _BYTES_WORTH_WORKERS
+            count = settings.workers or (1 if is_small else Workers.default_count())
+            with Workers(min(count, settings.shards)) as workers:
+                for phase, title in _SHARDED.items():
+                    pending = _pending(settings, layout, phase)
+                    jobs = [(settings, phase, shard, tokenizer, data, out) for shard in pending]
+                    with progress(f"{title}, in shards", len(pending)) as advance:
+                        for _ in workers.run(_run_job, jobs):
+                            advance(1)
+            run_phase(settings, "card", 0, tokenizer=tokenizer, data=data, out=out)
+        return corpus_counts(out)
+
+
+def _run_job(job: tuple[CorpusSettings, str, int, Path, Path | None, Path]) -> None:
+    settings, phase, shard, tokenizer, data, out = job
+    run_phase(settings, phase, shard, tokenizer=tokenizer, data=data, out=out)
+
+
+def corpus_counts(out: Path) -> dict[str, Any]:
+    card = DataCard.load(out / DATA_CARD_FILE)
+    totals = ("documents", "tokens", "validation_documents", "validation_tokens")
+    return {
+        "documents_read": card.documents_read,
+        **{name: sum(getattr(count, name) for count in card.sources) for name in totals},
+        "dropped": sum(drop.count for drop in card.drops if drop.step != "read"),
+        "set_aside": sum(drop.count for drop in card.drops if drop.reason == UNREADABLE),
+        "benchmark_rows_found": sum(len(found.hits) for found in card.contamination.values()),
+    }

@@ -1,0 +1,132 @@
+"""The last phase: gather the shards' accounts into the data card, and write the validation files."""
+
+import json
+import shutil
+from collections import Counter, defaultdict
+from contextlib import ExitStack
+from typing import IO
+
+from touchstone_core.atomic import atomic_file, encode_json, write_text
+from touchstone_core.corpus import DATA_CARD_FILE, DataCard, Drop, SourceCount
+from touchstone_core.errors import UserError
+from touchstone_core.progress import warn
+from touchstone_data_prep.corpus.benchmark_index import contamination
+from touchstone_data_prep.corpus.card_text import card_markdown
+from touchstone_data_prep.corpus.layout import (
+    CheckedTokenFile,
+    Corpus,
+    Layout,
+    Part,
+    Plan,
+    file_stem,
+    part_name,
+)
+from touchstone_data_prep.corpus.ledger import (
+    DROPPED_FILE,
+    EXAMPLES,
+    LISTED_SET_ASIDE,
+    UNREADABLE,
+    ShardReport,
+    load_reports,
+)
+from touchstone_data_prep.corpus.settings import CorpusSettings
+from touchstone_data_prep.corpus.steps import HELD_OUT_FILE
+from touchstone_data_prep.corpus.token_files import TokenFiles
+from touchstone_data_prep.corpus.tokenizer import Encoder
+
+_ACCOUNTING_PHASES = ("read", "clean", "tokenize")
+_STEPS = ("read", "clean", "quality", "language", "decontaminate", "deduplicate")
+
+
+def write_card(settings: CorpusSettings, layout: Layout, plan: Plan) -> None:
+    read, cleaned, tokenized = (load_reports(layout, phase, settings.shards) for phase in _ACCOUNTING_PHASES)
+    reports = read + cleaned + tokenized
+    parts = _parts(plan, tokenized, _write_validation(layout, plan, settings.shards))
+    hits = sum((Counter(report.hits) for report in cleaned), Counter[int]())
+    card = DataCard(
+        documents_read=sum(report.documents for report in read),
+        sources=[part.count for part in parts],
+        drops=_merged_drops(reports),
+        edits=dict(sorted(sum((Counter(report.edits) for report in reports), Counter[str]()).items())),
+        set_aside=[item for report in read for item in report.set_aside][:LISTED_SET_ASIDE],
+        contamination=contamination(layout.benchmarks, hits) if plan.decontaminate else {},
+    )
+    with atomic_file(layout.dropped) as dropped:
+        for phase in _ACCOUNTING_PHASES:
+            for shard in range(settings.shards):
+                with (layout.shard(phase, shard) / DROPPED_FILE).open("rb") as file:
+                    shutil.copyfileobj(file, dropped)
+    if not parts:
+        reasons = "; ".join(f"{drop.reason}: {drop.count:,}" for drop in card.drops)
+        raise UserError(f"No document is left to train on ({reasons}). {layout.dropped} names each one.")
+    corpus = Corpus(identity=plan.identity, settings=plan.settings, vocabulary=plan.vocabulary, parts=parts)
+    if damage := corpus.damage(layout.out):
+        raise UserError(f"{damage}. Delete {layout.plan} and run again.")
+    card.save(layout.out / DATA_CARD_FILE)
+    write_text(layout.readable_card, card_markdown(card))
+    corpus.save(layout.corpus)
+    _warn(card, plan, settings)
+
+
+def _write_validation(layout: Layout, plan: Plan, shards: int) -> dict[str, list[CheckedTokenFile]]:
+    encoder = Encoder(layout.tokenizer, plan.vocabulary)
+    tokens: dict[str, TokenFiles] = {}
+    texts: dict[str, IO[bytes]] = {}
+    layout.validation.mkdir(exist_ok=True)
+    with ExitStack() as stack:
+        for shard in range(shards):
+            for line in (layout.shard("tokenize", shard) / HELD_OUT_FILE).read_bytes().splitlines():
+                row = json.loads(line)
+                if (part := part_name(row["source"], row["language"])) not in tokens:
+                    stem = file_stem(part)
+                    texts[part] = stack.enter_context(atomic_file(layout.validation / f"{stem}.jsonl"))
+                    prefix = layout.tokens / "validation" / stem
+                    tokens[part] = TokenFiles(layout.out, prefix, plan.vocabulary.size)
+                texts[part].write(encode_json({**row, "domain": plan.sources[row["source"]].domain}))
+                tokens[part].write(encoder.encode(row["text"]))
+    return {part: files.close() for part, files in tokens.items()}
+
+
+def _parts(
+    plan: Plan, reports: list[ShardReport], validation: dict[str, list[CheckedTokenFile]]
+) -> list[Part]:
+    train = defaultdict(list)
+    for report in reports:
+        for name, files in report.token_files.items():
+            train[name] += files
+    parts = []
+    for name, files in sorted(train.items()):
+        source, _, language = name.rpartition(":")
+        held = validation.get(name, [])
+        count = SourceCount(
+            source=source,
+            domain=plan.sources[source].domain,
+            language=language,
+            documents=sum(file.documents for file in files),
+            tokens=sum(file.tokens for file in files),
+            validation_documents=sum(file.documents for file in held),
+            validation_tokens=sum(file.tokens for file in held),
+        )
+        parts.append(Part(count=count, train=files, validation=held))
+    return parts
+
+
+def _merged_drops(reports: list[ShardReport]) -> list[Drop]:
+    merged: dict[tuple[int, str], Drop] = {}
+    for drop in (drop for report in reports for drop in report.drops):
+        empty = Drop(step=drop.step, reason=drop.reason, count=0, examples=[])
+        total = merged.setdefault((_STEPS.index(drop.step), drop.reason), empty)
+        total.count += drop.count
+        total.examples = (total.examples + drop.examples)[:EXAMPLES]
+    return [merged[key] for key in sorted(merged)]
+
+
+def _warn(card: DataCard, plan: Plan, settings: CorpusSettings) -> None:
+    for drop in card.drops:
+        if drop.reason == UNREADABLE:
+            examples = "".join(f"\n  {example}" for example in drop.examples)
+            warn(f"Files or rows set aside: {drop.count:,}. {DROPPED_FILE} names them all.{examples}")
+    if emptied := sorted(set(plan.sources) - {count.source for count in card.sources}):
+        warn(f"Nothing is left of {', '.join(emptied)}. {DROPPED_FILE} says why.")
+    if settings.validation_share and not any(count.validation_documents for count in card.sources):
+        warn("No source has enough documents to hold one out, so there is no validation text.")

@@ -1,0 +1,67 @@
+"""The data card as Markdown."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from touchstone_core.corpus import DataCard
+from touchstone_core.progress import printable
+
+SOURCE_COLUMNS = (
+    "Source",
+    "Domain",
+    "Language",
+    "Documents",
+    "Tokens",
+    "Held-out documents",
+    "Held-out tokens",
+)
+
+
+def card_markdown(card: DataCard) -> str:
+    trained = sum(count.documents for count in card.sources)
+    held = sum(count.validation_documents for count in card.sources)
+    tokens = sum(count.tokens for count in card.sources)
+    sections = [
+        "# Data card",
+        f"Of {card.documents_read:,} documents read, {trained:,} are trained on ({tokens:,} tokens), "
+        f"{held:,} are held out and {card.documents_read - trained - held:,} were dropped.",
+        "## Sources",
+        _table(SOURCE_COLUMNS, (count.model_dump().values() for count in card.sources)),
+        "## Dropped",
+        "The step `read` counts files and rows that never became documents. `dropped.jsonl` names every item.",
+        _table(
+            ("Step", "Reason", "Count", "Examples"),
+            ((drop.step, drop.reason, drop.count, drop.examples) for drop in card.drops),
+        ),
+        "## Changes inside documents",
+        "Counted before duplicates are dropped.",
+        _table(("Change", "Count"), card.edits.items()),
+        "## Set aside",
+        _table(("File or row", "Problem"), ((item.location, item.reason) for item in card.set_aside)),
+        "## Benchmark overlap",
+        _table(
+            ("Task", "Rows checked", "Too short to check", "Rows found", "Passages cut"),
+            (
+                (task, found.checked, found.unchecked, len(found.hits), sum(found.hits.values()))
+                for task, found in card.contamination.items()
+            ),
+        )
+        if card.contamination
+        else "Not checked: this corpus may hold benchmark rows.",
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
+    lines = [" | ".join(map(_cell, row)) for row in rows]
+    top = [" | ".join(header), " | ".join(["---"] * len(header))]
+    return "\n".join(f"| {line} |" for line in top + lines) if lines else "None."
+
+
+def _cell(value: object) -> str:
+    """Users' text stays text: nothing in it opens a tag, a link or a new cell."""
+    if isinstance(value, list):
+        return "<br>".join(map(_cell, value))
+    if isinstance(value, int):
+        return f"{value:,}"
+    return re.sub(r"[\\`*_\[\]<>|&~]", r"\\\g<0>", printable(" ".join(str(value).split())))

@@ -1,0 +1,135 @@
+"""Repairs to a document's text. Each looks for a cheap sign first, since most documents need few of them."""
+
+import html
+import re
+import unicodedata
+from collections import Counter
+from functools import lru_cache
+from statistics import median
+
+from touchstone_data_prep.corpus.markup import holds_html, markup_text
+from touchstone_data_prep.corpus.pages import without_page_furniture
+
+_HAN = "\u3400-\u9fff"
+# What a UTF-8 continuation byte looks like when it is read as Windows-1252 or Latin-1.
+_CONTINUATION = "\x80-\xbf€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ"
+_MOJIBAKE = re.compile(
+    f"[Â-ô](?:[{_CONTINUATION}]|(?<=[^A-Z][ÂÃ]) )(?:[Â-ô{_CONTINUATION}]|(?<=[à-ï][{_CONTINUATION}]) )*"
+)
+_INVISIBLE = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\xad\u200b\u2060\ufeff\ufffe\uffff]")
+_ODD_SPACE = re.compile("[\xa0\u2000-\u200a\u202f]")
+_ENTITY = re.compile(r"&(?:[a-z]{2,8}|#\d{2,6}|#x[0-9a-fA-F]{2,5});")
+_COMMENT = re.compile(r"<!--[^\0]{0,2000}?-->")
+_CONTENTS_ENTRY = re.compile(r"[.…·]{6} ?(?:\d{1,3}|[IVXivx]{1,5})$")
+_NAVIGATION_LINES = {
+    *("table of contents", "back to top", "return to text", "skip to main content", "skip to content"),
+    *("返回顶部", "返回首页", "打印本页", "关闭窗口"),
+}
+_HAS_HAN = re.compile(f"[{_HAN}]")
+_CLAUSE_MARK = re.compile("[，。；]")
+_SENTENCE_ENDS = tuple("。！？：；!?:;…") + tuple(end + quote for end in "。！？" for quote in "”’」）)")
+_NEW_ITEM = re.compile(
+    r"\s|[#|>*•●■□√◆-]|[（(][一二三四五六七八九十\d]{1,3}[）)]|[一二三四五六七八九十]{1,3}、|\d{1,2}(?:、|[.．](?!\d))"
+    r"|第[一二三四五六七八九十百零\d]{1,6}(?:[章节条编]|部分)\s|[图表] ?\d|专栏|注[：:\d]|(?:数据|资料)来源"
+)
+_SPACE_BEFORE_UNIT = re.compile(r" (?<=\d )(?=[年月日万亿元个家天倍户人项笔只次期号点美])")
+_MIN_WRAPPED_CHARACTERS = 10
+
+
+def clean_text(text: str, edits: Counter[str]) -> str:
+    if holds_html(text):
+        text = markup_text(text, edits)
+    text = repair_characters(text, edits)
+    if "<!--" in text:
+        text, count = _COMMENT.subn("", text)
+        edits["comments removed"] += count
+    text, has_pages = without_page_furniture(text, edits)
+    lines = _without_navigation([line.rstrip() for line in text.split("\n")], edits)
+    if _HAS_HAN.search(text):
+        text = _unwrap_chinese(lines, edits)
+    else:
+        text = _unwrap_english(lines, edits) if has_pages else "\n".join(lines)
+    return unicodedata.normalize("NFC", re.sub(r"\n\n\n+", "\n\n", text).strip())
+
+
+def repair_characters(text: str, edits: Counter[str]) -> str:
+    def mend(match: re.Match[str]) -> str:
+        mended = _without_mojibake(match[0])
+        edits["mojibake repaired"] += mended != match[0]
+        return mended
+
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if "&" in text:
+        text = _ENTITY.sub(lambda match: html.unescape(match[0]), text)
+    if not text.isascii():
+        text = _ODD_SPACE.sub(" ", _MOJIBAKE.sub(mend, text))
+    if " @" in text:
+        # WikiText's spelling of a hyphen, comma or point inside a word or number.
+        text = re.sub(" @([-,.])@ ", r"\1", text)
+    return _INVISIBLE.sub("", text)
+
+
+@lru_cache(maxsize=4096)
+def _without_mojibake(run: str) -> str:
+    from ftfy import fix_encoding
+
+    if run.rstrip() == "â€":
+        # A closing quote ends in the byte 9D, which Windows-1252 lacks and so often loses.
+        return run.replace("â€", "”")
+    # ftfy judges by the neighbours too. These two runs say nothing without any.
+    mended = fix_encoding(run) if run not in ("Â ", "Ã ") else fix_encoding(f"a{run}a")[1:-1]
+    # Where the space stood for the last byte, the words around it still need one.
+    return mended + " " if run.endswith(" ") and not mended[-1:].isspace() else mended
+
+
+def _without_navigation(lines: list[str], edits: Counter[str]) -> list[str]:
+    kept = [
+        line
+        for line in lines
+        if not (len(line) < 30 and line.lstrip().lower() in _NAVIGATION_LINES)
+        and not (("..." in line or "……" in line or "···" in line) and _is_contents_entry(line))
+    ]
+    edits["contents and navigation lines removed"] += len(lines) - len(kept)
+    return kept
+
+
+def _is_contents_entry(line: str) -> bool:
+    """Old filings draw dot leaders in financial tables too, but leave a gap before the figure."""
+    return bool(_CONTENTS_ENTRY.search(line[-20:])) and (line[-5:].count(" ") == 0 or not line.isascii())
+
+
+def _unwrap_chinese(lines: list[str], edits: Counter[str]) -> str:
+    """Join a line to the next where it stops inside a sentence: headings and table rows hold no clause."""
+    unfinished = [
+        row
+        for row, line in enumerate(lines[:-1])
+        if len(line) >= _MIN_WRAPPED_CHARACTERS and lines[row + 1] and not line.endswith(_SENTENCE_ENDS)
+        if " | " not in line and not line.startswith(("#", "|")) and _HAS_HAN.search(line)
+    ]
+    prose = {row for row in unfinished if _CLAUSE_MARK.search(lines[row])}
+    if not prose:
+        return "\n".join(lines)
+    width = median(len(lines[row]) for row in prose)
+    ends = ["\n"] * len(lines)
+    for row in unfinished:
+        line, following = lines[row], lines[row + 1]
+        continues = row > 0 and ends[row - 1] != "\n"
+        fills_a_line = 0.85 * width <= len(line) <= 1.5 * width and line.count(" ") <= 2
+        is_wrapped = row in prose or (fills_a_line and (continues or not _NEW_ITEM.match(line.lstrip())))
+        if is_wrapped and not _NEW_ITEM.match(following) and " | " not in following:
+            # Two figures must not fuse into one.
+            ends[row] = " " if line[-1].isascii() and following[0].isascii() else ""
+    joined = len(ends) - ends.count("\n")
+    edits["wrapped lines joined"] += joined
+    text = "".join(map(str.__add__, lines, ends))
+    return _SPACE_BEFORE_UNIT.sub("", text) if joined > len(lines) / 10 else text
+
+
+def _unwrap_english(lines: list[str], edits: Counter[str]) -> str:
+    ends = [
+        " " if len(line) > 50 and following[:1].islower() and "   " not in line else "\n"
+        for line, following in zip(lines, [*lines[1:], ""], strict=False)
+    ]
+    edits["wrapped lines joined"] += ends.count(" ")
+    return "".join(map(str.__add__, lines, ends))

@@ -1,0 +1,112 @@
+"""Finding benchmark passages in a document, and cutting them out."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from touchstone_data_prep.corpus.benchmark_index import NEEDLES_FILE, TEXTS_FILE
+from touchstone_data_prep.corpus.folding import WINDOW_BYTES, fold, origins, window_hashes
+
+_FILTER_BITS = 24
+_FILTER_SHIFT = np.uint64(64 - _FILTER_BITS)
+# Bounds the pairs of position and needle in memory when many needles begin alike.
+_POSITIONS_AT_ONCE = 2000
+_OPENING = "\"'“‘「《(（[$¥￥"
+_CLOSING = "\"'”’」》)）]%％.,;:!?。，；：！？…"
+
+
+class Decontaminator:
+    def __init__(self, folder: Path) -> None:
+        self._texts = (folder / TEXTS_FILE).read_bytes()
+        with np.load(folder / NEEDLES_FILE) as arrays:
+            self._heads, self._tails = arrays["heads"], arrays["tails"]
+            self._starts, self._lengths = arrays["starts"], arrays["lengths"]
+            self._text_starts, self._sentence_starts = arrays["text_starts"], arrays["sentence_starts"]
+        self._may_be_head = np.zeros(1 << _FILTER_BITS, dtype=bool)
+        self._may_be_head[self._heads >> _FILTER_SHIFT] = True
+
+    def cut(self, text: str, hits: Counter[int]) -> tuple[str, int]:
+        """What is left of `text`, and how many passages went. `hits` counts them by benchmark text."""
+        passages = 0
+        # A cut brings two ends together, which may spell another benchmark sentence.
+        while matches := list(self._matches(fold(text))):
+            hits.update(number for number, _, _ in matches)
+            at = origins(text)
+            kept, done = [], 0
+            for first, last in sorted((start, end - 1) for _, start, end in matches):
+                start, end = _with_punctuation(text, int(at[first]), int(at[last]) + 1)
+                if start > done or not kept:
+                    kept.append(text[done:start])
+                    passages += 1
+                done = max(done, end)
+            text = "\n".join(filter(None, map(str.strip, [*kept, text[done:]])))
+        return text, passages
+
+    def _matches(self, folded: bytes) -> Iterator[tuple[int, int, int]]:
+        """The benchmark text's number and the range of `folded`, once for each passage."""
+        reached: dict[int, int] = {}
+        for position, needle in self._candidates(folded):
+            start, length = int(self._starts[needle]), int(self._lengths[needle])
+            number = int(np.searchsorted(self._text_starts, start, side="right")) - 1
+            is_new = position + length > reached.get(number, 0)
+            if is_new and folded.startswith(self._texts[start : start + length], position):
+                before, after = self._extent(folded, position, start, length)
+                reached[number] = position + after
+                yield number, position - before, position + after
+
+    def _candidates(self, folded: bytes) -> Iterator[tuple[int, int]]:
+        """Positions at which a needle's first and last windows both stand."""
+        hashes = window_hashes(folded)
+        likely = np.flatnonzero(self._may_be_head.take((hashes >> _FILTER_SHIFT).view(np.int64)))
+        for batch in range(0, len(likely), _POSITIONS_AT_ONCE):
+            positions = likely[batch : batch + _POSITIONS_AT_ONCE]
+            first = np.searchsorted(self._heads, hashes[positions])
+            is_head = self._heads.take(first, mode="clip") == hashes[positions]
+            positions, first = positions[is_head], first[is_head]
+            if not len(positions):
+                continue
+            counts = np.searchsorted(self._heads, hashes[positions], side="right") - first
+            needles = np.arange(counts.sum()) + np.repeat(first - (np.cumsum(counts) - counts), counts)
+            positions = np.repeat(positions, counts)
+            tails = hashes.take(positions + self._lengths[needles] - WINDOW_BYTES, mode="clip")
+            fits = tails == self._tails[needles]
+            yield from zip(positions[fits].tolist(), needles[fits].tolist(), strict=True)
+
+    def _extent(self, folded: bytes, position: int, start: int, length: int) -> tuple[int, int]:
+        """How far before and after `position` the document goes on agreeing with the benchmark text."""
+        texts, before, after = self._texts, 0, length
+        while before < position and folded[position - before - 1] == texts[start - before - 1]:
+            before += 1
+        while position + after < len(folded) and folded[position + after] == texts[start + after]:
+            after += 1
+        # The next sentences of both may begin with the same word by chance.
+        bounds = self._sentence_starts
+        opening = int(bounds[np.searchsorted(bounds, start - before)])
+        if opening <= start and opening - (start - before) < WINDOW_BYTES:
+            before = start - opening
+        closing = int(bounds[np.searchsorted(bounds, start + after, side="right") - 1])
+        if closing >= start + length and start + after - closing < WINDOW_BYTES:
+            after = closing - start
+        return before, after
+
+
+def _with_punctuation(text: str, start: int, end: int) -> tuple[int, int]:
+    """Widen a cut to whole words, with the quotes and the full stop that belong to them."""
+    while start > 0 and _inside_word(text, start):
+        start -= 1
+    while end < len(text) and _inside_word(text, end):
+        end += 1
+    while start > 0 and text[start - 1] in _OPENING and text[start - 2 : start - 1] not in tuple(".!?"):
+        start -= 1
+    if text[end : end + 2] == " .":
+        end += 1
+    while end < len(text) and text[end] in _CLOSING:
+        end += 1
+    return start, end
+
+
+def _inside_word(text: str, position: int) -> bool:
+    pair = text[position - 1 : position + 1]
+    return pair.isascii() and pair.isalnum()

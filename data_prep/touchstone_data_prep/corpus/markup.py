@@ -1,0 +1,164 @@
+"""The text of web pages and of filings in EDGAR's SGML wrapper."""
+
+import re
+from collections import Counter
+from typing import Any
+
+from lxml import etree
+
+from touchstone_data_prep.corpus.pages import PAGE_BREAK
+
+_INVISIBLE = ("head", "script", "style", "noscript", "template", "svg", "iframe", "select", "button")
+_NAVIGATION_TAGS = {"nav", "aside"}
+_NAVIGATION_ROLES = {"navigation", "banner", "contentinfo", "search", "menu", "menubar", "complementary"}
+_NAVIGATION_NAMES = re.compile(
+    r"(?:^|[\s_-])(?:nav|navbar|navigation|menu|breadcrumbs?|sidebar|footer|cookies?|sharedl|social)(?:$|[\s_-])",
+    re.IGNORECASE,
+)
+_PARAGRAPHS = {"p", "h", "h1", "h2", "h3", "h4", "h5", "h6", "table", "blockquote", "pre", "ul", "ol", "hr"}
+_LINES = {"div", "li", "tr", "dt", "dd", "center", "section", "article", "caption", "header", "footer"}
+_HIDDEN = re.compile(r"display\s*:\s*none", re.IGNORECASE)
+_NEW_PAGE = re.compile(r"page-break-(?:before|after)\s*:\s*always", re.IGNORECASE)
+_HTML_START = re.compile(r"\s*(?:<\?xml[^>]*>\s*)?<(?:!doctype html|html|body|div|p|table)\b", re.IGNORECASE)
+_HTML_TAG = re.compile(r"</(?:p|div|td|li|span|font|a)>|<br\s*/?>", re.IGNORECASE)
+_EDGAR_START = re.compile(r"\s*(?:-----BEGIN PRIVACY-ENHANCED|<SEC-DOCUMENT>|<SEC-HEADER>|<DOCUMENT>)")
+_EDGAR_LAYOUT_TAG = re.compile(r"</?(?:TABLE|CAPTION|S|C|FN|F\d+|R)>", re.IGNORECASE)
+_EDGAR_ATTACHMENT = re.compile(r"\s*(?:<PDF>|<XBRL>|<XML>|begin \d{3} )", re.IGNORECASE)
+
+# Private marks for the ends of blocks, so that the source's own white space can be collapsed around them.
+_LINE, _PARAGRAPH, _PAGE, _SPACE = "\ufdd0", "\ufdd1", "\ufdd2", "\ufdd3"
+_BREAKS = re.compile("[\ufdd0-\ufdd2][ \ufdd0-\ufdd2]*")
+
+
+def is_markup(start: str) -> bool:
+    return bool(_EDGAR_START.match(start) or _HTML_START.match(start))
+
+
+def holds_html(text: str) -> bool:
+    """Whether a row's text is itself HTML, and not prose or Markdown that mentions some."""
+    if "<" not in text or "```" in text:
+        return False
+    tags = len(_HTML_TAG.findall(text))
+    return bool(tags and _HTML_START.match(text)) or tags >= max(3, text.count("\n") / 2)
+
+
+def markup_text(markup: str, edits: Counter[str]) -> str:
+    if not _EDGAR_START.match(markup):
+        return _html_text(markup, edits)
+    texts = []
+    for wrapped in markup.split("<TEXT>")[1:]:
+        body = wrapped.partition("</TEXT>")[0]
+        if _EDGAR_ATTACHMENT.match(body) and "<html" not in body[:2000].lower():
+            edits["encoded attachments removed"] += 1
+        elif _HTML_TAG.search(body) or "<html" in body[:2000].lower():
+            texts.append(_html_text(body, edits))
+        else:
+            texts.append(re.sub(r"(?i)<PAGE>[ \d]*", PAGE_BREAK, _EDGAR_LAYOUT_TAG.sub("", body)))
+    return "\n\n".join(texts)
+
+
+def _html_text(markup: str, edits: Counter[str]) -> str:
+    parser = etree.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
+    # The parser ignores what follows the end of the first page, and saved pages are often several.
+    root = etree.fromstring(re.sub(r"(?i)</(?:html|body)\s*>", "", markup).encode(), parser)
+    if root is None:
+        return ""
+    etree.strip_elements(root, *_INVISIBLE, with_tail=False)
+    _remove_navigation(root, edits)
+    # Backwards, so that an element's children are finished before it is.
+    for element in reversed(list(root.iter())):
+        _mark_layout(element)
+    text = " ".join(_text(root).split())
+    return _BREAKS.sub(_break, text).replace(" \n", "\n").replace(_SPACE, " ").strip()
+
+
+def _remove_navigation(root: Any, edits: Counter[str]) -> None:
+    whole = _length(root)
+    has_main = bool(root.xpath("//main | //article | //*[@role='main']"))
+    pending = list(root)
+    while pending:
+        element = pending.pop()
+        if _HIDDEN.search(element.get("style", "")) and _length(element) < whole / 2:
+            element.clear(keep_tail=True)
+        elif _is_navigation(element, whole, has_main):
+            edits["navigation blocks removed"] += bool(_length(element))
+            element.clear(keep_tail=True)
+        else:
+            pending.extend(element)
+
+
+def _is_navigation(element: Any, whole: int, has_main: bool) -> bool:
+    tag = element.tag
+    if tag in _NAVIGATION_TAGS or element.get("role") in _NAVIGATION_ROLES or tag == "footer":
+        return _length(element) < whole
+    if tag == "header":
+        return not element.xpath("ancestor::main | ancestor::article | ancestor::*[@role='main']") and (
+            has_main or element.find(".//a") is not None
+        )
+    if tag not in ("div", "ul", "ol"):
+        return False
+    if _NAVIGATION_NAMES.search(f"{element.get('class', '')} {element.get('id', '')}"):
+        # A wrapper of the whole page can be called `has-sidebar`.
+        return _length(element) < whole / 2 or _is_mostly_links(element)
+    return len(element) >= 3 and _is_mostly_links(element)
+
+
+def _is_mostly_links(element: Any) -> bool:
+    links = element.findall(".//a[@href]")
+    if len(links) < 3 or element.find(".//p") is not None:
+        return False
+    return sum(map(_length, links)) > 0.8 * _length(element)
+
+
+def _mark_layout(element: Any) -> None:
+    tag = element.tag
+    if tag == "tr" and element.find(".//table") is None:
+        _flatten_row(element)
+    elif tag == "pre":
+        text = _text(element).replace("\n", _LINE).replace(" ", _SPACE)
+        element.clear(keep_tail=True)
+        element.text = _xml_safe(text)
+    mark = _PARAGRAPH if tag in _PARAGRAPHS else _LINE if tag in _LINES or tag in ("br", "td") else ""
+    if mark:
+        new_page = _PAGE if _NEW_PAGE.search(element.get("style", "")) else ""
+        _surround(element, mark + new_page, mark)
+
+
+def _flatten_row(row: Any) -> None:
+    cells = [_text(cell) for cell in row]
+    # Old pages put whole articles in a table's cell.
+    if all(len(cell) < 1000 for cell in cells):
+        line = " | ".join(" ".join(_BREAKS.sub(" ", cell).split()) for cell in cells)
+        row.clear(keep_tail=True)
+        _surround(row, _without_spacers(line), "")
+
+
+def _without_spacers(line: str) -> str:
+    """Filings give currency signs, closing brackets and mere padding cells of their own."""
+    cells = [cell.strip() for cell in line.split("|")]
+    is_padded = cells.count("") >= len(cells) / 3 and line.isascii()
+    line = " | ".join(filter(None, cells) if is_padded or not any(cells) else cells)
+    return re.sub(r"(?<=\$) \| | \| (?=\)|%)", "", line)
+
+
+def _surround(element: Any, before: str, after: str) -> None:
+    element.text = _xml_safe(before + (element.text or ""))
+    element.tail = _xml_safe(after + (element.tail or ""))
+
+
+def _xml_safe(text: str) -> str:
+    """lxml parses control characters, and refuses to be given them."""
+    return text if text.isprintable() else re.sub("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", " ", text)
+
+
+def _break(match: re.Match[str]) -> str:
+    return PAGE_BREAK if _PAGE in match[0] else "\n\n" if _PARAGRAPH in match[0] else "\n"
+
+
+def _text(element: Any) -> str:
+    text: str = etree.tostring(element, method="text", encoding="unicode", with_tail=False)
+    return text
+
+
+def _length(element: Any) -> int:
+    return len("".join(_text(element).split()))

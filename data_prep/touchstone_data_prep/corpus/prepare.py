@@ -1,0 +1,129 @@
+"""The first phase: list the inputs, throw away work that no longer fits them, and load what shards share."""
+
+import shutil
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from touchstone_core.atomic import remove_folder
+from touchstone_core.corpus import BLEND_FILE, DATA_CARD_FILE
+from touchstone_core.errors import UserError
+from touchstone_core.fingerprint import FileDigests, fingerprint
+from touchstone_core.progress import progress, say
+from touchstone_core.rows import imported_tasks
+from touchstone_data_prep.corpus.benchmark_index import build_index
+from touchstone_data_prep.corpus.discovery import discover
+from touchstone_data_prep.corpus.layout import Corpus, Input, Inputs, Layout, Plan
+from touchstone_data_prep.corpus.settings import CorpusSettings
+from touchstone_data_prep.corpus.tokenizer import export_tokenizer, tokenizer_digest
+
+_DIGESTS_FILE = ".corpus-digests.json"
+# Opening a file costs about as much as reading this many bytes.
+_BYTES_PER_FILE = 10_000
+
+
+def prepare(settings: CorpusSettings, layout: Layout, tokenizer: Path, data: Path | None) -> None:
+    if not tokenizer.exists():
+        raise UserError(f"The tokenizer {tokenizer} does not exist.")
+    if data is not None and not imported_tasks(data):
+        raise UserError(
+            f"{data} holds no benchmark task. Run `touchstone data import RAW --out {data}` first."
+        )
+    sources, inputs = discover(settings, layout.out)
+    identity = fingerprint(
+        [
+            version("touchstone-gpt"),
+            settings.digest(),
+            {name: source.model_dump() for name, source in sources.items()},
+            _content_digests(layout, inputs, tokenizer, data),
+        ]
+    )
+    if _is_finished(layout, identity):
+        remove_folder(layout.work)
+        return
+    if not (layout.plan.is_file() and Plan.load(layout.plan).identity == identity) or layout.corpus.exists():
+        _refuse_foreign_files(layout)
+        # A tokenizer that is refused must not cost the corpus that is there.
+        scratch = layout.out / ".tokenizer.partial"
+        vocabulary = export_tokenizer(tokenizer, settings.end_of_document, scratch)
+        _start_afresh(layout)
+        scratch.replace(layout.tokenizer)
+        if data is not None:
+            build_index(data, layout.benchmarks)
+        plan = Plan(
+            identity=identity,
+            settings=settings.digest(),
+            sources=sources,
+            vocabulary=vocabulary,
+            decontaminate=data is not None,
+            input_bytes=sum(item.size for item in inputs),
+        )
+    else:
+        plan = Plan.load(layout.plan)
+    # On a resume too, since the same files may now lie elsewhere.
+    _deal(inputs, layout, settings.shards)
+    plan.save(layout.plan)
+
+
+def _content_digests(layout: Layout, inputs: list[Input], tokenizer: Path, data: Path | None) -> list[object]:
+    digests = FileDigests()
+    with suppress(UserError):
+        digests = FileDigests.load(layout.out / _DIGESTS_FILE)
+    found: list[object] = [tokenizer_digest(tokenizer, digests), data and digests.of_path(data)]
+    with progress("Fingerprinting the corpus", len(inputs), quiet_when_quick=True) as advance:
+        for item in inputs:
+            digest = None
+            # Reading sets aside what cannot be opened.
+            with suppress(OSError):
+                if item.path and Path(item.path).is_file():
+                    digest = digests.of_file(Path(item.path))
+            found.append([item.model_dump(exclude={"path"}), digest])
+            advance(1)
+    digests.save(layout.out / _DIGESTS_FILE)
+    return found
+
+
+def _is_finished(layout: Layout, identity: str) -> bool:
+    if not layout.corpus.is_file():
+        return False
+    corpus = Corpus.load(layout.corpus)
+    if corpus.identity != identity:
+        say("The inputs or settings have changed, so the corpus is built again.")
+        return False
+    card = layout.out / DATA_CARD_FILE
+    if damage := corpus.damage(layout.out) or (None if card.is_file() else f"{card} is missing"):
+        say(f"{damage}, so the corpus is built again.")
+    return not damage
+
+
+def _refuse_foreign_files(layout: Layout) -> None:
+    if not layout.work.exists() and not layout.corpus.exists():
+        for path in (layout.tokens, layout.validation, layout.dropped):
+            if path.exists():
+                raise UserError(
+                    f"{path} is not from this stage, and would be replaced. Choose another --out."
+                )
+
+
+def _start_afresh(layout: Layout) -> None:
+    """The marks go first. The work folder stays throughout, to show whose files these are."""
+    layout.work.mkdir(exist_ok=True)
+    cards = (layout.out / DATA_CARD_FILE, layout.readable_card, layout.dropped)
+    for file in (layout.plan, layout.corpus, layout.out / BLEND_FILE, *cards):
+        file.unlink(missing_ok=True)
+    for path in (layout.tokens, layout.validation, *layout.work.iterdir()):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+
+
+def _deal(inputs: list[Input], layout: Layout, shards: int) -> None:
+    """Consecutive inputs go to one shard, which keeps the reading order the same for any number of shards."""
+    hands: list[list[Input]] = [[] for _ in range(shards)]
+    total, passed = sum(item.size + _BYTES_PER_FILE for item in inputs), 0
+    for item in inputs:
+        hands[passed * shards // total].append(item)
+        passed += item.size + _BYTES_PER_FILE
+    for shard, hand in enumerate(hands):
+        Inputs(inputs=hand).save(layout.inputs(shard))

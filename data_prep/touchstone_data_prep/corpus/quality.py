@@ -1,0 +1,65 @@
+"""Language and quality rules that need no model. None of them counts digits against a document."""
+
+import re
+
+import numpy as np
+
+from touchstone_data_prep.corpus.folding import code_points, fold, window_hashes, word_count
+from touchstone_data_prep.corpus.settings import Language
+
+_SAMPLE_CHARACTERS = 2000
+_LATIN_WORD = re.compile("[a-zà-ÿ]+")
+_ENGLISH = frozenset(["the", "of", "and", "to", "in", "is", "that", "for", "with", "was", "are", "by", "from", "this", "have", "be", "it", "at", "as", "on"])
+# Frequent in Spanish, French, German, Portuguese, Italian, Dutch or Indonesian, and rare in English.
+_FOREIGN = frozenset(
+    ["de", "la", "el", "que", "en", "los", "las", "del", "por", "con", "una", "para", "le", "les", "des", "et", "du", "un", "est", "dans", "pour", "qui", "sur", "der", "die", "und", "das", "den", "von", "zu", "mit", "ist", "nicht", "ein", "eine", "für", "auf", "im", "os", "não", "em", "um", "da", "di", "il", "che", "della", "è", "het", "een", "van", "voor", "yang", "dan", "untuk", "dengan"]
+)
+# What draws a table, and white space, count neither as text nor as symbols.
+_LAYOUT = re.compile(r"[\s|.,:$%()=_+*—–─-]+")
+_GARBLED = re.compile("[\ufffd\ue000-\uefff]|锟斤拷|\\(cid:\\d+\\)")
+_UNBROKEN = re.compile(r"[A-Za-z0-9+/=]{60,}")
+
+
+def _sample(text: str) -> str:
+    """Four stretches from across the document, since a filing's first page is not like the rest."""
+    if len(text) <= 4 * _SAMPLE_CHARACTERS:
+        return text
+    return "\n".join(text[len(text) * quarter // 4 :][:_SAMPLE_CHARACTERS] for quarter in range(4))
+
+
+def language_of(text: str) -> Language:
+    """A table without words counts as English, or as Chinese if its labels are."""
+    sample = _sample(text).lower()
+    words = _LATIN_WORD.findall(sample)
+    if not sample.isascii():
+        codes = code_points(sample)
+        han, kana, hangul, other = (
+            np.count_nonzero((codes >= first) & (codes <= last))
+            for first, last in ((0x3400, 0x9FFF), (0x3041, 0x30FA), (0xAC00, 0xD7A3), (0x370, 0x1DFF))
+        )
+        if hangul + other / 3 > max(han, len(words)) or (kana > 0.3 * han and kana > len(words)):
+            return "other"
+        if han > len(words):
+            return "zh"
+    foreign, english = (sum(map(known.__contains__, words)) for known in (_FOREIGN, _ENGLISH))
+    return "other" if foreign > max(english, 0.08 * len(words), 1) else "en"
+
+
+def is_too_short(text: str, min_words: int) -> bool:
+    start = 20 * min_words
+    return word_count(text[:start]) < min_words and word_count(text) < min_words
+
+
+def quality_fault(text: str) -> str | None:
+    sample = _sample(text)
+    if sum(map(len, _GARBLED.findall(sample))) > 0.05 * len(sample):
+        return "garbled"
+    if sum(map(len, _UNBROKEN.findall(sample))) > 0.5 * len(sample):
+        return "encoded data"
+    visible = _LAYOUT.sub("", sample)
+    if sum(map(str.isalnum, visible[:2000])) < 0.5 * len(visible[:2000]):
+        return "mostly symbols"
+    hashes = np.sort(window_hashes(fold(text)))
+    if len(hashes) > 100 and np.count_nonzero(hashes[1:] != hashes[:-1]) < 0.2 * len(hashes):
+        return "repetitive"
+    return None

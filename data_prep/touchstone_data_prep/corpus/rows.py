@@ -1,0 +1,139 @@
+"""Rows of a table or a JSON file as documents: which fields are text, and which rows belong together."""
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+from touchstone_core.errors import UserError
+from touchstone_core.reading import Record, as_text
+from touchstone_core.reading.record import folded, listed
+from touchstone_data_prep.corpus.layout import SourcePlan
+from touchstone_data_prep.corpus.pages import PAGE_BREAK
+
+# Longer texts are split, which bounds the memory of every later step.
+MAX_DOCUMENT_CHARACTERS = 2**20
+
+_TITLES = ("title", "headline", "标题", "標題")
+_FRAGMENTS = ("inside", "sentence", "paragraph", "utterance", "句子", "段落")
+_BODIES = (
+    *("text", "content", "contents", "body", "article", "raw_content", "full_text", "transcript", "markdown"),
+    *("html", "正文", "内容", "內容", "文本", "全文", *_FRAGMENTS, "document", "passage", "abstract", "摘要"),
+)
+# The sections of a filing, as edgar-crawler names them.
+_SECTION = re.compile(r"(part \d )?(item|section) \d[\d.]*[a-z]?")
+_PAGE_FURNITURE = {"页眉", "页脚", "header", "footer"}
+
+
+def header_names(source: SourcePlan) -> list[tuple[str, ...]]:
+    """What marks the header row of a table."""
+    if not source.text_fields:
+        return [_BODIES + _TITLES]
+    return [] if any("*" in name for name in source.text_fields) else [tuple(source.text_fields)]
+
+
+def row_documents(
+    records: Iterable[Record],
+    source: SourcePlan,
+    edits: Counter[str],
+    on_bad_row: Callable[[UserError], None],
+) -> Iterator[tuple[str, str]]:
+    """Each document's first row, as in `line 7`, and its text."""
+    wanted = tuple(source.text_fields)
+    joined: _Joined | None = None
+    for record in records:
+        place = f"{record.unit} {record.row}"
+        try:
+            names = _text_fields(tuple(record.fields), wanted)
+            if not names:
+                raise record.error(
+                    f"no field holds text under {'one of ' + listed(wanted) if wanted else 'a usual name'}. "
+                    f"The row has {listed(record.fields)}. Name the right ones in 'text_fields'."
+                )
+            text = _row_text(record, names)
+            group = record.text(source.join_by) if source.join_by else ""
+        except UserError as error:
+            on_bad_row(error)
+            continue
+        body = folded(names[-1])
+        is_fragment = bool(source.join_by) or (body in _FRAGMENTS if source.join is None else source.join)
+        if joined and (not is_fragment or group != joined.group or joined.is_full(text)):
+            yield joined.place, "".join(joined.pieces)
+            joined = None
+        if not is_fragment:
+            yield place, text
+        elif str(record.get("type")).lower() in _PAGE_FURNITURE:
+            edits["page headers and footers removed"] += 1
+        elif text.strip():
+            joined = joined or _Joined(place, group)
+            joined.add(record, text, " " if body == "sentence" else "\n")
+    if joined:
+        yield joined.place, "".join(joined.pieces)
+
+
+@lru_cache(maxsize=256)
+def _text_fields(names: tuple[str, ...], wanted: tuple[str, ...]) -> list[str]:
+    if wanted:
+        found = (name for pattern in wanted for name in names if _fits(name, pattern))
+        return list(dict.fromkeys(found))
+    by_folded = {folded(name): name for name in reversed(names)}
+    title, body = (
+        [by_folded[key] for key in map(folded, usual) if key in by_folded][:1] for usual in (_TITLES, _BODIES)
+    )
+    body = body or [name for name in names if _SECTION.fullmatch(folded(name))]
+    # A title beside an unknown body field must not pass for the whole document.
+    return title + body if body else []
+
+
+def _fits(name: str, pattern: str) -> bool:
+    return folded(name) == folded(pattern) or fnmatchcase(folded(name), folded(pattern))
+
+
+def _row_text(record: Record, names: list[str]) -> str:
+    texts = [text for name in names if (text := _field_text(record, name)).strip()]
+    if len(texts) > 1 and texts[1].lstrip().startswith(texts[0].strip()):
+        del texts[0]
+    return "\n\n".join(texts)
+
+
+def _field_text(record: Record, name: str) -> str:
+    value = record.fields[name]
+    if isinstance(value, list) and not any(isinstance(item, list | dict) for item in value):
+        return "\n".join(as_text(item) for item in value if item is not None)
+    return record.text(name, "")
+
+
+@dataclass
+class _Joined:
+    place: str
+    group: str
+    pieces: list[str] = field(default_factory=list)
+    length: int = 0
+    page: object = None
+    speaker: object = None
+
+    def is_full(self, text: str) -> bool:
+        return self.length + len(text) > MAX_DOCUMENT_CHARACTERS
+
+    def add(self, record: Record, text: str, separator: str) -> None:
+        text, page, speaker = _table_row(text.strip()), record.get("page"), record.get("speaker")
+        if speaker and speaker != self.speaker:
+            text, separator = f"{speaker}: {text}", "\n\n"
+        if page != self.page:
+            separator = PAGE_BREAK
+        self.pieces.append(separator + text if self.pieces else text)
+        self.length += len(self.pieces[-1])
+        self.page, self.speaker = page, speaker
+
+
+def _table_row(text: str) -> str:
+    """PDF extractors write a table's row as a Python list."""
+    if not (text.startswith(("['", '["')) and text.endswith("]") and len(text) < 10_000):
+        return text
+    try:
+        return " | ".join(" ".join(str(cell or "").split()) for cell in ast.literal_eval(text))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return text

@@ -1,0 +1,92 @@
+"""The `corpus` section of a config."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from touchstone_core.fingerprint import fingerprint
+from touchstone_core.settings import InputPath, Operational, Settings
+
+Domain = Literal["finance", "general"]
+Language = Literal["en", "zh", "other"]
+
+
+class Source(Settings):
+    path: InputPath | None = None
+    """A file or folder. Its files are left out of `paths`, so a source can describe a part of those."""
+    dataset: str | None = None
+    """A dataset on the Hugging Face hub, streamed, in place of `path`."""
+    subset: str | None = None
+    """The dataset's configuration name."""
+    split: str = "train"
+    """The dataset's split."""
+    revision: str | None = None
+    """The dataset's commit. By default, the newest when the stage starts."""
+    domain: Domain | None = None
+    """By default `general` if the source's name holds that word, else `finance`."""
+    text_fields: list[str] = []
+    """The fields of a row that hold its text, in order; `item_*` is a pattern. Default: the corpus's."""
+    join: bool | None = None
+    """Whether a file's rows are fragments of one document. By default, when the field is like `sentence`."""
+    join_by: str | None = None
+    """Join consecutive rows for as long as this field keeps its value."""
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if (self.path is None) == (self.dataset is None):
+            raise ValueError("give either 'path' or 'dataset'.")
+        if self.join_by and self.join is False:
+            raise ValueError("'join_by' joins rows, which 'join: false' forbids. Remove one of them.")
+        return self
+
+
+class CorpusSettings(Settings):
+    paths: list[InputPath] = []
+    """Files and folders of documents. Each subfolder, down to the second level, is a source of its own."""
+    sources: dict[str, Source] = {}
+    """Sources by name, for hub datasets and for files that the defaults do not suit."""
+    text_fields: list[str] = []
+    """The fields of a row that hold its text. By default a title and a body, found by their usual names."""
+    languages: list[Language] = Field(["en", "zh"], min_length=1)
+    """The languages to keep."""
+    min_words: int = Field(8, ge=1)
+    """Shorter documents are dropped. 13 Chinese characters count as 8 words."""
+    filter_quality: bool = True
+    """Drop documents that are garbled, repetitive, encoded data or mostly symbols."""
+    mask_personal_data: bool = True
+    """Replace e-mail addresses, phone numbers and ID numbers with [EMAIL], [PHONE] and [ID]."""
+    near_duplicate_similarity: float | None = Field(0.8, ge=0.7, le=1)
+    """The Jaccard similarity from which a later document is dropped. Null drops exact duplicates only."""
+    decontaminate: bool = True
+    """Cut passages that match the evaluation or validation rows of the imported benchmark data."""
+    validation_share: float = Field(0.01, ge=0, le=0.2)
+    """The share of each source's text that is held out, in whole documents."""
+    validation_max_bytes: int = Field(2_000_000, ge=1)
+    """Holding out stops at this much text from one source in one language."""
+    end_of_document: str | None = None
+    """The token after each document. By default, the tokenizer's end-of-sequence token."""
+    max_unreadable_share: float = Field(0.2, ge=0, le=1)
+    """The stage fails when more of the input than this, by files or by bytes, had to be set aside."""
+    shards: int = Field(8, ge=1, le=10_000)
+    """The number of pieces that run and resume on their own. Take one for every 2 GB of text."""
+    workers: Annotated[int | None, Operational] = Field(None, ge=1)
+    """Shards that run at once on one machine, each within 2 GB. By default, one for each core."""
+
+    @field_validator("sources")
+    @classmethod
+    def _names_are_plain(cls, sources: dict[str, Source]) -> dict[str, Source]:
+        for name in sources:
+            if not re.fullmatch(r"\w[\w./ -]{0,99}", name):
+                raise ValueError(f"name the source {name!r} with letters, digits, spaces and . / - only.")
+        return sources
+
+    def identity(self, digest: Callable[[Path], str]) -> dict[str, Any]:
+        # A path's own name decides its source's name and domain.
+        return {**super().identity(digest), "path_names": [path.name for path in self.paths]}
+
+    def digest(self) -> str:
+        """Of the values alone, without a look at any file."""
+        return fingerprint(self.identity(lambda path: path.name))

@@ -1,0 +1,96 @@
+"""The pipeline of each phase that runs in shards."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from touchstone_core.errors import UserError
+from touchstone_data_prep.corpus import steps
+from touchstone_data_prep.corpus.blocks import read_blocks, write_blocks
+from touchstone_data_prep.corpus.duplicates import find_duplicates
+from touchstone_data_prep.corpus.executor import ShardExecutor
+from touchstone_data_prep.corpus.files import ReadInputs
+from touchstone_data_prep.corpus.layout import Inputs, Layout, Plan
+from touchstone_data_prep.corpus.ledger import Ledger, load_reports
+from touchstone_data_prep.corpus.settings import CorpusSettings
+
+_NAMED_IN_ERROR = 10
+
+
+def run_shard(settings: CorpusSettings, layout: Layout, plan: Plan, phase: str, shard: int) -> None:
+    folders = [layout.shard(phase, shard), *([layout.shard_tokens(shard)] if phase == "tokenize" else [])]
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+    with closing(Ledger(folders[0])) as ledger:
+
+        def finish() -> list[Path]:
+            ledger.save()
+            return folders
+
+        pipeline = _PIPELINES[phase](settings, layout, plan, ledger, shard)
+        ShardExecutor(pipeline, shard, settings.shards, layout.work / phase, finish).run()
+
+
+def _read(settings: CorpusSettings, layout: Layout, plan: Plan, ledger: Ledger, shard: int) -> list[Any]:
+    inputs = Inputs.load(layout.inputs(shard)).inputs
+    return [ReadInputs(inputs, plan.sources, ledger), _block_writer(ledger)]
+
+
+def _clean(settings: CorpusSettings, layout: Layout, plan: Plan, ledger: Ledger, shard: int) -> list[Any]:
+    _check_losses(settings, layout)
+    folders = [layout.shard("read", each) for each in range(settings.shards)]
+    return [
+        lambda _, rank, world_size: read_blocks(folders, rank, world_size),
+        steps.Clean(settings, ledger),
+        steps.FilterQuality(settings, ledger),
+        steps.FilterLanguage(settings, ledger),
+        # Before masking, which would hide a benchmark sentence that holds a phone number.
+        *([steps.Decontaminate(settings, ledger, layout.benchmarks)] if plan.decontaminate else []),
+        *([steps.Mask(settings, ledger)] if settings.mask_personal_data else []),
+        steps.Sign(settings, ledger.folder),
+        _block_writer(ledger),
+    ]
+
+
+def _match(settings: CorpusSettings, layout: Layout, plan: Plan, ledger: Ledger, shard: int) -> list[Any]:
+    similarity = settings.near_duplicate_similarity
+    return [lambda _, rank, world_size: find_duplicates(layout, rank, world_size, similarity)]
+
+
+def _tokenize(settings: CorpusSettings, layout: Layout, plan: Plan, ledger: Ledger, shard: int) -> list[Any]:
+    return [
+        lambda _, rank, world_size: read_blocks([layout.shard("clean", rank)]),
+        steps.Select(settings, ledger, layout),
+        steps.Tokenize(ledger, layout, plan.vocabulary),
+    ]
+
+
+_PIPELINES = {"read": _read, "clean": _clean, "match": _match, "tokenize": _tokenize}
+
+
+def _block_writer(ledger: Ledger) -> Callable[..., None]:
+    def write(documents: Iterator[Any], rank: int, world_size: int) -> None:
+        ledger.report.documents = write_blocks(documents, ledger.folder)
+
+    return write
+
+
+def _check_losses(settings: CorpusSettings, layout: Layout) -> None:
+    """Fail as soon as reading is over, before the costly phases."""
+    reports = load_reports(layout, "read", settings.shards)
+    losses = [report.loss for report in reports]
+    share = max(
+        sum(loss.lost_files for loss in losses) / max(sum(loss.files for loss in losses), 1),
+        sum(loss.lost_size for loss in losses) / max(sum(loss.size for loss in losses), 1),
+    )
+    if share > settings.max_unreadable_share + 1e-9:
+        items = [item for report in reports for item in report.set_aside][:_NAMED_IN_ERROR]
+        raise UserError(
+            f"{share:.0%} of the corpus could not be read, and 'max_unreadable_share' allows "
+            f"{settings.max_unreadable_share:.0%}. Mend or remove these, or raise that limit:"
+            + "".join(f"\n  {item.location}: {item.reason}" for item in items)
+            + f"\nAll are listed in {layout.work / 'read'}/*/dropped.jsonl."
+        )

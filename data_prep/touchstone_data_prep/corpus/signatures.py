@@ -1,0 +1,81 @@
+"""MinHash signatures of a document's wording and, apart from it, of its figures."""
+
+import re
+import unicodedata
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from touchstone_data_prep.corpus.folding import fold, window_hashes
+
+BANDS = 16
+_WORDING_BINS = 128
+_FIGURE_BINS = 64
+_NO_FIGURE = 0xFFFF
+_EMPTY = np.iinfo(np.uint64).max
+_LOW_BITS = np.uint64(2**57 - 1)
+SIGNATURE = np.dtype([("exact", "<u8"), ("wording", "<u2", _WORDING_BINS), ("figures", "<u2", _FIGURE_BINS)])
+
+# Dates and times are matched whole, to be left out: a reprint differs in them and is still a copy.
+_FIGURE = re.compile(
+    r"[0-9０-９](?:(?<=[12])[09][0-9]{2}(?:[-/.][0-9]{1,2}[-/.][0-9]{1,2}| ?年)|[0-9]?(?::[0-9]{2}| ?[月日])"
+    r"|[0-9０-９]*(?:[.,．][0-9０-９]+)*)"
+)
+_DATE_OR_TIME = re.compile(r".*[年月日:/-].*|\d{4}\.\d+\.\d+")
+_BAND_MULTIPLIERS = np.array(
+    [xxhash.xxh3_64_intdigest(bytes([index])) | 1 for index in range(_WORDING_BINS)], dtype=np.uint64
+)
+
+
+def signature(text: str) -> bytes:
+    exact = xxhash.xxh3_64_intdigest(text)
+    return exact.to_bytes(8, "little") + _wording(text, exact).tobytes() + _figures(text).tobytes()
+
+
+def _wording(text: str, exact: int) -> NDArray[np.uint16]:
+    """One-permutation MinHash: the least hash in each of 128 ranges, at the cost of one pass."""
+    hashes = window_hashes(fold(text))
+    if not len(hashes):
+        hashes = np.array([exact], dtype=np.uint64)
+    least = np.full(_WORDING_BINS, _EMPTY, dtype=np.uint64)
+    np.minimum.at(least, (hashes >> np.uint64(57)).view(np.int64), hashes & _LOW_BITS)
+    # In a short text, an empty range borrows from the next that is filled.
+    filled = np.flatnonzero(least != _EMPTY)
+    if len(filled) < _WORDING_BINS:
+        least = least[filled.take(np.searchsorted(filled, np.arange(_WORDING_BINS)), mode="wrap")]
+    return least.astype("<u2")
+
+
+def _figures(text: str) -> NDArray[np.uint16]:
+    least = [_NO_FIGURE] * _FIGURE_BINS
+    for figure in set(_FIGURE.findall(text)):
+        if not _DATE_OR_TIME.fullmatch(figure):
+            digest = xxhash.xxh3_64_intdigest(unicodedata.normalize("NFKC", figure).replace(",", ""))
+            least[digest % _FIGURE_BINS] = min(least[digest % _FIGURE_BINS], digest >> 48)
+    return np.array(least, dtype="<u2")
+
+
+def band_keys(signatures: NDArray[np.void]) -> NDArray[np.uint64]:
+    """One row of keys for each document. Documents that share a key are compared."""
+    weighted = (signatures["wording"] + np.uint64(1)) * _BAND_MULTIPLIERS
+    # A band takes every 16th range, since neighbouring ranges of a short text repeat each other.
+    keys: NDArray[np.uint64] = weighted.reshape(len(signatures), -1, BANDS).sum(axis=1, dtype=np.uint64)
+    return keys
+
+
+def figure_keys(signatures: NDArray[np.void]) -> NDArray[np.uint64]:
+    weighted = signatures["figures"] * _BAND_MULTIPLIERS[:_FIGURE_BINS]
+    keys: NDArray[np.uint64] = weighted.sum(axis=1, dtype=np.uint64)
+    return keys
+
+
+def is_near_copy(later: NDArray[np.void], earlier: NDArray[np.void], similarity: float) -> NDArray[np.bool_]:
+    """Alike in wording, and the later one brings next to no figure that the earlier one lacks."""
+    alike = (later["wording"] == earlier["wording"]).mean(axis=1) >= similarity
+    new = (later["figures"] < earlier["figures"]).sum(axis=1)
+    gone = (earlier["figures"] < later["figures"]).sum(axis=1)
+    known = (later["figures"] != _NO_FIGURE).sum(axis=1)
+    has_a_stray_number = (new == 1) & (gone == 0)
+    copies: NDArray[np.bool_] = alike & ((new <= 0.05 * known) | has_a_stray_number)
+    return copies

@@ -1,0 +1,188 @@
+"""The datatrove steps that work on documents. Each writes what it drops or changes into the shard's ledger."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+from datatrove.data import Document
+from datatrove.pipeline.base import PipelineStep
+from datatrove.pipeline.filters.base_filter import BaseFilter
+
+from touchstone_core.atomic import encode_json
+from touchstone_data_prep.corpus.cleaning import clean_text
+from touchstone_data_prep.corpus.decontamination import Decontaminator
+from touchstone_data_prep.corpus.duplicates import SIGNATURES_FILE, duplicates_in, write_keys
+from touchstone_data_prep.corpus.holdout import CANDIDATES_FILE, Candidates, held_out
+from touchstone_data_prep.corpus.layout import (
+    Layout,
+    Vocabulary,
+    document_number,
+    file_stem,
+    part_name,
+    shard_and_row,
+)
+from touchstone_data_prep.corpus.ledger import Ledger
+from touchstone_data_prep.corpus.masking import mask_personal_data
+from touchstone_data_prep.corpus.quality import is_too_short, language_of, quality_fault
+from touchstone_data_prep.corpus.settings import CorpusSettings
+from touchstone_data_prep.corpus.signatures import signature
+from touchstone_data_prep.corpus.token_files import TokenFiles
+from touchstone_data_prep.corpus.tokenizer import Encoder
+
+HELD_OUT_FILE = "held-out.jsonl"
+_LOCATIONS_FILE = "locations.txt"
+_EXAMPLE_CHARACTERS = 100
+
+Documents = Iterable[Document]
+
+
+def part_of(document: Document) -> str:
+    return part_name(document.metadata["source"], document.metadata["language"])
+
+
+class _Step(BaseFilter):  # type: ignore[misc]
+    """Changes a document, or gives the reason for dropping it."""
+
+    def __init__(self, settings: CorpusSettings, ledger: Ledger) -> None:
+        super().__init__()
+        self.settings, self.ledger = settings, ledger
+
+    def apply(self, document: Document) -> str | None:
+        raise NotImplementedError
+
+    def filter(self, doc: Document) -> bool:
+        original = doc.text
+        if (reason := self.apply(doc)) is None:
+            return True
+        example = ""
+        if self.ledger.wants_example(self.name, reason):
+            masked = mask_personal_data(original[: 3 * _EXAMPLE_CHARACTERS], Counter())
+            example = " ".join(masked.split())[:_EXAMPLE_CHARACTERS]
+        self.ledger.drop(self.name, reason, doc.id, example)
+        return False
+
+
+class Clean(_Step):
+    name = "clean"
+
+    def apply(self, document: Document) -> str | None:
+        document.text = clean_text(document.text, self.ledger.edits)
+        return None if document.text else "empty"
+
+
+class FilterQuality(_Step):
+    name = "quality"
+
+    def apply(self, document: Document) -> str | None:
+        if self.settings.filter_quality and (fault := quality_fault(document.text)):
+            return fault
+        return "too short" if is_too_short(document.text, self.settings.min_words) else None
+
+
+class FilterLanguage(_Step):
+    name = "language"
+
+    def apply(self, document: Document) -> str | None:
+        language = document.metadata["language"] = language_of(document.text)
+        return None if language in self.settings.languages else f"'{language}' is not among the languages"
+
+
+class Decontaminate(_Step):
+    name = "decontaminate"
+
+    def __init__(self, settings: CorpusSettings, ledger: Ledger, index: Path) -> None:
+        super().__init__(settings, ledger)
+        self._decontaminator = Decontaminator(index)
+        ledger.report.hits = self._hits = Counter[int]()
+
+    def apply(self, document: Document) -> str | None:
+        document.text, passages = self._decontaminator.cut(document.text, self._hits)
+        self.ledger.edits["benchmark passages cut"] += passages
+        is_spent = passages and is_too_short(document.text, self.settings.min_words)
+        return "nothing left but benchmark text" if is_spent else None
+
+
+class Mask(_Step):
+    name = "mask"
+
+    def apply(self, document: Document) -> None:
+        document.text = mask_personal_data(document.text, self.ledger.edits)
+
+
+class Sign(PipelineStep):  # type: ignore[misc]
+    """Records what the choice of duplicates and of validation documents needs."""
+
+    type, name = "DEDUP", "signatures"
+
+    def __init__(self, settings: CorpusSettings, folder: Path) -> None:
+        super().__init__()
+        self._near, self._folder = settings.near_duplicate_similarity is not None, folder
+
+    def run(self, data: Documents, rank: int = 0, world_size: int = 1) -> Iterator[Document]:
+        candidates = Candidates()
+        with (
+            (self._folder / SIGNATURES_FILE).open("wb") as signatures,
+            (self._folder / _LOCATIONS_FILE).open("wb") as locations,
+        ):
+            for row, document in enumerate(data):
+                signed = signature(document.text)
+                signatures.write(signed)
+                locations.write(document.id.replace("\n", " ").encode() + b"\n")
+                digest, size = int.from_bytes(signed[:7]), len(document.text.encode())
+                candidates.offer(part_of(document), digest, document_number(rank, row), size)
+                yield document
+        candidates.save(self._folder / CANDIDATES_FILE)
+        write_keys(self._folder, rank, near=self._near)
+
+
+class Select(PipelineStep):  # type: ignore[misc]
+    """Drops the duplicates and puts the validation documents by. What it passes on is trained on."""
+
+    type, name = "DEDUP", "deduplicate"
+
+    def __init__(self, settings: CorpusSettings, ledger: Ledger, layout: Layout) -> None:
+        super().__init__()
+        self._settings, self._ledger, self._layout = settings, ledger, layout
+
+    def run(self, data: Documents, rank: int = 0, world_size: int = 1) -> Iterator[Document]:
+        validation = held_out(self._layout, self._settings)
+        duplicates = iter(duplicates_in(self._layout, rank, world_size).T)
+        duplicate = next(duplicates, None)
+        with (self._ledger.folder / HELD_OUT_FILE).open("wb") as held:
+            for number, document in enumerate(data, document_number(rank, 0)):
+                if duplicate is not None and int(duplicate[0]) == number:
+                    self._drop(
+                        document, "near duplicate" if duplicate[1] else "exact duplicate", duplicate[2]
+                    )
+                    duplicate = next(duplicates, None)
+                elif number in validation:
+                    held.write(encode_json({"text": document.text, **document.metadata}))
+                else:
+                    yield document
+
+    def _drop(self, document: Document, reason: str, original: int) -> None:
+        example = ""
+        if self._ledger.wants_example(self.name, reason):
+            shard, row = shard_and_row(int(original))
+            with (self._layout.shard("clean", shard) / _LOCATIONS_FILE).open("rb") as locations:
+                example = f"repeats {next(islice(locations, row, None)).decode().rstrip()}"
+        self._ledger.drop(self.name, reason, document.id, example)
+
+
+class Tokenize(PipelineStep):  # type: ignore[misc]
+    type, name = "TOKENIZER", "Megatron token files"
+
+    def __init__(self, ledger: Ledger, layout: Layout, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self._ledger, self._layout, self._vocabulary = ledger, layout, vocabulary
+
+    def run(self, data: Documents, rank: int = 0, world_size: int = 1) -> None:
+        encoder = Encoder(self._layout.tokenizer, self._vocabulary)
+        parts: dict[str, TokenFiles] = {}
+        for document in data:
+            if (part := part_of(document)) not in parts:
+                prefix = self._layout.shard_tokens(rank) / file_stem(part)
+                parts[part] = TokenFiles(self._layout.out, prefix, self._vocabulary.size)
+            parts[part].write(encoder.encode(document.text))
+        self._ledger.report.token_files = {part: files.close() for part, files in parts.items()}
