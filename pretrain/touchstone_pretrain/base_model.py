@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     import torch
 
 _PROBE_TEXT = (
-    "Net profit rose 12.5% to EUR 1,234,567 in Q3 2024; they'd  said so.\n\n\t净利润同比增长１２.５％，央行宣布降息。"
+    "Net profit rose 12.5% to EUR 1,234,567 in Q3 2024; they'd  said so.\n\n\t"
+    "净利润同比增长１２.５％，央行宣布降息。"
     " Cafe\u0301 café <|im_start|>user\nWHAT'S THE P/E?<|im_end|><|endoftext|>"
 )
 
@@ -67,12 +68,12 @@ def check_weights(folder: Path, *, biases: bool = True) -> None:
         name: size for name, size in hugging_face_shapes(shape).items() if biases or "bias" not in name
     }
     found = {name: size for name, size in weights.shapes.items() if not name.endswith("rotary_emb.inv_freq")}
-    if shape.tie_word_embeddings and found.pop(HEAD, None) and EMBEDDING in found:
-        if not weights.read(HEAD).equal(weights.read(EMBEDDING)):
-            raise UserError(
-                f"{folder} has an {HEAD} of its own, but its config.json ties it to the embeddings. "
-                "Set tie_word_embeddings to false there."
-            )
+    stored_twice = shape.tie_word_embeddings and found.pop(HEAD, None) and EMBEDDING in found
+    if stored_twice and not weights.read(HEAD).equal(weights.read(EMBEDDING)):
+        raise UserError(
+            f"{folder} has an {HEAD} of its own, but its config.json ties it to the embeddings. "
+            "Set tie_word_embeddings to false there."
+        )
     for name in sorted(expected.keys() | found.keys()):
         if expected.get(name) != found.get(name):
             raise UserError(

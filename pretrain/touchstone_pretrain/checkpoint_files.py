@@ -69,8 +69,8 @@ def refuse_another_run(out: Path, identity: dict[str, Any]) -> None:
         before = TrainingState.load(checkpoint.folder / STATE).identity
         if changed := sorted(key for key in before if before[key] != identity.get(key)):
             raise UserError(
-                f"{checkpoint.folder} was trained with other values of: {', '.join(changed)}. Going on from it "
-                "would mix two runs. Restore them, or train into another folder."
+                f"{checkpoint.folder} was trained with other values of: {', '.join(changed)}. "
+                "Going on from it would mix two runs. Restore them, or train into another folder."
             )
 
 

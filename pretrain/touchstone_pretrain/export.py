@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from touchstone_core.atomic import atomic_folder
 from touchstone_core.checkpoints import Checkpoint
 from touchstone_core.errors import TouchstoneError, UserError, require_extra
-from touchstone_core.fingerprint import visible_files
 from touchstone_core.locking import exclusive
 from touchstone_core.models import ModelShape, read_model_config, read_model_shape
 from touchstone_core.progress import progress
@@ -51,7 +50,7 @@ def export_checkpoint(checkpoint: Path, out: Path) -> dict[str, Any]:
     require_extra("models", "Exporting a checkpoint", "torch", "transformers", "safetensors")
     state = _intact_state(checkpoint)
     out = out.resolve()
-    if out.exists() and visible_files(out) and not (out / _MARK).is_file():
+    if out.exists() and any(out.iterdir()) and not (out / _MARK).is_file():
         raise UserError(f"{out} holds something other than an earlier export. Choose a new or empty folder.")
     description = checkpoint / DESCRIPTION
     shape = read_model_shape(description)

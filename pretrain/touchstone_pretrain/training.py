@@ -109,9 +109,7 @@ def _describe_validation(settings: PretrainSettings, corpus: Blend) -> None:
     if few := [
         f"{name} ({count:,})" for name, count in tokens.items() if 0 < count < settings.sequence_length
     ]:
-        warn(
-            f"Validation loss is rough where fewer tokens are held out than fill one sequence: {', '.join(few)}."
-        )
+        warn(f"Validation loss is rough where the held-out tokens do not fill a sequence: {', '.join(few)}.")
 
 
 def _validation_tokens(part: BlendPart) -> int:

@@ -1,12 +1,14 @@
 """Saving and resuming through Megatron's distributed checkpoints."""
 
 import queue
+import shutil
 from pathlib import Path
 from typing import Any
 
 from megatron.core import dist_checkpointing, parallel_state
 from megatron.core.dist_checkpointing.strategies import filesystem_async
 from safetensors.torch import save
+from torch.distributed.checkpoint.api import CheckpointException
 
 from touchstone_core.atomic import remove_folder
 from touchstone_core.checkpoints import (
@@ -17,7 +19,7 @@ from touchstone_core.checkpoints import (
     numbered_checkpoints,
     prune,
 )
-from touchstone_core.errors import UserError
+from touchstone_core.errors import TouchstoneError, UserError
 from touchstone_pretrain import checkpoint_files as files
 from touchstone_pretrain.checkpoint_files import DESCRIPTION, MODEL, OPTIMIZER, PROBE, STATE, TrainingState
 from touchstone_pretrain.engine.data import Data
@@ -53,13 +55,9 @@ def save_checkpoint(job: Job, trainer: Trainer, data: Data) -> None:
         prune(job.out, job.settings.keep_last)
 
     on_first(begin)
-    # Megatron would start a process to hold this queue, which a synchronous save does not need.
-    filesystem_async._results_queue = queue.Queue()
     with trainer.at_rest():
-        dist_checkpointing.save(_weights(trainer), str(folder / MODEL))
-        dist_checkpointing.save(
-            sharded_state(trainer.optimizer, trainer.model, trainer.shape), str(folder / OPTIMIZER)
-        )
+        _write(_weights(trainer), folder / MODEL)
+        _write(sharded_state(trainer.optimizer, trainer.model, trainer.shape), folder / OPTIMIZER)
     shares = from_all(files.digests_of(folder, my_share(on_first(lambda: files.file_names(folder)))))
     on_first(lambda: finish({name: digest for share in shares for name, digest in share.items()}))
 
@@ -85,6 +83,20 @@ def resume(job: Job, trainer: Trainer, data: Data) -> None:
     )
     trainer.schedule.step(state.step)
     trainer.step = state.step
+
+
+def _write(shards: dict[str, Any], folder: Path) -> None:
+    # Megatron would start a process to hold this queue, which a synchronous save does not need.
+    filesystem_async._results_queue = queue.Queue()
+    try:
+        dist_checkpointing.save(shards, str(folder))
+    except CheckpointException as error:
+        # Megatron's writer does not pass the system's error on.
+        free = shutil.disk_usage(folder).free / 1e9
+        raise TouchstoneError(
+            f"{folder} could not be written; its disk has {free:,.1f} GB free. Check the space and your "
+            "quota, then run the same command again. Earlier checkpoints are kept."
+        ) from error
 
 
 def _weights(trainer: Trainer) -> dict[str, Any]:

@@ -88,7 +88,10 @@ class Data:
             everything = np.arange(len(documents.sequence_lengths) if building else 0, dtype=np.int32)
             seed = self._job.seed + number if split == Split.train else _VALIDATION_SEED
             # A name in place of the path keeps the index valid when the run's folder is moved.
-            return GPTDataset(documents, name, everything, samples, split, self._config(index, seed))
+            packed = GPTDataset(documents, name, everything, samples, split, self._config(index, seed))
+            # Megatron would cache the first sequence's loss mask with its padding, and apply it to all.
+            packed.masks_and_position_ids_are_cacheable = False
+            return packed
 
         total = self.steps * self._job.settings.global_batch_size
         parts = list(enumerate(self._blend.parts))

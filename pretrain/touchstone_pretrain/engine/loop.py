@@ -32,7 +32,7 @@ def train(job: Job) -> None:
     with model_parallel(job.settings, job.seed):
         pause = _Loop(job).run()
     if pause:
-        raise Paused(pause)
+        raise Paused(f"{pause} Run the same command to go on.")
 
 
 class _Loop:
@@ -50,9 +50,7 @@ class _Loop:
         trainer, steps = self._trainer, self._data.steps
         resume(self._job, trainer, self._data)
         if is_first():
-            print(
-                f"Step {trainer.step} of {steps} on {dist.get_world_size()} x {device_name()}, {trainer.kernels}"
-            )
+            print(f"From step {trainer.step} on {dist.get_world_size()} x {device_name()}, {trainer.kernels}")
             start_log(self._job.out, steps, trainer.step)
         if trainer.step == 0:
             self._validate()
@@ -70,7 +68,7 @@ class _Loop:
                 if reason or step % self._settings.save_every == 0 or step == steps:
                     self._save()
                 if reason:
-                    return f"Pretraining saved step {step:,} of {steps:,} and paused {reason}. Run it again to go on."
+                    return f"Pretraining saved step {step:,} of {steps:,} and paused {reason}."
         return None
 
     def _validate(self) -> None:

@@ -103,7 +103,7 @@ def _replica(parameter: torch.nn.Parameter, name: str) -> int:
 
 
 def _owned(optimizer: Any, model: Any) -> Iterator[tuple[torch.nn.Parameter, Any, Any]]:
-    """Each parameter that this process updates, the fp32 tensor that Adam sees, and where in it that starts."""
+    """Each parameter updated here, the fp32 tensor that Adam sees of it, and where that starts in it."""
     (inner,) = optimizer.chained_optimizers
     if not inner.config.use_distributed_optimizer:
         yield from ((each, getattr(each, "main_param", each), 0) for each in model.parameters())

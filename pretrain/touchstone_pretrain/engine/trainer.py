@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ class Diverged(TouchstoneError):
     def __init__(self, what: str, step: int) -> None:
         super().__init__(
             f"{what} is not finite at step {step:,}, so training stopped without saving; the checkpoints are "
-            "sound. If it happens at the same step again, lower pretrain.learning_rate; if not, suspect a GPU."
+            "sound. If it happens at that step again, lower pretrain.learning_rate; if not, suspect a GPU."
         )
 
 
@@ -86,11 +87,8 @@ class Trainer:
         with self.at_rest():
             sums = self._run([sequence for _, sequence in share] + [filler] * fillers, self._losses)
         scored = zip(share, torch.cat(sums).tolist() if self._reports else [], strict=False)
-        rows = [
-            row
-            for rows in from_all([(name, loss, float(one.weights.sum())) for (name, one), loss in scored])
-            for row in rows
-        ]
+        mine = [(name, loss, float(sequence.weights.sum())) for (name, sequence), loss in scored]
+        rows = list(chain.from_iterable(from_all(mine)))
 
         def mean(source: str | None) -> float:
             chosen = [row for row in rows if source in (None, row[0])]
@@ -146,7 +144,7 @@ class Trainer:
         return total
 
     def _losses(self, losses: torch.Tensor, weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """A micro batch's mean loss, and each sequence's sum. Training sequences are full, so means average."""
+        """A micro batch's mean loss, and each sequence's sum. Training has no padding, so means average."""
         weighted = losses * weights
         return weighted.mean(), weighted.detach().view(-1, self.settings.sequence_length).double().sum(1)
 
