@@ -41,19 +41,27 @@ class Settings(BaseModel):
             problems = dict.fromkeys(_explain(cls, details) for details in error.errors())
             raise UserError(f"{source}: " + "\n  ".join(problems)) from None
 
-    def identity(self, digest: Callable[[Path], str], *, defaults: bool = False) -> dict[str, Any]:
+    def identity(self, digest: Callable[[Path], str]) -> dict[str, Any]:
         """The values that decide the result, with each path replaced by the `digest` of its content.
 
-        Unless asked for, defaults are left out, so that a key added in a later release does not redo finished work.
+        Defaults are left out, so that a key added in a later release does not redo finished work.
         A released default must therefore never change.
         """
         identity = {}
         for name, field in type(self).model_fields.items():
             if Operational not in field.metadata:
                 value = _identity(getattr(self, name), digest)
-                if defaults or value != _identity(field.get_default(call_default_factory=True), digest):
+                if value != _identity(field.get_default(call_default_factory=True), digest):
                     identity[name] = value
         return identity
+
+    def deciding_values(self) -> dict[str, Any]:
+        """For people to read: every key that decides the result, with paths by their last part."""
+        return {
+            name: _identity(getattr(self, name), lambda path: path.name)
+            for name, field in type(self).model_fields.items()
+            if Operational not in field.metadata
+        }
 
     def input_paths(self) -> Iterator[tuple[str, Path]]:
         """Each path that decides the result, with its dotted key."""

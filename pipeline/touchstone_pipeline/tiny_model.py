@@ -29,6 +29,7 @@ def tiny_dimensions(**overrides: Any) -> dict[str, Any]:
 def build_tiny_model(texts: Iterable[str], out: Path, **overrides: Any) -> None:
     """Learn a vocabulary from `texts` under Qwen2's splitting rule. `overrides` are `Qwen2Config` keys."""
     import torch
+    from safetensors.torch import save_file
     from transformers import Qwen2Config, Qwen2ForCausalLM, Qwen2Tokenizer
 
     dimensions = tiny_dimensions(**overrides)
@@ -45,4 +46,10 @@ def build_tiny_model(texts: Iterable[str], out: Path, **overrides: Any) -> None:
     config = Qwen2Config(**{"bos_token_id": end, "eos_token_id": end, "rope_parameters": rope, **dimensions})
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        Qwen2ForCausalLM(config).save_pretrained(out)
+        model = Qwen2ForCausalLM(config)
+    # `save_pretrained` would import DeepSpeed, which takes seconds and prints to standard output.
+    weights = {name: parameter.data for name, parameter in model.named_parameters()}
+    save_file(weights, out / "model.safetensors", metadata={"format": "pt"})
+    config.update({"architectures": ["Qwen2ForCausalLM"], "dtype": model.dtype})
+    config.save_pretrained(out)
+    model.generation_config.save_pretrained(out)

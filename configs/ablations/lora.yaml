@@ -1,0 +1,10 @@
+# Full tuning against LoRA, which wants about ten times the learning rate.
+base: qwen2-0.5b
+seeds: [0, 1, 2]
+set:
+  hooks.checkpoints: final
+arms:
+  full: {}
+  lora:
+    sft.method: lora
+    sft.learning_rate: 2.0e-4

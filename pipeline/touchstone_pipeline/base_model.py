@@ -1,0 +1,75 @@
+"""The model that a run starts from: its dimensions, its digests, and its form as a Qwen2 folder."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from touchstone_core.atomic import atomic_folder
+from touchstone_core.errors import UserError
+from touchstone_core.fingerprint import FileDigests, fingerprint, visible_files
+from touchstone_core.models import (
+    ModelShape,
+    locate_model,
+    looks_like_path,
+    model_fingerprint,
+    read_model_config,
+    read_model_shape,
+)
+from touchstone_core.reading import read_text, read_yaml
+from touchstone_pipeline.exports import TOKENIZER_FILES, model_files
+from touchstone_pipeline.packaged import CONFIGS, SAMPLE
+from touchstone_pipeline.tiny_model import build_tiny_model, tiny_dimensions
+from touchstone_pretrain.base_model import adopt_as_qwen2, needs_adoption
+
+TINY = "tiny"
+
+
+class BaseSource(BaseModel):
+    # None for the tiny model, and in a dry run.
+    folder: Path | None = None
+    weights: str
+    # Apart from the weights, so that models which share a tokenizer share a corpus.
+    tokenizer: str
+
+
+def locate_base(name: str, digests: FileDigests) -> BaseSource:
+    """Downloads a hub model, so that compute nodes need no internet."""
+    if name == TINY:
+        digest = fingerprint([tiny_dimensions(), digests.of_path(SAMPLE)])
+        return BaseSource(weights=digest, tokenizer=digest)
+    folder = locate_model(name)
+    needs_adoption(folder)
+    if not any(folder.glob("*.safetensors")):
+        raise UserError(f"model.base: {folder} has no weights (*.safetensors).")
+    files = model_files(folder, TOKENIZER_FILES)
+    if not files:
+        raise UserError(
+            f"model.base: {folder} has no tokenizer (tokenizer.json, or vocab.json and merges.txt)."
+        )
+    tokenizer = fingerprint([read_model_config(folder).get("model_type"), digests.of_files(folder, files)])
+    return BaseSource(folder=folder, weights=model_fingerprint(folder, digests), tokenizer=tokenizer)
+
+
+def base_shape(name: str) -> ModelShape:
+    """Needs no weights, and no network for the models that `configs/models.yaml` lists."""
+    if name == TINY:
+        return ModelShape.model_validate(tiny_dimensions())
+    known = read_yaml(CONFIGS / "models.yaml")
+    if name in known and not looks_like_path(name):
+        return ModelShape.model_validate(known[name])
+    folder = locate_model(name, weights=False)
+    needs_adoption(folder)
+    return read_model_shape(folder)
+
+
+def prepare_base(source: BaseSource, out: Path) -> dict[str, Any]:
+    """Write the model to `out`, unless its own folder can serve as it is."""
+    if source.folder is None:
+        with atomic_folder(out) as scratch:
+            build_tiny_model(map(read_text, visible_files(SAMPLE)), scratch)
+    elif needs_adoption(source.folder):
+        adopt_as_qwen2(source.folder, out)
+    else:
+        out = source.folder
+    return {"parameters": read_model_shape(out).parameters}

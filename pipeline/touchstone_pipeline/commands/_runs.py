@@ -1,0 +1,96 @@
+"""What the commands that run, submit and study recipes share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from touchstone_pipeline.commands._shared import PATH, print_table
+
+if TYPE_CHECKING:
+    from touchstone_core.summaries import RunSummary
+    from touchstone_pipeline.run_folder import Run
+
+out_option = click.option("--out", type=PATH, help="The output folder.  [default: runs/<name>]")
+restart_option = click.option(
+    "--restart", is_flag=True, help="Train from the start if the data has changed under unfinished training."
+)
+dry_run_option = click.option("--dry-run", is_flag=True, help="Only write the .sbatch files.")
+
+
+def default_folder(out: Path | None, name: str) -> Path:
+    return out or Path("runs") / name
+
+
+def cell(value: float | None, style: str = ".4f") -> str:
+    return "-" if value is None else format(value, style)
+
+
+def print_run(run: "Run") -> None:
+    from touchstone_eval.results import load_results
+    from touchstone_pipeline.commands._results_table import print_results
+    from touchstone_pipeline.publishing import REPORT_FILE, summarise
+
+    summary = summarise(run)
+    final = next((model for model in summary.models if model.name == summary.final), None)
+    if final and final.results:
+        print_results(load_results(run.folder / final.results))
+    losses = []
+    for stage, curve in summary.curves.items():
+        trained = [record.loss for record in curve.records if record.loss is not None]
+        held_out = [record.validation_loss for record in curve.records if record.validation_loss is not None]
+        ends = [f"{values[0]:.4f} -> {values[-1]:.4f}" if values else "-" for values in (trained, held_out)]
+        losses.append([stage, curve.total_steps, *ends])
+    if losses:
+        print_table("Loss", ["stage", "steps", "training", "held out"], losses)
+    print_scores(summary)
+    if summary.final_model:
+        click.echo(f"Model:  {run.folder / 'model'}")
+    click.echo(f"Report: {run.folder / REPORT_FILE}")
+
+
+def print_scores(summary: "RunSummary") -> None:
+    rows = [
+        [
+            model.name,
+            cell(model.score),
+            cell(model.validation_score),
+            "best of its stage" if model.best else "",
+        ]
+        for model in summary.models
+    ]
+    print_table("Strict overall score", ["model", "reported rows", "validation rows", ""], rows)
+
+
+def print_dry_run(runs: Sequence["Run"]) -> None:
+    from touchstone_pipeline.cluster import write_dry_run
+
+    for script in write_dry_run(runs):
+        click.echo(script)
+
+
+def submit_and_print(runs: Sequence["Run"]) -> None:
+    from touchstone_pipeline.cluster import submit_runs
+
+    submissions = submit_runs(runs)
+    if not submissions:
+        click.echo("Everything is finished: nothing was submitted.")
+        return
+    print_table("Jobs", ["name", "id", ""], [[job.name, job.job_id, job.action] for job in submissions])
+    click.echo(f"Follow them with: touchstone status {runs[0].home}")
+
+
+def run_one_stage(stage: str, config: str, out: Path | None, overrides: Sequence[str], restart: bool) -> None:
+    from touchstone_core.errors import UserError
+    from touchstone_pipeline.config_files import load_recipe
+    from touchstone_pipeline.execution import started
+    from touchstone_pipeline.local import run_alone
+
+    recipe = load_recipe(config, overrides)
+    if stage not in recipe.training_stages:
+        raise UserError(f"This config has no such stage: its `{stage}` is null.")
+    folder = default_folder(out, recipe.name)
+    with started({folder: recipe}, folder, on_slurm=False, restart=restart) as (run,):
+        run_alone(run, stage)
+    click.echo(folder / stage)

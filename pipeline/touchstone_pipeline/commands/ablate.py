@@ -1,0 +1,68 @@
+from functools import partial
+from pathlib import Path
+
+import click
+
+from touchstone_pipeline.commands._runs import (
+    default_folder,
+    dry_run_option,
+    out_option,
+    print_dry_run,
+    restart_option,
+    submit_and_print,
+)
+from touchstone_pipeline.commands._shared import print_table, set_option
+
+
+@click.command()
+@click.argument("study_name", metavar="STUDY")
+@out_option
+@set_option
+@click.option("--base", metavar="CONFIG", help="Start the arms from this config and not the study's.")
+@click.option("--seed", "seeds", type=int, multiple=True, help="Use these seeds and not the study's.")
+@click.option("--submit", is_flag=True, help="Submit to Slurm.")
+@dry_run_option
+@restart_option
+def command(
+    study_name: str,
+    out: Path | None,
+    overrides: tuple[str, ...],
+    base: str | None,
+    seeds: tuple[int, ...],
+    submit: bool,
+    dry_run: bool,
+    restart: bool,
+) -> None:
+    """Run or submit an ablation study, and tabulate it.
+
+    STUDY is a YAML file or a built-in name, such as continual-pretraining. --set changes the base config.
+    """
+    from touchstone_core.progress import say
+    from touchstone_eval.report.study import study_table
+    from touchstone_pipeline.execution import sketched, started
+    from touchstone_pipeline.local import run_locally
+    from touchstone_pipeline.publishing import REPORT_FILE
+    from touchstone_pipeline.study import check_arms_differ, load_study, publish_study, record_study
+
+    study, trials = load_study(study_name, overrides, base, seeds)
+    folder = default_folder(out, study.name)
+    recipes = {trial.folder(folder): trial.recipe for trial in trials}
+    check = partial(check_arms_differ, trials)
+    if dry_run:
+        runs = sketched(recipes, folder)
+        check(runs)
+        print_dry_run(runs)
+        return
+    with started(recipes, folder, on_slurm=submit, restart=restart, check=check) as runs:
+        record_study(study, folder)
+        if submit:
+            submit_and_print(runs)
+            if not (folder / REPORT_FILE).is_file():
+                return
+        else:
+            for number, (trial, run) in enumerate(zip(trials, runs, strict=True), start=1):
+                say(f"Run {number} of {len(runs)}: arm {trial.arm}, seed {trial.seed}")
+                run_locally(run)
+            publish_study(folder)
+    print_table(f"Study {study.name}", *study_table(folder))
+    click.echo(f"Report: {folder / REPORT_FILE}")

@@ -1,0 +1,58 @@
+from pathlib import Path
+
+import click
+
+from touchstone_pipeline.commands._shared import EXISTING_FOLDER
+
+_folder = click.argument("folder", type=EXISTING_FOLDER)
+_names = click.argument("names", nargs=-1, required=True)
+
+
+@click.group(hidden=True)
+def command() -> None:
+    """Internal: what Slurm jobs and background evaluations run."""
+
+
+@command.command()
+@_folder
+@click.argument("stage_id")
+@click.option("--phase")
+def stage(folder: Path, stage_id: str, phase: str | None) -> None:
+    from touchstone_pipeline.jobs import stage_job
+
+    stage_job(folder, stage_id, phase)
+
+
+@command.command("eval")
+@_folder
+@_names
+@click.option("--report", is_flag=True)
+def evaluate(folder: Path, names: tuple[str, ...], report: bool) -> None:
+    from touchstone_pipeline.evaluating import evaluate_by_name
+    from touchstone_pipeline.publishing import publish, refresh
+    from touchstone_pipeline.run_folder import Run
+
+    run = Run.open(folder)
+    for name in names:
+        evaluate_by_name(run, name)
+    (publish if report else refresh)(run)
+
+
+@command.command("report")
+@_folder
+def write_reports(folder: Path) -> None:
+    from touchstone_pipeline.jobs import report_job
+
+    report_job(folder)
+
+
+@command.command()
+@_folder
+@_names
+def watched(folder: Path, names: tuple[str, ...]) -> None:
+    from touchstone_pipeline.watching import Watch
+
+    watch = Watch(folder)
+    for name in names:
+        watch.evaluate(name)
+    watch.publish()

@@ -1,0 +1,42 @@
+import click
+
+from touchstone_pipeline.commands._runs import cell
+from touchstone_pipeline.commands._shared import json_option, print_json, print_table, set_option
+
+
+@click.command()
+@click.argument("config")
+@set_option
+@click.option(
+    "--mfu", type=click.FloatRange(0.01, 1), default=0.5, help="The share of an A100's peak reached."
+)
+@json_option
+def command(config: str, overrides: tuple[str, ...], mfu: float, as_json: bool) -> None:
+    """Check a config, and estimate memory, time and disk.
+
+    Plans for the config's cluster if it has one, and otherwise for this machine. Needs no GPU or weights.
+    """
+    from touchstone_core.progress import warn
+    from touchstone_pipeline.cluster import cluster_world_sizes
+    from touchstone_pipeline.config_files import load_recipe
+    from touchstone_pipeline.execution import local_world_sizes
+    from touchstone_pipeline.planning import plan
+
+    recipe = load_recipe(config, overrides)
+    planned = plan(recipe, (cluster_world_sizes if recipe.cluster else local_world_sizes)(recipe), mfu)
+    for warning in planned["warnings"]:
+        warn(warning)
+    if as_json:
+        print_json(planned)
+        return
+    stages = planned["stages"].values()
+    figures = {"GPUs": "gpus", "steps": "steps", "tokens": "tokens", "days": "days", "GPU-hours": "gpu_hours"}
+    figures |= {"disk, GB": "disk_gb", "memory a GPU, GB": "memory_gb"}
+    rows = [[label, *(cell(stage[key], ",") for stage in stages)] for label, key in figures.items()]
+    for part in dict.fromkeys(part for stage in stages for part in stage["memory_parts_gb"]):
+        rows.append([f"  {part}", *(cell(stage["memory_parts_gb"].get(part), ".1f") for stage in stages)])
+    for card in (40, 80):
+        rows.append([f"fits {card} GB", *("yes" if stage["fits"][f"{card}gb"] else "no" for stage in stages)])
+    click.echo(f"{planned['model']}: {planned['parameters']:,} parameters")
+    print_table(recipe.name, ["", *planned["stages"]], rows)
+    click.echo("\n".join(planned["assumptions"]))

@@ -1,0 +1,16 @@
+from pathlib import Path
+
+import click
+
+from touchstone_pipeline.commands._runs import out_option, restart_option, run_one_stage
+from touchstone_pipeline.commands._shared import set_option
+
+
+@click.command()
+@click.argument("config")
+@out_option
+@set_option
+@restart_option
+def command(config: str, out: Path | None, overrides: tuple[str, ...], restart: bool) -> None:
+    """Run pretraining alone, after the data stages that it needs."""
+    run_one_stage("pretrain", config, out, overrides, restart)

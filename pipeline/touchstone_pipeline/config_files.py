@@ -1,0 +1,85 @@
+"""From a name or a file to a checked recipe: built-in configs, `extends`, cluster profiles and `--set`."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from touchstone_core.errors import UserError, did_you_mean
+from touchstone_core.overrides import merged, parse_overrides, with_value
+from touchstone_core.reading import read_yaml
+from touchstone_pipeline.packaged import CONFIGS, SAMPLE
+from touchstone_pipeline.recipe import Recipe
+
+Kind = Literal["recipes", "clusters", "ablations"]
+_SAMPLE_PREFIX = "${sample}"
+
+
+def built_in(kind: Kind) -> list[str]:
+    return sorted(file.stem for file in (CONFIGS / kind).glob("*.yaml"))
+
+
+def find_config(name: str, kind: Kind, beside: Path = Path()) -> Path:
+    """A file, relative to `beside`, or else a built-in config."""
+    file = beside / Path(name).expanduser()
+    if file.is_file():
+        return file
+    if name in built_in(kind):
+        return CONFIGS / kind / f"{name}.yaml"
+    raise UserError(
+        f"'{name}' is neither a file nor one of the built-in {kind}. {did_you_mean(name, built_in(kind))}"
+    )
+
+
+def read_config(file: Path, kind: Kind, descendants: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """A file's values over those of the config that it `extends`."""
+    if file.resolve() in descendants:
+        raise UserError(f"{file} extends itself, directly or through another file.")
+    values = read_yaml(file)
+    if not isinstance(values, dict):
+        raise UserError(f"{file} must hold keys and values, such as `seed: 0`.")
+    parent = values.pop("extends", None)
+    if kind == "recipes":
+        values = {"name": "_".join(file.stem.split()), **values}
+        if isinstance(values.get("cluster"), str):
+            values["cluster"] = _cluster(values["cluster"], file.parent)
+    if parent is None:
+        return values
+    if not isinstance(parent, str):
+        raise UserError(f"{file}: 'extends' must be one file or built-in name.")
+    inherited = read_config(find_config(parent, kind, file.parent), kind, (*descendants, file.resolve()))
+    return _inherit(inherited, values)
+
+
+def load_recipe(config: str, overrides: Sequence[str] = ()) -> Recipe:
+    return changed_recipe(find_config(config, "recipes"), parse_overrides(overrides))
+
+
+def changed_recipe(file: Path, changes: Iterable[tuple[str, Any]], source: str | None = None) -> Recipe:
+    values = read_config(file, "recipes")
+    for key, value in changes:
+        named_cluster = key == "cluster" and isinstance(value, str)
+        values = with_value(values, key, _cluster(value, Path()) if named_cluster else value)
+    return Recipe.checked(_with_sample_paths(values), source or f"Config {file.name}")
+
+
+class _WholeProfile(dict[str, Any]):
+    """A profile given by name replaces the inherited one: another cluster's partition must not linger."""
+
+
+def _cluster(name: str, beside: Path) -> _WholeProfile:
+    return _WholeProfile(read_config(find_config(name, "clusters", beside), "clusters"))
+
+
+def _inherit(inherited: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
+    whole = {key: value for key, value in values.items() if isinstance(value, _WholeProfile)}
+    return merged(inherited, values) | whole
+
+
+def _with_sample_paths(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_sample_paths(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_sample_paths(item) for item in value]
+    if isinstance(value, str) and value.startswith(_SAMPLE_PREFIX):
+        return str(SAMPLE) + value.removeprefix(_SAMPLE_PREFIX)
+    return value

@@ -1,0 +1,93 @@
+"""From recipes to runs that are checked, recorded and under way, alone or as a study, here or on Slurm."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from touchstone_core.errors import UserError
+from touchstone_core.locking import exclusive
+from touchstone_core.progress import warn
+from touchstone_eval.prompts.templates import resolve_chat_format
+from touchstone_pipeline.base_model import base_shape
+from touchstone_pipeline.cluster import cluster_world_sizes, refuse_active_jobs
+from touchstone_pipeline.graph import TRAINING_STAGES
+from touchstone_pipeline.machine import training_processes
+from touchstone_pipeline.planning import plan
+from touchstone_pipeline.preflight import check_data, check_fit, check_this_machine
+from touchstone_pipeline.recipe import Recipe
+from touchstone_pipeline.run_folder import RUN_FILE, Run, load_digests, save_digests
+from touchstone_pipeline.starting import check_folder, record_run, resolve_run, sketch_run
+from touchstone_sft.tuning import check_folder_name
+
+# Each run's folder, and its recipe.
+Recipes = Mapping[Path, Recipe]
+
+
+def local_world_sizes(recipe: Recipe) -> dict[str, int]:
+    return dict.fromkeys(TRAINING_STAGES, training_processes(recipe.local))
+
+
+def check_for_cluster(recipes: Recipes) -> None:
+    """`plan`'s checks."""
+    if len({recipe.cluster.model_dump_json() if recipe.cluster else "" for recipe in recipes.values()}) > 1:
+        raise UserError("The arms of a study share their jobs, so they cannot set different cluster keys.")
+    plans = (plan(recipe, cluster_world_sizes(recipe)) for recipe in recipes.values())
+    for warning in dict.fromkeys(warning for planned in plans for warning in planned["warnings"]):
+        warn(warning)
+
+
+def sketched(recipes: Recipes, home: Path) -> list[Run]:
+    check_for_cluster(recipes)
+    return [sketch_run(recipe, folder, home) for folder, recipe in recipes.items()]
+
+
+@contextmanager
+def started(
+    recipes: Recipes,
+    home: Path,
+    *,
+    on_slurm: bool,
+    restart: bool,
+    check: Callable[[Sequence[Run]], None] | None = None,
+) -> Iterator[list[Run]]:
+    """Check everything, then record the runs and hold `home`'s lock."""
+    for folder, recipe in recipes.items():
+        if not on_slurm:
+            check_this_machine(recipe)
+        check_data(recipe)
+        check_folder(recipe, folder)
+        if recipe.sft:
+            check_folder_name(home.resolve())
+        if not on_slurm:
+            check_fit(recipe, base_shape(recipe.model.base), local_world_sizes(recipe))
+    if on_slurm:
+        check_for_cluster(recipes)
+    digests = load_digests(home)
+    runs = [resolve_run(recipe, folder, home, digests) for folder, recipe in recipes.items()]
+    if check:
+        check(runs)
+    if not on_slurm:
+        _check_templates(runs)
+    with exclusive(home):
+        if not on_slurm:
+            refuse_active_jobs(home, "which a local run would disturb")
+        elif not all(map(_is_recorded, runs)):
+            refuse_active_jobs(home, "and they belong to another config or other data")
+        save_digests(home, digests)
+        for run in runs:
+            record_run(run, restart=restart)
+        yield runs
+
+
+def _is_recorded(run: Run) -> bool:
+    if not (run.folder / RUN_FILE).is_file():
+        return False
+    before = Run.open(run.folder)
+    return (before.recipe, before.stages) == (run.recipe, run.stages)
+
+
+def _check_templates(runs: Sequence[Run]) -> None:
+    """A tokenizer without a chat template would otherwise show only when the corpus is done."""
+    for run in runs:
+        if run.record.base.folder and run.recipe.sft and not run.finished("mix"):
+            resolve_chat_format(run.record.base.folder, run.recipe.model.template)

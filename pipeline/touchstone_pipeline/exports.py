@@ -1,0 +1,38 @@
+"""Hugging Face copies of checkpoints."""
+
+import os
+import shutil
+from pathlib import Path
+
+from touchstone_core.atomic import atomic_folder
+from touchstone_core.checkpoints import Checkpoint
+from touchstone_core.locking import exclusive
+from touchstone_pretrain.export import export_checkpoint
+
+TOKENIZER_FILES = ("tokenizer*", "vocab.json", "merges.txt", "*tokens*.json", "chat_template.*")
+_MODEL_FILES = ("*.safetensors", "*.index.json", "config.json", "*_config.json", "*.py", *TOKENIZER_FILES)
+
+
+def exported(checkpoint: Checkpoint) -> Path:
+    """A Megatron checkpoint's export, made once. It lies inside the checkpoint, and is deleted with it."""
+    out = checkpoint.folder / "exported"
+    with exclusive(checkpoint.folder, "export-lock", wait=True):
+        if not out.is_dir():
+            export_checkpoint(checkpoint.folder, out)
+    return out
+
+
+def model_files(folder: Path, patterns: tuple[str, ...] = _MODEL_FILES) -> list[Path]:
+    """What is needed to run a model: no optimizer state, and no pickles."""
+    return sorted({file for pattern in patterns for file in folder.glob(pattern) if file.is_file()})
+
+
+def copy_model(source: Path, out: Path, tokenizer: Path | None = None) -> None:
+    """Hard links where the file system has them, so that the copy costs nothing and outlives its source."""
+    files = [*model_files(source), *(model_files(tokenizer, TOKENIZER_FILES) if tokenizer else [])]
+    with atomic_folder(out) as scratch:
+        for name, file in {file.name: file for file in files}.items():
+            try:
+                os.link(file.resolve(), scratch / name)
+            except OSError:
+                shutil.copyfile(file, scratch / name)

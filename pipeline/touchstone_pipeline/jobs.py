@@ -1,0 +1,51 @@
+"""What runs inside a Slurm job."""
+
+from pathlib import Path
+
+from touchstone_core.errors import UserError
+from touchstone_core.launch import Launch
+from touchstone_pipeline.cluster import evaluation_hook, submit_evaluations
+from touchstone_pipeline.graph import TRAINING_STAGES
+from touchstone_pipeline.publishing import link_outputs, publish, summarise
+from touchstone_pipeline.retention import settle_holds
+from touchstone_pipeline.run_folder import Run
+from touchstone_pipeline.stage_work import run_corpus_shard, run_stage
+from touchstone_pipeline.study import is_study, publish_study, runs_in
+from touchstone_pipeline.tracking import tracked_training
+from touchstone_slurm import array_index, launch_from_environment
+
+
+def stage_job(folder: Path, stage_id: str, phase: str | None) -> None:
+    run = Run.open(folder)
+    stage = next((stage for stage in run.stages.values() if stage.id == stage_id), None)
+    if stage is None:
+        raise UserError(
+            f"{folder} no longer has a stage {stage_id}. Use `touchstone submit` to make new jobs."
+        )
+    launch = launch_from_environment() or Launch()
+    if phase:
+        run_corpus_shard(run, phase, array_index() or 0)
+    elif stage.is_evaluation:
+        submit_evaluations(run, stage.name.removeprefix("eval-"), known=set())
+    elif stage.name in TRAINING_STAGES and launch.node_rank == 0:
+        run.path(stage.name).mkdir(parents=True, exist_ok=True)
+        link_outputs(run)
+        with evaluation_hook(run, stage.name), tracked_training(run, stage.name):
+            run_stage(run, stage.name, launch)
+    else:
+        run_stage(run, stage.name, launch)
+
+
+def report_job(home: Path) -> None:
+    runs = runs_in(home)
+    for run in runs:
+        for stage in run.recipe.training_stages:
+            settle_holds(run, stage)
+        publish(run)
+    if is_study(home):
+        publish_study(home)
+    if not all(summarise(run).finished for run in runs):
+        raise UserError(
+            f"The report shows unfinished work. `touchstone status {home}` names the job that failed and "
+            "its log; submitting again goes on from there."
+        )

@@ -1,0 +1,100 @@
+"""Run the stage graph on this machine."""
+
+import os
+import traceback
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+from touchstone_core.errors import StageFailed, TouchstoneError, UserError
+from touchstone_core.progress import say
+from touchstone_pipeline.evaluation_queue import EvaluationQueue
+from touchstone_pipeline.graph import TRAINING_STAGES
+from touchstone_pipeline.machine import interpreter, local_launch, spare_gpus, visible_gpus
+from touchstone_pipeline.publishing import link_outputs, publish, refresh
+from touchstone_pipeline.retention import settle_holds
+from touchstone_pipeline.run_folder import Run
+from touchstone_pipeline.stage_work import run_stage
+from touchstone_pipeline.subjects import pending_subjects
+from touchstone_pipeline.tracking import tracked_training
+
+
+def run_locally(run: Run) -> None:
+    refresh(run)
+    work = [name for name, stage in run.stages.items() if not stage.is_evaluation]
+    first_training = next((index for index, name in enumerate(work) if name in TRAINING_STAGES), len(work))
+    run_stages(run, work[:first_training])
+
+    queue = _evaluation_queue(run)
+    # An evaluation on a GPU that is training could make the training run out of memory.
+    if not visible_gpus() or spare_gpus(run.recipe.local):
+        with queue.in_background():
+            run_stages(run, work[first_training:])
+    else:
+        say("Training takes every GPU (see local.gpus), so checkpoints are evaluated after their stage.")
+        for name in work[first_training:]:
+            queue.drain()
+            run_stages(run, [name])
+    queue.drain()
+    for stage in run.recipe.training_stages:
+        settle_holds(run, stage)
+    publish(run)
+    queue.raise_for_failures()
+
+
+def run_alone(run: Run, stage: str) -> None:
+    """One training stage and the data that it needs: no other training, and no evaluation."""
+    if stage == "sft" and run.recipe.pretrain and not run.finished("pretrain"):
+        raise UserError(
+            f"Pretraining has not finished in {run.folder}. Run `touchstone pretrain` first, "
+            "or tune the base model with --set pretrain=null."
+        )
+    wanted = {stage}
+    for name in reversed(run.stages):
+        if name in wanted:
+            wanted.update(run.stages[name].needs)
+    run_stages(run, [name for name in run.stages if name in wanted])
+    refresh(run)
+
+
+def run_stages(run: Run, names: Sequence[str]) -> None:
+    for name in names:
+        if run.finished(name):
+            say(f"[{name}] already done")
+            continue
+        say(f"[{name}] running")
+        run.path(name).mkdir(parents=True, exist_ok=True)
+        link_outputs(run)
+        with tracked_training(run, name) if name in TRAINING_STAGES else nullcontext():
+            _run_reporting_failure(run, name)
+    link_outputs(run)
+
+
+def _run_reporting_failure(run: Run, name: str) -> None:
+    try:
+        run_stage(run, name, local_launch(run.recipe.local, name))
+    except (TouchstoneError, OSError):
+        raise
+    except Exception as error:
+        raise StageFailed(name, f"{type(error).__name__}: {error}", _log_traceback(run.path(name))) from error
+
+
+def _log_traceback(stage: Path) -> Path:
+    log = stage / "logs" / "failure.log"
+    log.parent.mkdir(exist_ok=True)
+    with log.open("a") as file:
+        traceback.print_exc(file=file)
+    return log
+
+
+def _evaluation_queue(run: Run) -> EvaluationQueue:
+    python = interpreter(run.recipe.local, "eval")
+    spare = spare_gpus(run.recipe.local)
+    environment = {"CUDA_VISIBLE_DEVICES": ",".join(spare)} if spare else {}
+    return EvaluationQueue(
+        pending=lambda: [subject.name for subject in pending_subjects(run)],
+        command=lambda names: [python, "-m", "touchstone_pipeline", "job", "eval", str(run.folder), *names],
+        log=run.folder / "logs" / "eval.log",
+        attempts=run.recipe.hooks.attempts,
+        environment=os.environ | environment,
+    )

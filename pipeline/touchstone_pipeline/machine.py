@@ -1,0 +1,48 @@
+"""This machine's GPUs, found without importing torch, and how a local run shares them out."""
+
+import os
+import shutil
+import subprocess
+import sys
+from functools import cache
+
+from touchstone_core.errors import UserError
+from touchstone_core.launch import Launch
+from touchstone_pipeline.recipe import LocalSettings
+
+
+@cache
+def visible_gpus() -> list[str]:
+    """As CUDA_VISIBLE_DEVICES would name them."""
+    if not shutil.which("nvidia-smi"):
+        return []
+    listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
+    count = sum(line.startswith("GPU ") for line in listing.splitlines())
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if chosen is None or not count:
+        return [str(index) for index in range(count)]
+    return [name for name in map(str.strip, chosen.split(",")) if name and name != "-1"]
+
+
+def training_processes(local: LocalSettings) -> int:
+    return local.gpus or len(visible_gpus()) or local.cpu_processes
+
+
+def check_gpus(local: LocalSettings) -> None:
+    if local.gpus and local.gpus > len(visible_gpus()):
+        raise UserError(
+            f"local.gpus is {local.gpus}, and this machine shows {len(visible_gpus())} GPUs. "
+            "Lower it, or set it to null to use what there is."
+        )
+
+
+def spare_gpus(local: LocalSettings) -> list[str]:
+    return visible_gpus()[training_processes(local) :]
+
+
+def interpreter(local: LocalSettings, stage: str) -> str:
+    return next((python for name, python in local.python.items() if name == stage), sys.executable)
+
+
+def local_launch(local: LocalSettings, stage: str) -> Launch:
+    return Launch(processes_per_node=training_processes(local), python=interpreter(local, stage))

@@ -1,0 +1,110 @@
+"""What a user looks at in a run's folder: links with plain names, `summary.json` and the report."""
+
+import os
+from pathlib import Path
+
+from touchstone_core.atomic import link
+from touchstone_core.corpus import DATA_CARD_FILE
+from touchstone_core.locking import exclusive
+from touchstone_core.manifest import read_manifest
+from touchstone_core.stored import Stored
+from touchstone_core.summaries import RUN_SUMMARY_FILE, Curve, EvaluatedModel, RunSummary
+from touchstone_core.training_log import read_log
+from touchstone_pipeline.run_folder import Run
+from touchstone_pipeline.subjects import all_subjects, best_subject, final_subject, stage_subjects
+from touchstone_pipeline.tracking import track_finished_work
+
+REPORT_FILE = "report.html"
+LINKED_STAGES = ("data", "corpus", "blend", "mix", "pretrain", "export", "sft")
+SPLITS = ("eval", "validation")
+
+
+def link_outputs(run: Run) -> None:
+    """Point the plain names at today's stages, and remove the links that would show an earlier config's."""
+    targets = {run.folder / name: run.path(name) for name in LINKED_STAGES if name in run.stages}
+    final_model = run.final_model()
+    if final_model:
+        targets[run.folder / "model"] = final_model
+    final = final_subject(run)
+    for subject in all_subjects(run):
+        names = [subject.name, "final"] if subject == final else [subject.name]
+        if subject.evaluated:
+            targets |= {
+                run.folder / split / name: subject.folder / split for split in SPLITS for name in names
+            }
+    targets = {path: target for path, target in targets.items() if target.exists()}
+    with exclusive(run.folder, "links-lock", wait=True):
+        places = [run.folder / name for name in (*LINKED_STAGES, "model")]
+        for path in (*places, *(path for split in SPLITS for path in (run.folder / split).glob("*"))):
+            if path.is_symlink() and path not in targets:
+                path.unlink()
+        for path, target in targets.items():
+            if path.resolve() != target.resolve():
+                link(path, target)
+
+
+def summarise(run: Run) -> RunSummary:
+    def relative(path: Path | None) -> str | None:
+        return os.path.relpath(path, run.folder) if path and path.exists() else None
+
+    trained = run.recipe.training_stages
+    best = [best_subject(stage_subjects(run, stage)) for stage in trained]
+    subjects, final = all_subjects(run), final_subject(run)
+    logs = {stage: read_log(run.path(stage)) for stage in trained}
+    manifests = {
+        name: read_manifest(run.path(name)) for name, stage in run.stages.items() if not stage.is_evaluation
+    }
+    return RunSummary(
+        name=run.recipe.name,
+        finished=all(manifests.values()) and all(subject.evaluated for subject in subjects),
+        config=run.record.config,
+        curves={
+            stage: Curve(total_steps=total, records=records)
+            for stage, (total, records) in logs.items()
+            if total
+        },
+        models=[
+            EvaluatedModel(
+                name=subject.name,
+                stage=subject.stage,
+                step=subject.step,
+                results=relative(subject.folder / "eval") if subject.evaluated else None,
+                score=subject.score("eval"),
+                validation_score=subject.score("validation"),
+                best=subject in best,
+            )
+            for subject in subjects
+        ],
+        final=final.name if final else None,
+        final_model=relative(run.final_model()),
+        data_card=relative(run.path("corpus") / DATA_CARD_FILE) if manifests.get("corpus") else None,
+        manifests={name: manifest for name, manifest in manifests.items() if manifest},
+    )
+
+
+def refresh(run: Run) -> None:
+    """Bring the links, the summary and W&B up to date, and remove a report that they have outdated."""
+    link_outputs(run)
+    with exclusive(run.folder, "publish-lock", wait=True):
+        save_summary(summarise(run), run.folder / RUN_SUMMARY_FILE)
+    track_finished_work(run)
+
+
+def publish(run: Run) -> None:
+    refresh(run)
+    write_missing_report(run.folder)
+
+
+def save_summary(summary: Stored, file: Path) -> None:
+    if not file.is_file() or type(summary).load(file).document() != summary.document():
+        # Gone first: a kill in between must not leave an old report beside a new summary.
+        file.with_name(REPORT_FILE).unlink(missing_ok=True)
+        summary.save(file)
+
+
+def write_missing_report(folder: Path) -> None:
+    with exclusive(folder, "publish-lock", wait=True):
+        if not (folder / REPORT_FILE).is_file():
+            from touchstone_eval.report.build import write_report
+
+            write_report([folder], folder)

@@ -1,0 +1,105 @@
+"""A run's folder. Each stage works in `stages/<name>-<key>`, so a changed setting overwrites nothing."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from touchstone_core.errors import UserError
+from touchstone_core.fingerprint import FileDigests
+from touchstone_core.manifest import MANIFEST_FILE
+from touchstone_core.models import model_fingerprint
+from touchstone_core.stored import Stored
+from touchstone_core.training_log import planned_steps
+from touchstone_pipeline.base_model import BaseSource
+from touchstone_pipeline.graph import Stage
+from touchstone_pipeline.recipe import Recipe
+
+RUN_FILE = "run.json"
+_DIGESTS_FILE = ".file-digests.json"
+
+
+class RunRecord(Stored):
+    """What `run` or `submit` last asked for. Jobs read this, never the config file, which may change."""
+
+    FORMAT = "touchstone-run"
+
+    config: dict[str, Any]
+    base: BaseSource
+    stages: dict[str, Stage]
+    # The folder with `stages/` and `slurm/`, relative to the run. The runs of a study share the study's.
+    home: str = "."
+    # The W&B group.
+    group: str
+    # For jobs that name no interpreter, even when another job submits them from an environment of its own.
+    python: str
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    record: RunRecord
+
+    @classmethod
+    def open(cls, folder: Path) -> "Run":
+        if not (folder / RUN_FILE).is_file():
+            raise UserError(f"{folder} is not a run folder: it has no {RUN_FILE}.")
+        return cls(folder.resolve(), RunRecord.load(folder / RUN_FILE))
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return Recipe.checked(self.record.config, str(self.folder / RUN_FILE))
+
+    @property
+    def stages(self) -> dict[str, Stage]:
+        return self.record.stages
+
+    @property
+    def home(self) -> Path:
+        return (self.folder / self.record.home).resolve()
+
+    def path(self, stage: str) -> Path:
+        return self.home / "stages" / self.stages[stage].id
+
+    def finished(self, stage: str) -> bool:
+        return (self.path(stage) / MANIFEST_FILE).is_file()
+
+    def final_step(self, stage: str) -> int:
+        """The step that a training stage ends at; 0 before it has begun."""
+        return planned_steps(self.path(stage))
+
+    def base_model(self) -> Path:
+        """The starting model as a Qwen2 folder."""
+        prepared, source = self.path("model") / "model", self.record.base
+        if prepared.is_dir() or source.folder is None:
+            return prepared
+        if model_fingerprint(source.folder, load_digests(self.home)) != source.weights:
+            raise _changed(source.folder)
+        return source.folder
+
+    def final_model(self) -> Path | None:
+        """Where the last training stage leaves its model."""
+        stage = next((name for name in ("sft", "export") if name in self.stages), None)
+        return self.path(stage) / "model" if stage else None
+
+    def check_files_unchanged(self, stage: str) -> None:
+        """A key promises content, and files can change while a job waits or works."""
+        digests = load_digests(self.home)
+        for name, digest in self.stages[stage].files.items():
+            if not Path(name).exists() or digests.of_path(Path(name)) != digest:
+                raise _changed(Path(name))
+
+
+def _changed(path: Path) -> UserError:
+    return UserError(f"{path} has changed since this run was started. Restore it, or run or submit again.")
+
+
+def load_digests(home: Path) -> FileDigests:
+    try:
+        return FileDigests.load(home / _DIGESTS_FILE)
+    except UserError:  # It is only a cache.
+        return FileDigests()
+
+
+def save_digests(home: Path, digests: FileDigests) -> None:
+    digests.save(home / _DIGESTS_FILE)

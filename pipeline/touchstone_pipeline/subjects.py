@@ -1,0 +1,83 @@
+"""The models that a run evaluates: its base model and the checkpoints of both training stages."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from touchstone_core.checkpoints import Checkpoint, checkpoint_at, complete_checkpoints, numbered_checkpoints
+from touchstone_core.manifest import MANIFEST_FILE, read_manifest
+from touchstone_pipeline.run_folder import Run
+
+
+@dataclass(frozen=True)
+class Subject:
+    run: Run
+    stage: Literal["base", "pretrain", "sft"]
+    step: int = 0
+
+    @property
+    def name(self) -> str:
+        return "base" if self.stage == "base" else f"{self.stage}-{self.step}"
+
+    @property
+    def evaluation_stage(self) -> str:
+        return f"eval-{self.stage}"
+
+    @property
+    def folder(self) -> Path:
+        """Holds `eval/` and `validation/`, two results folders, and a manifest once both are done."""
+        return self.run.path(self.evaluation_stage) / f"checkpoint-{self.step}"
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return checkpoint_at(self.run.path(self.stage), self.step)
+
+    @property
+    def evaluated(self) -> bool:
+        return (self.folder / MANIFEST_FILE).is_file()
+
+    def score(self, split: Literal["eval", "validation"]) -> float | None:
+        manifest = read_manifest(self.folder)
+        return manifest.counts["overall"].get(split) if manifest else None
+
+
+def stage_subjects(run: Run, stage: Literal["pretrain", "sft"]) -> list[Subject]:
+    """Those that are due, and those that were evaluated and whose checkpoints may since be gone."""
+    steps = {checkpoint.step for checkpoint in complete_checkpoints(run.path(stage))}
+    which = run.recipe.hooks.checkpoints
+    if which != "all":
+        wanted = steps and (which == "last" or stage == run.recipe.training_stages[-1])
+        steps &= {run.final_step(stage)} if wanted else set()
+    begun = (Subject(run, stage, found.step) for found in numbered_checkpoints(run.path(f"eval-{stage}")))
+    steps |= {subject.step for subject in begun if subject.evaluated}
+    return [Subject(run, stage, step) for step in sorted(steps)]
+
+
+def all_subjects(run: Run) -> list[Subject]:
+    """In the order of training."""
+    checkpoints = (found for stage in run.recipe.training_stages for found in stage_subjects(run, stage))
+    return [Subject(run, "base"), *checkpoints]
+
+
+def pending_subjects(run: Run) -> list[Subject]:
+    """Those that can be evaluated now and have not been."""
+
+    def ready(subject: Subject) -> bool:
+        needs = run.stages[subject.evaluation_stage].needs
+        return all(run.finished(need) for need in needs if need != subject.stage)
+
+    return [subject for subject in all_subjects(run) if not subject.evaluated and ready(subject)]
+
+
+def final_subject(run: Run) -> Subject | None:
+    """The model that the run ends with, once training has ended."""
+    if not run.recipe.training_stages:
+        return Subject(run, "base")
+    stage = run.recipe.training_stages[-1]
+    return Subject(run, stage, run.final_step(stage)) if run.finished(stage) else None
+
+
+def best_subject(subjects: list[Subject]) -> Subject | None:
+    """By validation rows, never by the reported ones. Of equals, the later."""
+    scores = [(score, subject) for subject in subjects if (score := subject.score("validation")) is not None]
+    return max(scores, key=lambda pair: (pair[0], pair[1].step))[1] if scores else None

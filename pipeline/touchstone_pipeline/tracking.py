@@ -1,0 +1,57 @@
+"""What a run sends to W&B. Trainers never call it, so an outage cannot cost a step."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from touchstone_core.locking import exclusive
+from touchstone_core.tracking import WandbSettings, follow_training, log_evaluation
+from touchstone_eval.results import load_results, load_scored_replies
+from touchstone_pipeline.run_folder import Run
+from touchstone_pipeline.subjects import all_subjects
+
+_ROWS_PER_TASK = 50
+_COLUMNS = ["task", "id", "prompt", "reply", "answer", "gold", "score"]
+_SECTIONS = {"pretrain": ("corpus", "blend", "pretrain"), "sft": ("mix", "sft")}
+
+
+def tracked_training(run: Run, stage: str) -> AbstractContextManager[object]:
+    # Only what decides the result: a job that resumes under another layout continues the same curves.
+    config = {"key": run.stages[stage].key, "seed": run.recipe.seed, "base": run.recipe.model.base}
+    config |= {name: getattr(run.recipe, name).deciding_values() for name in _SECTIONS[stage]}
+    return follow_training(run.recipe.wandb, run.folder, run.record.group, stage, run.path(stage), config)
+
+
+def track_finished_work(run: Run) -> None:
+    """Send what this run has not sent, such as the stages that another arm of its study did."""
+    if run.recipe.wandb.mode == "disabled":
+        return
+    with exclusive(run.folder, "tracking-lock", wait=True):
+        for stage in run.recipe.training_stages:
+            if run.finished(stage):
+                with tracked_training(run, stage):
+                    pass
+        for subject in all_subjects(run):
+            # The base model is step 0 of the first stage's curve.
+            first = next(iter(run.recipe.training_stages), "base")
+            curve = run.stages[f"eval-{first if subject.stage == 'base' else subject.stage}"]
+            sent = run.folder / "wandb" / ".sent" / f"{curve.id}-{subject.step}"
+            if subject.evaluated and not sent.exists():
+                series = f"{curve.name.removeprefix('eval-')}-{curve.key[:6]}"
+                track_results(
+                    run.recipe.wandb, run.folder, run.record.group, series, subject.step, subject.folder
+                )
+                sent.parent.mkdir(parents=True, exist_ok=True)
+                sent.touch()
+
+
+def track_results(
+    settings: WandbSettings, out: Path, group: str, series: str, step: int, folder: Path
+) -> None:
+    """`folder` holds a checkpoint's `eval` and `validation` results."""
+    results = load_results(folder / "eval")
+    rows = [
+        [task, reply.id, reply.prompt, reply.reply, row.answer or "", row.gold, row.score]
+        for task in results.tasks
+        for reply, row in load_scored_replies(folder / "eval", task, results)[:_ROWS_PER_TASK]
+    ]
+    log_evaluation(settings, out, group, series, step, results.scalars(), {"replies": (_COLUMNS, rows)})

@@ -1,0 +1,150 @@
+"""Evaluate the Hugging Face checkpoints that another trainer writes."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from touchstone_core.atomic import remove_folder, write_text
+from touchstone_core.checkpoints import Checkpoint, numbered_checkpoints
+from touchstone_core.fingerprint import FileDigests, fingerprint
+from touchstone_core.manifest import read_manifest, write_manifest
+from touchstone_core.progress import say
+from touchstone_core.stored import Stored
+from touchstone_core.summaries import RUN_SUMMARY_FILE, EvaluatedModel, RunSummary
+from touchstone_core.tracking import WandbSettings
+from touchstone_eval.evaluation import evaluate_splits
+from touchstone_eval.settings import EvalSettings
+from touchstone_pipeline.evaluation_queue import EvaluationQueue
+from touchstone_pipeline.exports import copy_model, model_files
+from touchstone_pipeline.foreign_checkpoints import what_is_lacking
+from touchstone_pipeline.publishing import save_summary, write_missing_report
+from touchstone_pipeline.tracking import track_results
+
+_RECORD_FILE = "watch.json"
+_ATTEMPTS = 3
+
+
+class WatchRecord(Stored):
+    FORMAT = "touchstone-watch"
+
+    data: Path
+    eval: dict[str, Any]
+    wandb: dict[str, Any]
+    # The digest of the settings and the data.
+    key: str
+
+
+@dataclass(frozen=True)
+class Watch:
+    """A checkpoint is first linked into `out`, so that the trainer's own retention cannot take it away."""
+
+    out: Path
+    _said: set[tuple[int, str]] = field(default_factory=set)
+
+    @classmethod
+    def start(cls, out: Path, data: Path, settings: EvalSettings, wandb: WandbSettings) -> "Watch":
+        settings.check(data)
+        digests = FileDigests()
+        key = fingerprint([settings.identity(digests.of_path), digests.of_path(data)])
+        values = {"eval": settings.model_dump(mode="json"), "wandb": wandb.model_dump(mode="json")}
+        WatchRecord(data=data.resolve(), key=key, **values).save(out / _RECORD_FILE)
+        return cls(out.resolve())
+
+    @cached_property
+    def _record(self) -> WatchRecord:
+        return WatchRecord.load(self.out / _RECORD_FILE)
+
+    @property
+    def _waiting(self) -> Path:
+        return self.out / ".waiting"
+
+    def look(self, folder: Path, tokenizer: Path | None, quiet_seconds: float) -> None:
+        """Queue the whole checkpoints in `folder`, and say once why each other one is not."""
+        for checkpoint in numbered_checkpoints(folder):
+            try:
+                lacking = what_is_lacking(
+                    checkpoint.folder, needs_tokenizer=not tokenizer, quiet_seconds=quiet_seconds
+                )
+                if not lacking:
+                    self.capture(checkpoint, tokenizer)
+            except FileNotFoundError:
+                lacking = "its trainer is deleting it"
+            if lacking and (checkpoint.step, lacking) not in self._said:
+                self._said.add((checkpoint.step, lacking))
+                say(f"{checkpoint.folder.name} is not ready: {lacking}.")
+
+    def capture(self, checkpoint: Checkpoint, tokenizer: Path | None = None) -> None:
+        """Queue a whole checkpoint, unless these very files have been evaluated or are queued."""
+        name = checkpoint.folder.name
+        if (self._waiting / name).exists():
+            return
+        files = [
+            (file.name, file.stat().st_size, file.stat().st_mtime_ns)
+            for file in model_files(checkpoint.folder)
+        ]
+        done = read_manifest(self.out / name)
+        if not done or done.inputs != {"files": fingerprint(files), "watch": self._record.key}:
+            write_text(self._waiting / f"{name}.files", fingerprint(files))
+            copy_model(checkpoint.folder, self._waiting / name, tokenizer)
+
+    def queue(self, environment: Mapping[str, str] | None = None) -> EvaluationQueue:
+        return EvaluationQueue(
+            pending=lambda: [waiting.folder.name for waiting in numbered_checkpoints(self._waiting)],
+            command=lambda names: [
+                sys.executable,
+                "-m",
+                "touchstone_pipeline",
+                "job",
+                "watched",
+                str(self.out),
+                *names,
+            ],
+            log=self.out / "logs" / "eval.log",
+            attempts=_ATTEMPTS,
+            environment=environment,
+        )
+
+    def evaluate(self, name: str) -> None:
+        record, folder = self._record, self.out / name
+        settings = EvalSettings.checked(record.eval, _RECORD_FILE)
+        outs: Any = {split: folder / split for split in ("eval", "validation")}
+        results = evaluate_splits(self._waiting / name, settings, data=record.data, outs=outs, name=name)
+        inputs = {"files": (self._waiting / f"{name}.files").read_text(), "watch": record.key}
+        counts = {"overall": {split: scored.overall for split, scored in results.items()}}
+        write_manifest(folder, "watch", fingerprint(inputs), inputs, record.eval, counts)
+        group = f"{self.out.name}-{fingerprint(str(self.out))[:6]}"
+        step = int(name.removeprefix("checkpoint-"))
+        wandb = WandbSettings.checked(record.wandb, _RECORD_FILE)
+        track_results(wandb, self.out, group, f"watch-{record.key[:6]}", step, folder)
+        remove_folder(self._waiting / name)
+
+    def publish(self) -> RunSummary:
+        models = []
+        for found in numbered_checkpoints(self.out):
+            manifest, name = read_manifest(found.folder), found.folder.name
+            if manifest and manifest.inputs["watch"] == self._record.key:
+                overall = manifest.counts["overall"]
+                scores = {"score": overall.get("eval"), "validation_score": overall.get("validation")}
+                models.append(
+                    EvaluatedModel(name=name, stage="sft", step=found.step, results=f"{name}/eval", **scores)
+                )
+        if validated := [model for model in models if model.validation_score is not None]:
+            max(validated, key=lambda model: (model.validation_score, model.step)).best = True
+        summary = RunSummary(
+            name=self.out.name,
+            finished=not numbered_checkpoints(self._waiting),
+            config={"eval": self._record.eval},
+            curves={},
+            models=models,
+            final=models[-1].name if models else None,
+            final_model=None,
+            data_card=None,
+            manifests={},
+        )
+        if models:
+            save_summary(summary, self.out / RUN_SUMMARY_FILE)
+            write_missing_report(self.out)
+        return summary

@@ -1,0 +1,74 @@
+import pytest
+
+from tests.support.config_reference import PAGE, reference
+from touchstone_core.errors import UserError
+from touchstone_pipeline.config_files import built_in, load_recipe
+
+
+@pytest.mark.parametrize("name", built_in("recipes"))
+def test_every_built_in_recipe_loads_and_survives_being_stored(name):
+    recipe = load_recipe(name)
+    assert recipe.name == name
+    assert type(recipe).checked(recipe.model_dump(mode="json"), "stored") == recipe
+
+
+def test_the_7b_recipe_has_the_papers_values():
+    recipe = load_recipe("touchstone-gpt-7b")
+    for stage in (recipe.pretrain, recipe.sft):
+        assert (stage.learning_rate, stage.warmup_ratio, stage.precision) == (1e-5, 0.1, "bf16")
+    assert (recipe.blend.token_budget, recipe.sft.zero_stage) == (10**11, 1)
+    for stage in ("pretrain", "sft"):
+        given = recipe.cluster.resources(stage)
+        assert (given.nodes, given.gpus_per_node) == (4, 8)
+
+
+def test_a_file_inherits_through_two_levels_and_set_wins(tmp_path):
+    (tmp_path / "parent.yaml").write_text("extends: quickstart\npretrain: {steps: 5, weight_decay: 0}\n")
+    (tmp_path / "my run.yaml").write_text("extends: parent.yaml\npretrain: {steps: 6}\nsft: null\nseed: 1\n")
+    recipe = load_recipe(str(tmp_path / "my run.yaml"), ["seed=2"])
+    assert (recipe.name, recipe.seed, recipe.sft) == ("my_run", 2, None)
+    assert (recipe.pretrain.steps, recipe.pretrain.weight_decay, recipe.pretrain.sequence_length) == (
+        6,
+        0,
+        128,
+    )
+
+
+def test_a_named_cluster_replaces_the_inherited_one_and_keys_amend_it(tmp_path):
+    (tmp_path / "site.yaml").write_text("account: lab\n")
+    (tmp_path / "named.yaml").write_text("extends: touchstone-gpt-7b\ncluster: site.yaml\n")
+    (tmp_path / "amended.yaml").write_text("extends: touchstone-gpt-7b\ncluster: {account: lab}\n")
+    named = load_recipe(str(tmp_path / "named.yaml")).cluster
+    amended = load_recipe(str(tmp_path / "amended.yaml")).cluster
+    assert (named.account, named.resources("pretrain").nodes) == ("lab", 1)
+    assert (amended.account, amended.resources("pretrain").nodes) == ("lab", 4)
+
+
+@pytest.mark.parametrize(
+    ("config", "overrides", "message"),
+    [
+        ("quickstrat", [], "Did you mean 'quickstart'"),
+        ("quickstart", ["pretrain.step=3"], "unknown key 'pretrain.step'. Did you mean 'steps'"),
+        ("quickstart", ["sft.learning_rate=high"], "'sft.learning_rate' is 'high'"),
+        ("quickstart", ["hooks.untuned.shot=3"], "hooks.untuned: unknown key 'shot'"),
+        ("quickstart", ["eval.template=plain"], "another template than it was tuned with"),
+        ("quickstart", ["model.template=chatlm"], "model.template"),
+        ("quickstart", [f"eval.api.extra_body.key=sk-{'x' * 30}"], "'eval' seems to hold a key"),
+        ("quickstart", ["cluster=a100"], "a100-4x8"),
+    ],
+)
+def test_a_mistake_is_refused_by_name(config, overrides, message):
+    with pytest.raises(UserError, match=message):
+        load_recipe(config, overrides)
+
+
+def test_a_circle_of_extends_is_refused(tmp_path):
+    (tmp_path / "a.yaml").write_text("extends: b.yaml")
+    (tmp_path / "b.yaml").write_text("extends: a.yaml")
+    with pytest.raises(UserError, match="extends itself"):
+        load_recipe(str(tmp_path / "a.yaml"))
+
+
+def test_the_key_reference_is_current():
+    """A default that changes shows here. Released ones must not: stage keys leave defaults out."""
+    assert PAGE.read_text() == reference(), "run: python -m tests.support.config_reference"

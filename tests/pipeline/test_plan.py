@@ -1,0 +1,94 @@
+import json
+import os
+
+import pytest
+
+from tests.support.environment import touchstone
+from tests.support.runs import set_flags
+from touchstone_core.errors import UserError
+from touchstone_core.models import read_model_shape
+from touchstone_pipeline.base_model import base_shape
+from touchstone_pipeline.cluster import cluster_world_sizes
+from touchstone_pipeline.config_files import load_recipe
+from touchstone_pipeline.planning import plan
+
+
+def plan_7b(*overrides):
+    recipe = load_recipe("touchstone-gpt-7b", overrides)
+    return plan(recipe, cluster_world_sizes(recipe))
+
+
+@pytest.mark.parametrize(("name", "parameters"), [("Qwen2-7B", 7_615_616_512), ("Qwen2-0.5B", 494_032_768)])
+def test_built_in_dimensions_are_the_real_configs(shared_data, name, parameters):
+    shape = read_model_shape(shared_data / "qwen2" / name)
+    assert (base_shape(f"Qwen/{name}"), shape.parameters) == (shape, parameters)
+
+
+def test_smollm2s_built_in_dimensions_are_its_real_configs(real_model):
+    assert base_shape("HuggingFaceTB/SmolLM2-135M-Instruct") == read_model_shape(real_model)
+
+
+def test_the_7b_plan_is_made_offline_and_only_warns_of_absent_data(tmp_path):
+    done = touchstone(
+        "plan", "touchstone-gpt-7b", "--json", cwd=tmp_path, env=os.environ | {"HF_HUB_OFFLINE": "1"}
+    )
+    planned = json.loads(done.stdout)
+    pretraining = planned["stages"]["pretrain"]
+    assert planned["parameters"] == 7_615_616_512
+    assert (pretraining["gpus"], pretraining["steps"]) == (32, 10**11 // (4096 * 1024))
+    # About 47 GFLOP a token on 32 cards of 312 TFLOP/s at half their peak.
+    assert pretraining["days"] == pytest.approx(47e9 * 1e11 / (32 * 312e12 * 0.5) / 86400, rel=0.06)
+    assert all(stage["fits"]["80gb"] for stage in planned["stages"].values())
+    assert "corpus.paths.0" in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_changes_that_the_recipe_names_fit_40_gb_cards():
+    assert not any(stage["fits"]["40gb"] for stage in plan_7b()["stages"].values())
+    small = plan_7b("pretrain.tensor_parallel=4", "sft.zero_stage=2", "sft.micro_batch_size=1")
+    assert all(stage["fits"]["40gb"] for stage in small["stages"].values())
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("pretrain.tensor_parallel=8", "tensor_parallel"),
+        ("pretrain.pipeline_parallel=3", "pipeline_parallel"),
+        ("pretrain.global_batch_size=1000", "992"),
+        ("sft.global_batch_size=100", "64 or 128"),
+        ("mix.max_length=262144", "at most 131072"),
+        ("eval.tasks=[fbp]", "fpb"),
+    ],
+)
+def test_the_impossible_is_refused_with_the_nearest_possible(override, message):
+    with pytest.raises(UserError, match=message):
+        plan_7b(override)
+
+
+def test_a_dry_run_needs_no_slurm_data_or_weights(tmp_path):
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "PATH": ""}
+    touchstone("submit", "touchstone-gpt-7b", "--dry-run", "--out", "out", cwd=tmp_path, env=environment)
+    (script,) = (tmp_path / "out").rglob("pretrain-*.sbatch")
+    assert "#SBATCH --nodes=4" in script.read_text()
+    assert not (tmp_path / "out" / "run.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("data.raw=nowhere", "data.raw is"),
+        ("model.base=./nowhere", "model.base is"),
+        ("corpus.paths=[empty]", "empty"),
+        ("mix.general=[empty]", "empty"),
+        ("eval.tasks=[cpa]", "cpa has no files"),
+        ("eval.tasks=[fbp]", "fpb"),
+        ("sft.global_batch_size=7", "global_batch_size"),
+        ("local.python.sft=nowhere", "not a program"),
+    ],
+)
+def test_bad_input_is_refused_before_any_stage_starts(tmp_path, override, message):
+    (tmp_path / "empty").mkdir()
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    done = touchstone("run", "quickstart", *set_flags(override), expect=2, cwd=tmp_path, env=environment)
+    assert message in done.stderr
+    assert not (tmp_path / "runs").exists()

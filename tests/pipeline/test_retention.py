@@ -1,0 +1,45 @@
+from tests.support.runs import leave_checkpoints
+from touchstone_core.checkpoints import checkpoint_at, complete_checkpoints, prune
+from touchstone_core.manifest import write_manifest
+from touchstone_pipeline.publishing import summarise
+from touchstone_pipeline.retention import initial_holds, settle_holds
+from touchstone_pipeline.subjects import Subject, stage_subjects
+
+
+def evaluated(run, step, reported, validation):
+    counts = {"overall": {"eval": reported, "validation": validation}}
+    write_manifest(Subject(run, "sft", step).folder, "eval-sft", "key", {}, {}, counts)
+    settle_holds(run, "sft")
+    return [checkpoint.step for checkpoint in complete_checkpoints(run.path("sft"))]
+
+
+def test_awaiting_and_best_checkpoints_outlive_the_retention_rule(resolve):
+    run = resolve("sft.keep_last=1")
+    leave_checkpoints(run, "sft", [10, 20, 30, 40], initial_holds(run))
+    prune(run.path("sft"), 1)
+    assert evaluated(run, 30, reported=0.9, validation=0.2) == [10, 20, 30, 40]
+    assert evaluated(run, 10, reported=0.1, validation=0.5) == [10, 20, 40]
+    assert evaluated(run, 40, reported=0.8, validation=0.1) == [10, 20, 40]
+    assert evaluated(run, 20, reported=0.7, validation=0.4) == [10, 40]
+    # The deleted checkpoints keep their scores, and the reported rows had no say.
+    models = [(model.step, model.best) for model in summarise(run).models if model.stage == "sft"]
+    assert models == [(10, True), (20, False), (30, False), (40, False)]
+
+
+def test_a_checkpoint_without_its_mark_is_not_due(resolve):
+    run = resolve()
+    leave_checkpoints(run, "sft", [10])
+    checkpoint_at(run.path("sft"), 20).folder.mkdir()
+    assert [subject.name for subject in stage_subjects(run, "sft")] == ["sft-10"]
+
+
+def test_last_and_final_leave_out_the_other_checkpoints(resolve):
+    for stage in ("pretrain", "sft"):
+        leave_checkpoints(resolve(), stage, [50, 100], total=100)
+
+    def due(which):
+        run = resolve(f"hooks.checkpoints={which}")
+        return [subject.name for stage in ("pretrain", "sft") for subject in stage_subjects(run, stage)]
+
+    assert due("last") == ["pretrain-100", "sft-100"]
+    assert due("final") == ["sft-100"]

@@ -1,0 +1,35 @@
+"""Helpers for tests of whole runs."""
+
+import subprocess
+import sys
+
+from touchstone_core.checkpoints import checkpoint_at
+from touchstone_core.training_log import start_log
+
+
+def set_flags(*overrides):
+    return [part for override in overrides for part in ("--set", override)]
+
+
+def start_touchstone(*arguments, log):
+    with log.open("ab") as output:
+        command = [sys.executable, "-m", "touchstone_pipeline", *map(str, arguments)]
+        return subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT)
+
+
+def leave_checkpoints(run, stage, steps, holds=(), total=100):
+    """The marks that a trainer leaves, without the training."""
+    start_log(run.path(stage), total, resumed_step=0)
+    for step in steps:
+        checkpoint = checkpoint_at(run.path(stage), step)
+        checkpoint.folder.mkdir(parents=True)
+        checkpoint.mark_complete(holds)
+
+
+def modification_times(folder):
+    files = (file for file in folder.rglob("*") if file.is_file() and not file.name.startswith("."))
+    return {file: file.stat().st_mtime_ns for file in files}
+
+
+def weights(model):
+    return {file.name: file.read_bytes() for file in model.glob("*.safetensors")}
