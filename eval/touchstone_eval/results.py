@@ -30,7 +30,7 @@ class Baseline(BaseModel):
 
 
 class Confusion(BaseModel):
-    """`counts[g][a]` rows had gold `labels[g]` and answer `labels[a]`. One more column counts the unparsed."""
+    """`counts[g][a]` rows had gold `labels[g]` and answer `labels[a]`. A last column has the unparsed."""
 
     labels: list[str]
     counts: list[list[int]]
@@ -92,7 +92,8 @@ class TaskResult(BaseModel):
 
     # How each metric was computed: `signatures["strict"]["bleu"]`.
     signatures: dict[Protocol, dict[str, str]]
-    # Of the ids, groups and gold answers; of the prompts; of the replies.
+    # Of what in the task decides a score; of the ids, groups and gold answers; of the prompts; of the replies.
+    task_digest: str = ""
     rows_digest: str
     prompts_digest: str
     replies_digest: str
@@ -205,7 +206,7 @@ class ScoredRow(BaseModel):
     score: float | None = None
     paper_answer: str | None = None
     paper_score: float | None = None
-    # The judge's reason and its kind of error.
+    # The judge's reason, and the kind of error that it saw.
     reason: str | None = None
     error_kind: str | None = None
     leaked: bool = False

@@ -84,6 +84,10 @@ _EVENTS = (
 _CLIENTS = """年轻白领 中年企业家 退休老人 金融专业人士 互联网创业者 家庭主妇 学生 自由职业者 领域专家
     高净值人士 中小企业主 事业单位员工""".split()
 
+_SEVERAL_TOPICS = (
+    "The authors ask for two or three topics where each reference has one, which caps their figure. "
+    "We ask for one."
+)
 _UNPAIRED = (
     "The published figure compares every reply with every reference, so it does not measure the answer. "
     "Ours is ROUGE-L against the row's own reference."
@@ -108,8 +112,8 @@ FINEVAL = (
         for group, subjects in ACADEMIC_SUBJECTS.items()
         for name in subjects
     ),
-    _task("industry", "finnl", "Text classification (FTC)", "set", "fineval topics",
-          labels=_TOPICS, metric="set_f1"),
+    _task("industry", "finnl", "Text classification (FTC)", "label", "fineval topics",
+          labels=_TOPICS, not_comparable=_SEVERAL_TOPICS),
     _task("industry", "finfetext", "Sentiment analysis (FSA)", "label", "fineval exact", labels=_SENTIMENTS),
     _task("industry", "finre", "Relation extraction (RE)", "label", "fineval first label", labels=_EVENTS),
     _task("industry", "finqa", "Event extraction (FEE)", "text", "fineval span", max_new_tokens=128),
@@ -121,7 +125,10 @@ FINEVAL = (
           max_new_tokens=512, not_comparable=_UNPAIRED),
     _task("industry", "finsuggestion", "Investment advice (IA)", "text", "fineval rouge",
           max_new_tokens=512, not_comparable=_UNPAIRED),
-    *(_task("security", name, title, "option", "fineval option") for name, title in _SECURITY_SUBJECTS.items()),
+    *(
+        _task("security", name, title, "option", "fineval option")
+        for name, title in _SECURITY_SUBJECTS.items()
+    ),
     *(
         _task("agent", name, title, "judged", "fineval judge", max_new_tokens=1024,
               not_comparable=_WRONG_TEXT_JUDGED if name == "findiag" else None)

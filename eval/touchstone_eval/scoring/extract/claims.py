@@ -1,0 +1,177 @@
+"""Weighs one mention of a label by the words around it."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from enum import IntEnum
+
+from touchstone_eval.scoring.extract import wording
+from touchstone_eval.scoring.extract.mentions import Mention
+from touchstone_eval.scoring.extract.wording import CLOSERS, OPENERS, REACH
+
+_BULLET = r"(?:[-•+]|\d{1,2}[.)、])"
+_OPENING = re.compile(rf"(?:[{OPENERS}.,:!?。•-]|1[.)]|(?:option|choice|assistant|sure|well|ok(?:ay)?)\b|选项|好的)*")
+_OPENING_AFTER = re.compile(rf"[{CLOSERS}]*(?:(?:it|the|this|there|that|i)\b|[这该此])")
+_HEADING_BEFORE = re.compile(rf"(?:^|\n|[.;。:] ?) ?({_BULLET}? ?(?:option |choice |选项)?)[(\['\"]?$")
+_HEADING_AFTER = re.compile(r"['\"]? ?(选?项|[.):、,(\]\n—–-]|$)")
+_LETTERED_ITEM = re.compile(r"(?<=\s)[A-Z](?:[.)] ?|、)\S")
+_CAPITALISED_BEFORE = re.compile(r"\b[A-Z][a-z]+ $")
+_EXPLANATION = re.compile(rf"(?:^|\n|[.。] ?){wording.EXPLANATION}|\bother (?:options|choices)|其[他余]选项|\bwhy\b")
+_WRONG, _RIGHT = re.compile(wording.WRONG_WORDS), re.compile(wording.RIGHT_WORDS)
+_NOTHING_MORE = re.compile(rf"[{CLOSERS}.。!\s]*")
+_NO_I_CANNOT = re.compile(r"no[,.] (?:sorry|i\b(?:'m| am)? (?:sorry|unable|can ?not|can'?t|won't|do not know|don't know))")
+
+
+class Force(IntEnum):
+    REJECTED = 0  # "not positive", "A is wrong"
+    NONE = 1  # A letter without a cue, a question.
+    CONCEDED = 2  # "despite a good income"
+    MENTIONED = 3
+    SUPPOSED = 4  # "if rates rose, the answer would be A"
+    IMPLIED = 5  # "so C", "it is positive."
+    VERDICT = 6  # "the sentiment is positive"
+    OPENING = 7
+    EXPLICIT = 8  # "the answer is"
+
+
+@dataclass(frozen=True)
+class Claim:
+    labels: frozenset[str]
+    force: Force
+    start: int
+    # The text since the previous mention, and the sentence up to this one.
+    lead: str
+    sentence: str
+
+
+def weigh(mentions: list[Mention], text: str, lower: str) -> list[Claim]:
+    if not mentions:
+        return []
+    styles = [_heading_style(mention, text, lower) for mention in mentions]
+    ends = [mention.start for mention in mentions[1:]] + [len(text)]
+    judged = [
+        _judgement(lower[mention.end : end]) if style else None
+        for mention, style, end in zip(mentions, styles, ends, strict=True)
+    ]
+    listed = _listed(mentions, styles, judged, lower)
+    claims, previous_end = [], 0
+    for index, mention in enumerate(mentions):
+        lead = lower[max(previous_end, mention.start - REACH) : mention.start]
+        sentence = wording.sentence_before(lower, mention.start)
+        force = _force(mention, text, lower, lead, sentence, first=index == 0)
+        if index in listed and not wording.CHOSEN_AFTER.match(lower[mention.end : mention.end + REACH]):
+            corrected = force >= Force.IMPLIED and index > 0 and wording.CORRECTION.search(lead)
+            force = force if corrected else judged[index] or min(max(force, Force.MENTIONED), Force.MENTIONED)
+            force = Force.REJECTED if judged[index] is Force.REJECTED else force
+        elif styles[index] and force is Force.NONE and lower[mention.start].isalpha() and lead.rstrip(" (").endswith("\n"):
+            force = Force.MENTIONED
+        claims.append(Claim(mention.labels, force, mention.start, lead, sentence))
+        previous_end = mention.end
+    return claims
+
+
+def _force(mention: Mention, text: str, lower: str, lead: str, sentence: str, *, first: bool) -> Force:
+    after = lower[mention.end : mention.end + REACH]
+    if wording.QUESTIONED_AFTER.match(after):
+        return Force.NONE
+    opens = first and mention.start < REACH and _OPENING.fullmatch(lead)
+    if not opens and wording.NEGATED_BEFORE.search(lead[-80:]):
+        return Force.REJECTED
+    if not opens and wording.QUESTIONED_BEFORE.search(sentence):
+        return Force.NONE
+    force = _stated(mention, text, lead, after, opens=bool(opens))
+    if force is Force.OPENING and _NO_I_CANNOT.match(lower, mention.start):
+        return Force.NONE
+    if force is not None:
+        supposed = force > Force.REJECTED and wording.SUPPOSED_BEFORE.search(sentence)
+        return Force.SUPPOSED if supposed else force
+    bracketed = lead.endswith(("(", "[", "【")) and after.startswith((")", "]", "】")) and not text[mention.start].isdigit()
+    if not (mention.named or bracketed or wording.TAG_BEFORE.search(lead[-16:]) or after.startswith(("项", "选项"))):
+        return Force.NONE
+    return Force.CONCEDED if wording.CONCEDED_BEFORE.search(sentence) else Force.MENTIONED
+
+
+def _stated(mention: Mention, text: str, lead: str, after: str, *, opens: bool) -> Force | None:
+    if wording.CHOSEN_AFTER.match(after):
+        return Force.EXPLICIT
+    closed = wording.CLAUSE_END_AFTER.match(after)
+    # "Answer: B, 错误的是..." and "C: incorrect pricing" give the option's text, not a judgement of it.
+    explicit = not opens and wording.EXPLICIT_BEFORE.search(lead)
+    if wording.REJECTED_AFTER.match(after) and not (explicit and closed):
+        return Force.REJECTED
+    digit = not mention.named and text[mention.start].isdigit()
+    if explicit and (closed or not digit or after.startswith((" for ", " meaning", "表示", "代表"))):
+        return Force.EXPLICIT
+    if opens and (closed or _opens_without_punctuation(mention, text, after)):
+        return Force.OPENING
+    if (closed or mention.named) and wording.VERDICT_BEFORE.search(lead):
+        return Force.VERDICT
+    if wording.AFFIRMED_AFTER.match(after):
+        return Force.EXPLICIT if re.search(r"(?:\bonly|只有|仅)(?: option|选项)? ?\(?$", lead) else Force.IMPLIED
+    if not closed:
+        return None
+    if wording.DISTANT_CUE_BEFORE.search(lead):
+        return Force.EXPLICIT
+    last = _NOTHING_MORE.fullmatch(after)
+    if last and re.search(rf"(?:\n|[.。!] ?|[^\d]:\s)[{OPENERS}]*$", lead) and not (digit and lead.rstrip().endswith(":")):
+        return Force.VERDICT
+    cued = wording.WEAK_BEFORE.search(lead) or (mention.named and wording.NAME_BEFORE.search(lead))
+    return Force.IMPLIED if cued else None
+
+
+def _opens_without_punctuation(mention: Mention, text: str, after: str) -> bool:
+    """As in "DOVISH The bank...", "Yes it does" and "B 流动资产"."""
+    if text[mention.start].isdigit():
+        return bool(re.match(r" (?:[A-Z][a-z]|[\u4e00-\u9fff])", text[mention.end : mention.end + 3]))
+    if mention.named and _OPENING_AFTER.match(after):
+        return True
+    article = text[mention.start : mention.end] == "A"
+    following = text[mention.end : mention.end + 3]
+    return bool(re.match(r" [\u4e00-\u9fff]" if article else r"['\"]? [A-Z\d$\u4e00-\u9fff]", following))
+
+
+def _heading_style(mention: Mention, text: str, lower: str) -> tuple[str, str] | None:
+    """What stands before and after a label that heads a line or an item."""
+    after = _HEADING_AFTER.match(lower[mention.end : mention.end + 5])
+    if not after or len(mention.labels) > 1:
+        return None
+    before = _HEADING_BEFORE.search(lower, max(0, mention.start - 16), mention.start)
+    if before and not (lower[before.start()] == ":" if before[0] else False):
+        return re.sub(r"\d| ", "", before[1]), after[1] or "\n"
+    inline = _LETTERED_ITEM.match(text, mention.start)
+    if inline and not _CAPITALISED_BEFORE.search(text[max(0, mention.start - 20) : mention.start]):
+        return ("", after[1]) if not (before and before[0].startswith(":")) else None
+    return None
+
+
+def _judgement(item: str) -> Force | None:
+    """What the text under a heading says of it."""
+    item = item[: 4 * REACH].partition("\n\n")[0]
+    if _WRONG.search(item):
+        return Force.REJECTED
+    return Force.IMPLIED if _RIGHT.search(item) else None
+
+
+def _listed(
+    mentions: list[Mention], styles: list[tuple[str, str] | None], judged: list[Force | None], lower: str
+) -> set[int]:
+    """The headings of a walk through several labels, none of which is an answer for being there."""
+    headings: dict[tuple[str, str], list[int]] = {}
+    for index, style in enumerate(styles):
+        if style:
+            headings.setdefault(style, []).append(index)
+    listed: set[int] = set()
+    for first, *others in headings.values():
+        times = Counter(mentions[index].labels for index in (first, *others))
+        if len(times) == 1:
+            continue
+        listed.update(others)
+        between = lower[mentions[first].end : mentions[others[0]].start]
+        walk_follows_answer = first == 0 and judged[first] is not Force.REJECTED and (
+            (times[mentions[first].labels] == 2 and len(times) == len(others) > 2)
+            or all(judged[index] is Force.REJECTED for index in others)
+            or (not mentions[first].named and _EXPLANATION.search(between))
+        )
+        if not walk_follows_answer:
+            listed.add(first)
+    return listed

@@ -1,0 +1,170 @@
+"""Reads the number that a reply gives, and decides whether it is the gold one."""
+
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+
+from touchstone_eval.scoring.extract import wording
+from touchstone_eval.scoring.extract.cleaning import before_run_on, plain
+from touchstone_eval.scoring.extract.wording import REACH
+
+_CURRENCY = r"(?:(?:us|hk)?[$€£¥]|(?<![a-z])(?:usd|eur|gbp|rmb|cny)) ?"
+_NUMBER = re.compile(
+    rf"(?P<sign>(?<![\w)%.-])[-−–‐‑]|(?<=[\u4e00-\u9fff])[-−]|− |(?<![\d%] )\b(?:negative|minus) |负)?"
+    rf"(?:(?P<currency>{_CURRENCY})(?P<inner_sign>[-−–]|\((?=[\d., ]{{1,30}}\)) ?)?|(?<![a-z\d])(?<!\d\.))"
+    r"(?P<digits>(?:\d{1,3}(?:,\d{3}){1,12}(?!\d)|\d{1,40})(?:\.\d{1,40})?|(?<![\w.)])\.\d{1,40})"
+    r"(?P<exponent>e[-+]?\d{1,2}\b)?(?!\d)(?P<percent> ?(?:%|percent\b|per cent\b|pct\b))?"
+)
+_UNIT = r"(?: ?(?:thousand|million|billion|trillion|dollars?|usd|shares|times|years|[kmbx]|bn|mm)s?\b|[万亿元倍])*"
+_FILL = (
+    rf"(?:[{wording.OPENERS}:=≈~,+]|[—–-] |(?:approximately|approx\.?|about|around|roughly|nearly|exactly|equal to"
+    r"|therefore|thus|indeed|then|simply|just|actually|an? (?:increase|total|gain) of)|大?约[为是]?|等于|是|为)*+"
+)
+_CUE = re.compile(rf"{wording.ANSWER_CUE}|\b(?:final|the) result(?:{wording.IS}|:)|(?:最终)?结果[是为:]")
+_FILLER = re.compile(_FILL)
+_CORRECTED = re.compile(
+    rf"(?:{wording.CORRECTION.pattern})(?:[ ,:.!—–-]|no\b|actually\b)*+"
+    rf"(?:(?:it|that){wording.IS}|应该?[是为]|[是为])?{_FILL}$"
+)
+_CLAUSE_END = re.compile(rf"{_UNIT}[{wording.CLOSERS}]*(?:$|\n|[.,;](?!\d)|[。!(]|[—–-] [a-z]|because\b|since\b)")
+_WORKING = re.compile(rf"{_UNIT}[ )]*(?:[-−–+×x/÷^=≈][ (]*[-−$(]*[\d.][\d.,%]*{_UNIT}[ )]*)*?[=≈] ?")
+_ALTERNATIVE = re.compile(rf"{_UNIT},? ?(?:or|或者?|to|and) ?")
+_NEGATED = re.compile(r"(?:\bnot|n't|rather than|instead of|不是|而非) ?$")
+_MONTH = r"\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|tember|ober|ember)?\.?"
+_YEAR = r"(?:19|20)\d\d(?![\d%]|[.,]\d| (?:million|billion|thousand))"
+_DATES = re.compile(
+    rf"(?:\b(?:in|for|during|since|from|between|year|fiscal|end of|as of)|{_MONTH}(?: \d\d?,?)?) {_YEAR}"
+    rf"(?: ?(?:to|and|through|[-–]) ?{_YEAR})?|(?<!\d){_YEAR} ?年(?:\d\d?月)?(?:\d\d?日)?"
+)
+_WORKING_IN_BRACKETS = re.compile(r"(?<=[\d%a-z]) \((?=[^()=≈]{0,60}\d ?[-−+×/÷] ?\$?\d)[^()=≈]{1,80}\)")
+# FinQA's gold answers are a program's results, rounded to this many decimals.
+_GOLD_DECIMALS = 5
+
+
+@dataclass(frozen=True)
+class Number:
+    value: Decimal
+    percent: bool
+    start: int
+    end: int
+
+    def __str__(self) -> str:
+        return f"{self.value:f}{'%' if self.percent else ''}"
+
+    def equals(self, gold: "Number") -> bool:
+        """`14.5%` stands for 0.145 or for 14.5, as the data has both. A bare 14.5 stands only for itself."""
+        mine = [self.value, self.value.scaleb(-2)] if self.percent else [self.value]
+        golds = [gold.value, gold.value.scaleb(-2)] if gold.percent and not self.percent else [gold.value]
+        if gold.percent and self.percent:
+            mine = [self.value]
+        return any(_agree(value, target) for value in mine for target in golds)
+
+
+@dataclass(frozen=True)
+class NumberReading:
+    number: Number | None
+    stated: bool = False
+
+
+def _agree(value: Decimal, gold: Decimal) -> bool:
+    distance = abs(Fraction(value) - Fraction(gold))
+    _, digits, exponent = value.as_tuple()
+    if distance == 0 or len(digits) < 2:
+        return distance == 0
+    # A reply may be coarser than the gold value, or finer than the decimals that the gold value kept.
+    finest = min(-_GOLD_DECIMALS, int(gold.as_tuple().exponent))
+    return (value < 0) == (gold < 0) and 2 * distance <= Fraction(10) ** max(int(exponent), finest)
+
+
+def _number(match: re.Match[str]) -> Number:
+    sign = "-" if match["sign"] or match["inner_sign"] else ""
+    value = Decimal(sign + match["digits"].replace(",", "") + (match["exponent"] or ""))
+    return Number(value, bool(match["percent"]), *match.span())
+
+
+def read_number(reply: str) -> NumberReading:
+    """The stated answer, else the last number."""
+    lower = wording.lowered(plain(reply))
+    first_part = before_run_on(lower)
+    stated = (_stated(first_part) if first_part else None) or _stated(lower)
+    if stated:
+        return stated
+    last = _last(lower, 0, len(lower))
+    if last is None:
+        return NumberReading(None)
+    # Reasoning may doubt itself and go on, so only a refusal in the number's own sentence or later counts.
+    closing = wording.sentence_before(lower, last.start) + lower[last.start :]
+    refused = wording.refused_until(closing) > len(closing) - len(lower) + last.start
+    return NumberReading(None if refused else last)
+
+
+def _stated(lower: str) -> NumberReading | None:
+    best, best_rank = _opening(lower), 1
+    for cue in _CUE.finditer(lower):
+        start = _FILLER.match(lower, cue.end(), cue.end() + REACH).end()  # type: ignore[union-attr]
+        # The filler takes a currency mark, which may carry the sign, as in "$(3.2)".
+        mark = lower.rfind("$", cue.end(), start)
+        match = (_NUMBER.match(lower, mark) if mark >= 0 else None) or _NUMBER.match(lower, start)
+        number = _worked_out(_number(match), lower) if match else _last(lower, start, wording.sentence_end(lower, start))
+        sentence = wording.sentence_before(lower, cue.start())
+        if number is None or wording.NEGATED_BEFORE.search(sentence[-40:].removesuffix("the ")):
+            continue
+        rank = 0 if wording.SUPPOSED_BEFORE.search(sentence) or not (match or len(sentence) < 12) else 2 if match else 1
+        if rank >= best_rank or (best is None and rank):
+            best, best_rank = number, rank
+    if best is None:
+        return None
+    for match in _NUMBER.finditer(lower, best.end):
+        lead = lower[max(best.end, match.start() - 40) : match.start()]
+        if _CLAUSE_END.match(lower, match.end()) and _CORRECTED.search(lead):
+            best = _number(match)
+    return NumberReading(None if _has_alternative(best, lower) else best, stated=True)
+
+
+def _opening(lower: str) -> Number | None:
+    """A number that opens the reply on its own, unless it numbers a list or is a year."""
+    match = _NUMBER.match(lower, len(lower) - len(lower.lstrip("\"'([≈~ ")))
+    if not match or not _CLAUSE_END.match(lower, match.end()):
+        return None
+    numbering = re.match(rf"\(?1[.)] *\S|{_YEAR}(?:,| ?\()", lower)
+    return None if numbering else _number(match)
+
+
+def _worked_out(number: Number, lower: str) -> Number:
+    """The result, where `number` only begins a sum such as "60.94 - 35.8 = 25.14"."""
+    while working := _WORKING.match(lower, number.end, number.end + REACH):
+        match = _NUMBER.match(lower, working.end() + lower.startswith("(", working.end()))
+        if not match:
+            break
+        number = _number(match)
+    return number
+
+
+def _has_alternative(number: Number, lower: str) -> bool:
+    """ "5 or 6" chooses nothing, where "0.145 or 14.5%" says one thing twice."""
+    joiner = _ALTERNATIVE.match(lower, number.end)
+    match = _NUMBER.match(lower, joiner.end()) if joiner else None
+    if not match or not _CLAUSE_END.match(lower, match.end()):
+        return False
+    other = _number(match)
+    return not (other.equals(number) or number.equals(other))
+
+
+def _last(lower: str, start: int, end: int) -> Number | None:
+    """The last number, passing over a date or a bracketed sum that trails another in its sentence."""
+    matches = [
+        match
+        for match in _NUMBER.finditer(lower, start, end)
+        if not _NEGATED.search(lower, max(0, match.start() - 12), match.start())
+    ]
+    if not matches:
+        return None
+    begins = matches[-1].start() - len(wording.sentence_before(lower, matches[-1].start()))
+    asides = [aside.span() for kind in (_DATES, _WORKING_IN_BRACKETS) for aside in kind.finditer(lower, begins, end)]
+    for match in reversed(matches):
+        if match.start() < begins:
+            break
+        if not any(first <= match.start("digits") < last for first, last in asides):
+            return _number(match)
+    return _number(matches[-1])

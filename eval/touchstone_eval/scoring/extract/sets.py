@@ -1,0 +1,106 @@
+"""Reads a reply as a set of short answers."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from touchstone_eval.scoring.extract import wording
+from touchstone_eval.scoring.extract.cleaning import before_run_on, plain
+
+_CUE = re.compile(
+    rf"{wording.ANSWER_CUE}|\b(?:labels?|categor(?:y|ies)|topics?|relation(?:ship)?|entity|subject|output)"
+    rf"(?:{wording.IS}|\"? ?:)|\bit is\b(?<![a-z] it is)|应(?:该|当)?(?:是|为)|(?:更正|修正|改)为|(?:归类?|划分)为"
+    r"|(?:主体|实体|关系|类别|分类|标签|主题|结果|结论|输出)(?:分别|应该?)?(?:是|为|包括|如下|\"? ?:)"
+)
+_EXPLANATION = re.compile(rf"(?:[\n.。,;(]| (?=because)) ?{wording.EXPLANATION}")
+_RESTATED = re.compile(r"(?:[^,。\n]{0,30},)?([^,。?\n]{2,80}?)(?:分别)?[是为:]")
+_BULLET = re.compile(r"(?:^|(?<=[;,]))[ ]?(?:[-•+] |\(\d{1,2}\) ?|\d{1,2}(?:\.(?!\d)|[)、]) ?(?=[^\d\s]))", re.M)
+_THOUSANDS = re.compile(r"(?<![\d.])\d{1,3}(?:,\d{3})+(?!\d)")
+_SEPARATOR = re.compile(r"[,;、。|\n]|(?<=[”\"」》])\s*(?=[“\"「《])")
+_QUOTES = re.compile(r"""["“”‘「」『』《》【】\[\]{}]|(?<![a-z])'|'(?![a-z])""")
+# These separate answers, and also occur inside names: 东信和平, Craft Brew Alliance.
+_JOINER = r"以及|[和与及/&]|\band\b| "
+_LABEL_IN_SENTENCE = re.compile(r"(?:.{0,40}?(?<![不非])(?:是|为|属于|存在))?(.+?)(?:的?关系|类别|类)?")
+
+
+def answer_part(reply: str, question: str = "") -> str:
+    """The lower-cased reply after its last answer cue and before any explanation."""
+    text = wording.lowered(plain(reply))
+    text = before_run_on(text) or text
+    explanation = _EXPLANATION.search(text)
+    given, reasons = (text[: explanation.start()], text[explanation.start() :]) if explanation else (text, "")
+    # Reasons may come first, and then only an outright "answer" in or after them is a cue.
+    if cues := list(re.finditer(wording.ANSWER_CUE, reasons)):
+        return _EXPLANATION.split(reasons[cues[-1].end() :], maxsplit=1)[0].lstrip(" :\n")
+    if cues := list(re.finditer(wording.ANSWER_CUE, given)) or list(_CUE.finditer(given)):
+        given = given[cues[-1].end() :].lstrip(" :\n").partition("\n\n")[0]
+    restated = _RESTATED.match(given) if question else None
+    if restated and re.search(rf"{re.escape(restated[1])}[是为有]?(?:什么|哪|谁|多少|[?？])", question.lower()):
+        return given[restated.end() :].lstrip(" :\n")
+    return given
+
+
+class SetReader:
+    def __init__(self, labels: Mapping[str, Sequence[str]]) -> None:
+        """Without labels, any text is an answer."""
+        self._label_of = {
+            wording.lowered(plain(name)): label for label, names in labels.items() for name in (label, *names)
+        }
+        self._label_count = len(labels)
+
+    def read(self, reply: str, question: str = "") -> list[str]:
+        """The answers in order of appearance. There are none in a refusal or a list of every label."""
+        answers = self.split(answer_part(reply, question))
+        if not self._label_of:
+            return [] if any(wording.REFUSAL.search(answer) for answer in answers) else answers
+        known = len(set(answers) & set(self._label_of.values()))
+        return [] if known == 0 or known > max(6, 0.75 * self._label_count) else answers
+
+    def split(self, lower: str) -> list[str]:
+        text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), _BULLET.sub("", lower))
+        pieces = [_trimmed(piece) for piece in _SEPARATOR.split(text)]
+        if self._label_of:
+            pieces = [label for piece in pieces for label in self._labels_in(piece)]
+        return list(dict.fromkeys(filter(None, pieces)))
+
+    def _labels_in(self, piece: str) -> list[str]:
+        if piece in self._label_of:
+            return [self._label_of[piece]]
+        sentence = _LABEL_IN_SENTENCE.fullmatch(piece) if len(piece) < wording.REACH else None
+        if sentence:
+            words = [word for word in re.split(_JOINER, sentence[1]) if word]
+            if all(word in self._label_of for word in words):
+                return [self._label_of[word] for word in words]
+        return [self._label_of.get(word, word) for word in re.split(_JOINER, piece)]
+
+
+def _trimmed(piece: str) -> str:
+    piece = _QUOTES.sub("", piece).strip(" .!:")
+    return piece[1:-1].strip() if re.fullmatch(r"\([^()]*\)", piece) else piece
+
+
+def match_answers(answers: list[str], gold: list[str]) -> tuple[set[str], set[str]]:
+    """Both as sets without spaces. An answer that only joins gold ones, as 甲和乙 does, counts as those."""
+    wanted = {item.replace(" ", "") for item in gold}
+    given: set[str] = set()
+    for answer in answers:
+        compact = answer.replace(" ", "")
+        given |= {compact} if compact in wanted else _joined_items(answer, wanted) or {compact}
+    return given, wanted
+
+
+def _joined_items(answer: str, wanted: set[str]) -> set[str]:
+    """Splits at the joiners that lie between gold items, and leaves other text as extra answers."""
+    tokens = re.split(f"({_JOINER})", answer)
+    found: set[str] = set()
+    longest, index = max(map(len, wanted), default=0), 0
+    while index < len(tokens):
+        end, compact, item = index, "", tokens[index]
+        for position in range(index, min(len(tokens), index + 4 * longest + 1)):
+            compact += tokens[position].strip()
+            if len(compact) > longest:
+                break
+            if position % 2 == 0 and compact in wanted:
+                end, item = position, compact
+        found.add(item)
+        index = end + 2
+    return found - {""} if found & wanted else set()

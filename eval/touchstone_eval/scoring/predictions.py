@@ -1,0 +1,116 @@
+"""LlamaFactory's `generated_predictions.jsonl`, alone or in a folder for each dataset."""
+
+import re
+from pathlib import Path
+
+from touchstone_core.errors import UserError
+from touchstone_core.fingerprint import fingerprint, visible_files
+from touchstone_core.reading import read_records
+from touchstone_core.rows import load_rows
+from touchstone_eval.catalog import TASKS, get_task, own_tasks
+from touchstone_eval.replies import RepliesHeader, Reply
+from touchstone_eval.scoring.answered import Answered
+from touchstone_eval.scoring.extract.items import EntityReader
+from touchstone_eval.task import Task
+
+PREDICTIONS_FILE = "generated_predictions.jsonl"
+BACKEND = "predictions"
+
+_ORIGINAL_NAMES = {task.original_folder: task.id for task in TASKS.values() if task.original_folder}
+# The authors' name for FinQA-CN, and ours for the English FinQA.
+_AMBIGUOUS = "finqa"
+# The part of a prompt that rows share when they belong together: the headline, or the report page.
+_SHARED_TEXT = {
+    "headlines": re.compile(r"(?is)\byes\b[^\n]{0,40}?\bno\b[^\n]{0,200}\n(.+)"),
+    "convfinqa": re.compile(r"(?s)\A(.+?)\n(?:Conversations|Question):"),
+}
+
+
+def find_predictions(path: Path, task: str | None, data: Path | None) -> tuple[dict[str, Path], dict[str, str]]:
+    """The file of each task, and the folders that are no task's."""
+    files = [file for file in visible_files(path) if file == path or file.name == PREDICTIONS_FILE]
+    if task and len(files) == 1 and path in (files[0], files[0].parent):
+        return {get_task(task, data).id: files[0]}, {}
+    known = {*TASKS, *own_tasks(data)}
+    found: dict[str, Path] = {}
+    unknown = []
+    for file in files:
+        folder = file.absolute().parent
+        id = _task_of(folder, known)
+        if id is None and folder.name == _AMBIGUOUS:
+            if task is None:
+                raise UserError(
+                    f"{folder} may be the English FinQA, or FinQA-CN as the authors name it, and the folders "
+                    "beside it do not tell. Pass --task finqa or --task finqa-cn."
+                )
+            id = task if task in ("finqa", "finqa-cn") else None
+        if id is None:
+            unknown.append(file)
+        elif found.setdefault(id, file) != file:
+            raise UserError(f"{found[id]} and {file} are both {id}. Score one model's folder at a time.")
+    if task:
+        id = get_task(task, data).id
+        if id not in found and len(files) > 1:
+            raise UserError(f"{path} has no folder for {id}. Give the path of its {PREDICTIONS_FILE}.")
+        return {id: found.get(id, files[0])} if files else {}, {}
+    if unknown and not found:
+        raise UserError(
+            f"The folder of {unknown[0]} does not say which task it is. Pass --task ID; "
+            "`touchstone tasks` lists them."
+        )
+    reason = "no task has this name; score it with --task ID"
+    return found, {file.parent.relative_to(path).as_posix(): reason for file in unknown}
+
+
+def _task_of(folder: Path, known: set[str]) -> str | None:
+    nested = ("/".join(folder.parts[-depth:]) for depth in (3, 2))
+    if id := next((name for name in nested if name in known), None):
+        return id
+    if folder.name != _AMBIGUOUS:
+        names = {name.lower(): id for name, id in _ORIGINAL_NAMES.items() if name != _AMBIGUOUS}
+        return folder.name if folder.name in known else names.get(folder.name.lower())
+    beside = {sibling.name for sibling in folder.parent.iterdir() if sibling.is_dir()}
+    original, ours = beside & (_ORIGINAL_NAMES.keys() - TASKS), beside & (TASKS.keys() - _ORIGINAL_NAMES)
+    if bool(original) != bool(ours):
+        return "finqa-cn" if original else "finqa"
+    # Names of both sorts: the other FinQA's folder tells, if just one is there.
+    others = {"flare-finqa": "finqa-cn", "finqa-cn": "finqa"}
+    told = [id for name, id in others.items() if name in beside]
+    return told[0] if len(told) == 1 else None
+
+
+def load_predictions(path: Path, task: Task, model_name: str, data: Path | None) -> Answered:
+    replies = []
+    for number, record in enumerate(read_records(path, ["predict", "label"]), start=1):
+        prompt = record.text("prompt", "")
+        shared = _SHARED_TEXT[task.id].search(prompt) if task.id in _SHARED_TEXT else None
+        group = fingerprint(shared[1]) if shared else None
+        reply, gold = record.text("predict"), record.text("label", "")
+        replies.append(Reply(id=str(number), prompt=prompt, reply=reply, gold=gold, group=group))
+    if not replies:
+        raise UserError(f"{path} has no rows.")
+    if task.paper_rule == "entity tags" and data is not None:
+        replies = _with_tags(replies, task, data, path)
+    header = RepliesHeader(
+        task=task.id,
+        definition=None if task.id in TASKS else task.model_dump(mode="json"),
+        split="eval",
+        row_ids=[reply.id for reply in replies],
+        split_rows=len(replies),
+        model={"name": model_name, "backend": BACKEND},
+        settings={},
+    )
+    return Answered(task, header, replies, path)
+
+
+def _with_tags(replies: list[Reply], task: Task, data: Path, path: Path) -> list[Reply]:
+    """Tags are matched by row order, so rows in another order would silently score near 0."""
+    rows, read = load_rows(data, task.id, "eval"), EntityReader(task.labels).read
+    pairs = list(zip(replies, rows, strict=False))
+    alike = sum(read(reply.gold) == read(row.output) for reply, row in pairs)
+    if len(replies) > len(rows) or alike < 0.9 * len(replies):
+        raise UserError(
+            f"{path} does not follow the {task.id} rows in {data}: it has {len(replies):,} rows against "
+            f"{len(rows):,}, and {alike:,} gold answers agree in order. Without --data, `strict` is still scored."
+        )
+    return [reply.model_copy(update={"input": row.input, "meta": row.meta}) for reply, row in pairs]

@@ -1,0 +1,93 @@
+"""The paired bootstrap: both sides are scored on the same resampled groups."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from touchstone_eval.statistics.bootstrap import NORMAL_QUANTILE, resample, t_quantile
+from touchstone_eval.statistics.metrics import Array, Tally
+
+
+@dataclass(frozen=True)
+class PairedDraws:
+    # Each run's score on the rows as they are.
+    a: Array
+    b: Array
+    # How far each resample's difference lies from the observed one.
+    errors: Array
+    # The groups on which the two sides differ at all.
+    differing: int
+
+    @property
+    def delta(self) -> float:
+        return round(float(self.b.mean() - self.a.mean()), 12)
+
+    @classmethod
+    def weighted_sum(cls, terms: Sequence[tuple[float, "PairedDraws"]]) -> "PairedDraws":
+        return cls(
+            np.sum([weight * draws.a for weight, draws in terms], axis=0),
+            np.sum([weight * draws.b for weight, draws in terms], axis=0),
+            np.sum([weight * draws.errors for weight, draws in terms], axis=0),
+            sum(draws.differing for _, draws in terms),
+        )
+
+
+def draw_pairs(
+    a: Sequence[Tally], b: Sequence[Tally], metric: str, resamples: int, rng: np.random.Generator
+) -> PairedDraws:
+    """Each side has a tally for each of its runs, all with the same groups in the same order."""
+    runs = [*a, *b]
+    sums = resample(np.hstack([run.table for run in runs]), resamples, rng)
+    parts = np.split(sums, np.cumsum([len(run.names) for run in runs])[:-1], axis=1)
+    resampled = np.array([run.values(metric, part) for run, part in zip(runs, parts, strict=True)])
+    observed = np.array([run.value(metric) for run in runs])
+    errors = resampled - observed[:, None]
+    # The bootstrap is too narrow on few groups. This is the widening of Hesterberg's expanded interval.
+    groups = len(runs[0].table)
+    widening = math.sqrt(groups / (groups - 1)) * t_quantile(groups - 1) / NORMAL_QUANTILE if groups > 1 else 1
+    return PairedDraws(
+        observed[: len(a)],
+        observed[len(a) :],
+        widening * (errors[len(a) :].mean(axis=0) - errors[: len(a)].mean(axis=0)),
+        _differing_groups(a, b),
+    )
+
+
+def _differing_groups(a: Sequence[Tally], b: Sequence[Tally]) -> int:
+    gaps: dict[str, Array] = {}
+    for side, sign in ((a, -1), (b, 1)):
+        for run in side:
+            for name, column in zip(run.names, run.table.T, strict=True):
+                gaps[name] = gaps.get(name, 0) + sign * column / len(side)
+    return int((np.abs(list(gaps.values())) > 1e-9).any(axis=0).sum())
+
+
+def infer(draws: PairedDraws, rng: np.random.Generator) -> tuple[float, float, float]:
+    """The 95% interval of the difference, and the two-sided p-value of there being none."""
+    differences = np.round(draws.delta + draws.errors + _seed_noise(draws, rng), 10)
+    low, high = np.quantile(differences, [0.025, 0.975])
+    beyond = min((differences <= 0).sum(), (differences >= 0).sum())
+    # However they fall, d differing groups can all favour one side by chance with probability 2 / 2^d.
+    p = max(2 * (beyond + 1) / (len(differences) + 1), 2 * 0.5**draws.differing)
+    return min(float(low), draws.delta), max(float(high), draws.delta), min(1.0, float(p))
+
+
+def _seed_noise(draws: PairedDraws, rng: np.random.Generator) -> Array | float:
+    """Rows are not the only chance: another training seed gives another score. Pooled, as in Student's test."""
+    degrees = len(draws.a) + len(draws.b) - 2
+    if not degrees:
+        return 0.0
+    variance = (len(draws.a) * draws.a.var() + len(draws.b) * draws.b.var()) / degrees
+    error = math.sqrt(variance * (1 / len(draws.a) + 1 / len(draws.b)))
+    return error * rng.standard_t(degrees, size=len(draws.errors))
+
+
+def holm(p_values: Mapping[str, float]) -> dict[str, float]:
+    """Adjusted so that, at 0.05, there is at most a 5% chance of any false finding among them."""
+    adjusted, highest = {}, 0.0
+    for rank, name in enumerate(sorted(p_values, key=p_values.__getitem__)):
+        highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[name]))
+        adjusted[name] = highest
+    return adjusted

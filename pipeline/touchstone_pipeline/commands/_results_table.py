@@ -1,0 +1,90 @@
+"""The terminal summary of a results folder."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from touchstone_core.progress import printable
+from touchstone_pipeline.commands._shared import print_table
+
+if TYPE_CHECKING:
+    from touchstone_eval.results import Average, Results, TaskResult
+
+
+def print_results(results: "Results") -> None:
+    if results.tasks:
+        header = ["task", "n", "metric", "strict", "95% interval", "baseline", "unparsed", "paper", "marks"]
+        rows = [_task_row(id, task) for id, task in results.tasks.items()]
+        print_table(f"Scores of {results.name}", header, rows)
+    if len(results.tasks) > 1:
+        header = ["average", "tasks", "strict", "95% interval", "paper", "marks"]
+        print_table("Averages", header, [_average_row(*named) for named in _distinct_averages(results).items()])
+    if results.perplexity:
+        texts = [
+            [text.domain, text.language, f"{text.tokens:,}", f"{text.perplexity:.2f}", _figure(text.bits_per_byte)]
+            for text in results.perplexity
+        ]
+        print_table("Perplexity", ["domain", "language", "tokens", "perplexity", "bits per byte"], texts)
+    for line in _notes(results):
+        click.echo(printable(line))
+
+
+def listed(names: Sequence[str], most: int = 6) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4f}"
+
+
+def _task_row(id: str, task: "TaskResult") -> list[str]:
+    paper_metric = task.headline if task.headline in task.paper else next(iter(task.paper), task.headline)
+    return [
+        id,
+        f"{task.n:,}",
+        task.headline,
+        _figure(task.value),
+        "{:.3f} to {:.3f}".format(*task.interval),
+        _figure(task.baseline.value if task.baseline else None),
+        f"{task.unparsed:.1%}",
+        _figure(task.paper.get(paper_metric)) + (f" {paper_metric}" if paper_metric != task.headline else ""),
+        "; ".join(task.marks),
+    ]
+
+
+def _distinct_averages(results: "Results") -> dict[str, "Average"]:
+    """The terminal leaves out each type within a language, and an average that repeats a wider one."""
+    shown: dict[str, Average] = {}
+    for name, average in results.averages.items():
+        repeats = any((average.tasks, average.missing) == (other.tasks, other.missing) for other in shown.values())
+        if not (repeats or name.startswith(("en/", "zh/"))):
+            shown[name] = average
+    return shown
+
+
+def _average_row(name: str, average: "Average") -> list[str]:
+    marks = [f"lacks {listed(average.missing, 3)}"] if average.missing else []
+    marks += [f"{len(average.partial)} partial or sampled"] if average.partial else []
+    marks += ["paper figure not comparable"] if average.notes else []
+    counted = f"{len(average.tasks)} of {len(average.tasks) + len(average.missing)}"
+    interval = f"{average.low:.3f} to {average.high:.3f}"
+    return [name, counted, _figure(average.strict), interval, _figure(average.paper), "; ".join(marks)]
+
+
+def _notes(results: "Results") -> list[str]:
+    tasks_of: dict[str, list[str]] = {}
+    for id, task in results.tasks.items():
+        notes = [*task.notes, *filter(None, [task.partial and f"Partial: {task.partial}", task.not_comparable])]
+        if task.clean:
+            notes.append(f"Without its leaked rows, {task.headline} is {task.clean[task.headline]:.4f}.")
+        if task.judge:
+            notes.append(f"Judged by {task.judge.get('name')}.")
+        if task.error_kinds:
+            kinds = (f"{kind.replace('_', ' ')} {count}" for kind, count in task.error_kinds.items())
+            notes.append(f"Kinds of error: {', '.join(kinds)}.")
+        for note in notes:
+            tasks_of.setdefault(note, []).append(id)
+    for id, reason in results.not_scored.items():
+        tasks_of.setdefault(f"Not scored: {reason}.", []).append(id)
+    return [f"{listed(ids, 3)}: {note}" for note, ids in tasks_of.items()]

@@ -1,0 +1,98 @@
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from touchstone_core.progress import printable, say
+from touchstone_pipeline.commands._shared import EXISTING_FOLDER, json_option, print_json, print_table
+
+if TYPE_CHECKING:
+    from touchstone_eval.statistics import Comparison, Difference
+
+
+@click.command()
+@click.argument("a", type=EXISTING_FOLDER)
+@click.argument("b", type=EXISTING_FOLDER)
+@click.option("--metric", help="A strict metric other than each task's headline, such as bleu.")
+@click.option("--allow-different", is_flag=True, help="Compare the shared rows of unlike results, and mark them.")
+@click.option("--fail-on-regression", is_flag=True, help="Exit 1 if B is significantly worse, or lacks a task.")
+@click.option("--tolerance", type=click.FloatRange(0, 2), default=0.0, help="The loss that is no regression.")
+@click.option("--flips", type=click.IntRange(0), default=3, help="Flipped rows shown a task, in each direction.")
+@json_option
+def command(
+    a: Path,
+    b: Path,
+    metric: str | None,
+    allow_different: bool,
+    fail_on_regression: bool,
+    tolerance: float,
+    flips: int,
+    as_json: bool,
+) -> None:
+    """Test whether results B really differ from results A.
+
+    For each task and overall: B minus A under `strict`, with a paired bootstrap interval and a p-value
+    corrected for the number of tasks. --json lists every row that flipped.
+    """
+    from touchstone_eval.statistics import compare
+    from touchstone_pipeline.commands._results_table import listed
+
+    comparison = compare(a, b, metric=metric, allow_different=allow_different)
+    regressions = comparison.regressions(tolerance)
+    if as_json:
+        print_json({**comparison.document(), "regressions": regressions})
+    else:
+        _print_differences(comparison, a, b)
+        _print_flips(comparison, a, b, flips)
+    for warning in comparison.warnings:
+        say(f"Warning: {warning}")
+    if fail_on_regression and (regressions or comparison.lost):
+        if regressions:
+            say(f"Regression: B is worse on {listed(regressions, 30)}.")
+        if comparison.lost:
+            say(f"Regression: B has no score for {listed(comparison.lost, 30)}.")
+        raise click.exceptions.Exit(1)
+
+
+def _print_differences(comparison: "Comparison", a: Path, b: Path) -> None:
+    from touchstone_pipeline.commands._results_table import listed
+
+    header = ["task", "metric", "n", "A", "B", "B - A", "95% interval", "p", "corrected p", "verdict", "marks"]
+    wide = ("en", "zh", "touchstone", "fineval", "own") if len(comparison.tasks) > 1 else ()
+    overall = {"overall": comparison.overall} if comparison.overall and wide else {}
+    averages = {
+        f"average: {name}": found
+        for name, found in (comparison.averages | overall).items()
+        if name == "overall" or (name in wide and comparison.overall and found.n < comparison.overall.n)
+    }
+    rows = [_row(name, found) for name, found in (comparison.tasks | averages).items()]
+    print_table(f"A: {comparison.a[0]} ({a})   B: {comparison.b[0]} ({b})", header, rows)
+    for reason in dict.fromkeys(comparison.skipped.values()):
+        ids = [id for id, why in comparison.skipped.items() if why == reason]
+        click.echo(printable(f"Not compared, {reason}: {listed(ids)}."))
+
+
+def _row(name: str, found: "Difference") -> list[str]:
+    verdict = ("better" if found.delta > 0 else "worse") if found.significant else "not shown"
+    figures = [f"{found.a:.4f}", f"{found.b:.4f}", f"{found.delta:+.4f}", f"{found.low:+.3f} to {found.high:+.3f}"]
+    p_values = [f"{p:.4f}" for p in (found.p, found.p_adjusted)]
+    return [name, found.metric, f"{found.n:,}", *figures, *p_values, verdict, "; ".join(found.marks)]
+
+
+def _print_flips(comparison: "Comparison", a: Path, b: Path, most: int) -> None:
+    from textwrap import shorten
+
+    from touchstone_eval.results import UNPARSED, load_scored
+
+    lines = []
+    for id, found in comparison.tasks.items():
+        if not (most and (found.fixed or found.broken)):
+            continue
+        was, now = ({row.id: row for row in load_scored(folder, id)} for folder in (a, b))
+        for change, ids in (("fixed", found.fixed), ("broken", found.broken)):
+            for place, row in enumerate(ids[:most]):
+                texts = (was[row].gold, was[row].answer or UNPARSED, now[row].answer or UNPARSED)
+                heading = ["", ""] if place else [id, f"{len(ids):,} {change}"]
+                lines.append([*heading, row, *(shorten(text[:40], 41) for text in texts)])
+    if lines:
+        print_table("Rows that flipped", ["task", "change", "row", "gold", "A", "B"], lines)
