@@ -127,11 +127,14 @@ def _note_lacks(task: Task, origin: Origin, rows: list[Row], remarks: Remarks) -
         remarks.lacks.insert(0, f"{len(rows):,} of {whole:,} rows")
     elif origin.split == "eval" and whole and len(rows) > whole:
         remarks.lacks.insert(0, f"{len(rows):,} rows where the benchmark scores {whole:,}")
-    elif origin.split == "eval" and origin.published and task.id in EVAL_ANSWERS:
-        if fingerprint([row.output for row in rows]) != EVAL_ANSWERS[task.id]:
-            remarks.lacks.append("not the benchmark's rows: the publisher's file was reordered or edited")
+    elif origin.split == "eval" and origin.published and _has_other_answers(task, rows):
+        remarks.lacks.append("not the benchmark's rows: the publisher's file was reordered or edited")
     remarks.lacks += [f"{count:,} dropped because {reason}" for reason, count in remarks.dropped.items()]
     if task.kind == "set" and task.labels and task.benchmark == "touchstone":
         strays = sum(not set(row.output.split()) <= set(task.labels) for row in rows)
         if strays:
             remarks.notes.append(f"{strays:,} {origin.split} rows have a stray label, kept as published.")
+
+
+def _has_other_answers(task: Task, rows: list[Row]) -> bool:
+    return task.id in EVAL_ANSWERS and fingerprint([row.output for row in rows]) != EVAL_ANSWERS[task.id]

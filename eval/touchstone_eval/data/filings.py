@@ -81,7 +81,7 @@ def bare_answer(output: str) -> str:
 
 
 def fill_earlier_answers(drafts: Iterable[Draft], remarks: Remarks) -> Iterator[Draft]:
-    """FinBen's ConvFinQA rows hold `{answer0}` where an earlier answer belongs. The earlier turn's row has it."""
+    """FinBen's ConvFinQA rows hold `{answer0}` for an earlier answer, which that turn's own row has."""
     turns = [(draft, _conversation(draft.input)) for draft in drafts]
     answers = {asked: bare_answer(draft.output) for draft, asked in reversed(turns)}
     for draft, asked in turns:

@@ -1,10 +1,11 @@
 """Which files in RAW can give each split of a built-in task, best first."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from touchstone_eval.data import chinese, choice, english, filings, fineval
-from touchstone_eval.data.origin import Origin
+from touchstone_eval.data.origin import Draft, Origin, Remarks
 from touchstone_eval.data.prompted import in_authors_form, is_prompted, prompted_origins, task_folders
 from touchstone_eval.task import Task
 
@@ -47,4 +48,23 @@ def find_origins(raw: Path, task: Task, full_security: bool = False) -> list[Ori
 
     ready = prompted("", "data", "flare")
     # The authors may have split the rows otherwise, and their test beside another's train could leak.
-    return list(filter(in_authors_form, ready)) or [*ready, *published, *prompted("pixiu")]
+    if authors := list(filter(in_authors_form, ready)):
+        unused = [origin for origin in (*ready, *published) if origin not in authors]
+        return [_naming_unused(authors[0], unused), *authors[1:]] if unused else authors
+    return [*ready, *published, *prompted("pixiu")]
+
+
+def _naming_unused(origin: Origin, unused: list[Origin]) -> Origin:
+    names = list(dict.fromkeys(other.files[0].name for other in unused))
+
+    def read(remarks: Remarks) -> Iterable[Draft]:
+        remarks.notes.append(f"Not read, since files with an 'output' column are there: {', '.join(names)}.")
+        return origin.read(remarks)
+
+    return replace(origin, read=read)
+
+
+def unplaced_files(raw: Path, task: Task) -> list[str]:
+    """For a task that was not found: what its folders hold all the same."""
+    paths = (path for folder in task_folders(raw, task) for path in sorted(folder.glob("[!.]*")))
+    return [path.relative_to(raw).as_posix() for path in paths]

@@ -9,12 +9,12 @@ from typing import Any
 from touchstone_core.atomic import atomic_folder
 from touchstone_core.errors import UserError
 from touchstone_core.locking import exclusive
-from touchstone_core.progress import progress
+from touchstone_core.progress import progress, warn
 from touchstone_core.reading import read_text
 from touchstone_core.rows import imported_tasks, write_dataset
 from touchstone_eval.catalog import TASKS, resolve_tasks
 from touchstone_eval.data.assembling import Card, assemble
-from touchstone_eval.data.finding import find_origins
+from touchstone_eval.data.finding import find_origins, unplaced_files
 from touchstone_eval.data.listing import by_suite
 from touchstone_eval.data.origin import Origin
 from touchstone_eval.data.own import OwnTask, records_in
@@ -40,7 +40,7 @@ def import_data(
     own_tasks: Sequence[Path] = (),
     full_security: bool = False,
 ) -> dict[str, Any]:
-    """Import the named tasks and suites, or all. A task with a bad file is refused after the others are done."""
+    """Import the named tasks and suites, or all. A bad file is refused once the other tasks are done."""
     candidates = _candidates(raw, own_tasks, full_security)
     wanted = list(candidates) if tasks is None else _ids(tasks, candidates)
     cards: dict[str, Card] = {}
@@ -61,6 +61,8 @@ def import_data(
                     cards[id] = card
                 else:
                     missing.append(id)
+                    if raw and (names := unplaced_files(raw, TASKS[id])):
+                        warn(f"{id}: no split is in {', '.join(names[:5])}. docs/data.md lists the names.")
             except UserError as error:
                 kept = " Its earlier import is still in place." if id in earlier else ""
                 refused.append(f"{id}: {error}{kept}")

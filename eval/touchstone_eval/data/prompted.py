@@ -16,6 +16,7 @@ from touchstone_eval.data.origin import Draft, Origin, Remarks, first_record, is
 from touchstone_eval.task import Task
 
 _PROMPT_KEYS = ("instruction", "input", "query", "conversations")
+_OTHER_ANSWER_KEYS = ("answer", "label", "response", "target")
 _SPLIT_IN_NAME = re.compile(
     r"(?:^|[-_. ])(train|validation|valid|val|dev|eval|test)(?:_data|_list)?(-\d+-of-\d+(?:-\w+)?)?$"
 )
@@ -91,7 +92,7 @@ def _named_files(folder: Path, task: Task, ignore: set[Path]) -> Iterator[tuple[
 def _splits(task: Task, origins: dict[str, list[Origin]]) -> dict[str, Split]:
     """What each file name stands for. Where the test rows have no answers, the paper scored `valid`."""
     splits: dict[str, Split] = {"train": "train", "valid": "validation", "eval": "validation", "test": "eval"}
-    answers = ("output", "answer", "conversations")
+    answers = ("output", "conversations", *_OTHER_ANSWER_KEYS)
     if "test" in origins and is_unanswered(origins["test"][0].files[0], _PROMPT_KEYS, answers):
         splits["test"] = "unanswered"
     answered_test = "test" in origins and splits["test"] == "eval"
@@ -148,6 +149,8 @@ def _authors_row(task: Task, record: Record) -> tuple[str, str, str]:
     if "instruction" not in record and task.id not in INSTRUCTIONS:
         raise record.error(f"'instruction' is missing, and {task.title} has several, so none can be assumed.")
     instruction = record.text("instruction", "") if "instruction" in record else INSTRUCTIONS[task.id]
+    if "output" not in record and (other := record.first(*_OTHER_ANSWER_KEYS)):
+        raise record.error(f"'output' is missing. If '{other}' is the answer, rename it.")
     text, answer = record.text("input", ""), record.text("output", "")
     whole_prompt = not text.strip() and instruction.strip() != INSTRUCTIONS.get(task.id)
     # Only the input is matched for leaks and cut to fit, so a prompt that is all instruction moves there.

@@ -12,6 +12,7 @@ from touchstone_pipeline.commands._shared import (
     print_table,
 )
 
+_MOST_FAILURES_SHOWN = 4
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 _tasks_option = click.option("--tasks", metavar="A,B", help="Only these tasks or suites.  [default: all]")
 
@@ -19,6 +20,43 @@ _tasks_option = click.option("--tasks", metavar="A,B", help="Only these tasks or
 @click.group("data")
 def command() -> None:
     """Fetch, import and list benchmark data."""
+
+
+@command.command("fetch")
+@click.option(
+    "--out", type=_FOLDER, default="data/raw", metavar="RAW", help="The folder for the publishers' files."
+)
+@_tasks_option
+@click.option(
+    "--mirror",
+    metavar="URL",
+    help="Get GitHub's files from URL/OWNER/REPOSITORY/COMMIT/PATH. For the hub, set HF_ENDPOINT.",
+)
+@json_option
+def fetch(out: Path, tasks: str | None, mirror: str | None, as_json: bool) -> None:
+    """Download the publishers' files. Run it again to get what is still missing."""
+    from touchstone_core.errors import TouchstoneError
+    from touchstone_core.progress import say
+    from touchstone_eval.data.fetch.fetching import fetch_data, select_sources
+
+    result = fetch_data(out, select_sources(None if tasks is None else [tasks]), mirror)
+    datasets = result["datasets"]
+    if as_json:
+        print_json(result)
+    else:
+        rows = ((name, entry["state"], entry["licence"]) for name, entry in datasets.items())
+        print_table(f"Datasets in {out}", ["Dataset", "State", "Licence"], rows)
+    for name, entry in datasets.items():
+        shown = entry["to_do"][:_MOST_FAILURES_SHOWN]
+        if more := len(entry["to_do"]) - len(shown):
+            shown.append(f"{more} more files failed; --json lists them all.")
+        for line in filter(None, [*shown, entry["remark"]]):
+            say(f"{name}: {line}")
+    if failed := [name for name, entry in datasets.items() if entry["state"] == "failed"]:
+        raise TouchstoneError(
+            f"Not fetched whole: {', '.join(failed)}. The same command tries only those again."
+        )
+    say(f"Next: touchstone data import {out} --out DATA")
 
 
 @command.command("import")

@@ -1,0 +1,130 @@
+import csv
+import json
+import re
+
+import pytest
+import yaml
+
+from tests.support.environment import REPOSITORY, touchstone
+from touchstone_core.errors import UserError
+from touchstone_core.rows import load_dataset, load_rows
+from touchstone_eval.catalog import get_task
+from touchstone_eval.data.importing import available_tasks, import_data, own_task_files
+
+RECORD = {
+    "id": "tickets",
+    "language": "zh",
+    "kind": "label",
+    "labels": ["001", "NA", "No"],
+    "instruction": "Route it.",
+    "files": {"eval": "rows.csv"},
+    "columns": {"input": "Ticket text", "output": "queue"},
+}
+TABLE = [["Ticket text", "queue"], ["卡丢了，怎么办", "001"], ["NaN", "NA"], ['a "b";\nc', "No"]]
+ROWS = "Ticket text,queue\na,001\n"
+
+
+def record(put, **changes):
+    return put("tickets/task.yaml", yaml.safe_dump({**RECORD, **changes}))
+
+
+def save(path, encoding="utf-8", delimiter=",", above=()):
+    objects = [dict(zip(TABLE[0], row, strict=True)) for row in TABLE[1:]]
+    if path.suffix == ".xlsx":
+        from openpyxl import Workbook
+
+        book = Workbook()
+        for row in TABLE:
+            book.active.append(row)
+        book.save(path)
+    elif path.suffix == ".parquet":
+        from pyarrow import Table, parquet
+
+        parquet.write_table(Table.from_pylist(objects), path)
+    elif path.suffix == ".csv":
+        with path.open("w", encoding=encoding, newline="") as file:
+            csv.writer(file, delimiter=delimiter).writerows([*above, *TABLE])
+    else:
+        path.write_text(json.dumps(objects), encoding=encoding)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("rows.csv", {}),
+        ("rows.csv", {"encoding": "gb18030", "delimiter": ";", "above": [["Export"], []]}),
+        ("rows.csv", {"encoding": "utf-16", "delimiter": "\t"}),
+        ("rows.xlsx", {}),
+        ("rows.parquet", {}),
+        ("rows.json", {}),
+        ("rows.jsonl", {"encoding": "utf-8-sig"}),
+    ],
+)
+def test_every_format_gives_the_same_rows(raw, data, put, name, options):
+    path = record(put, files={"eval": name})
+    save(path.with_name(name), **options)
+    assert import_data(raw, data)["partial"] == {}
+    assert [[row.input, row.output] for row in load_rows(data, "tickets", "eval")] == TABLE[1:]
+    assert list(get_task("tickets", data).labels) == ["001", "NA", "No"]
+    assert available_tasks(raw) == ["tickets"]
+    assert own_task_files(path) == [path.with_name(name)]
+
+
+def test_options_several_inputs_and_ids(raw, data, put):
+    columns = {"input": ["case", "q"], "options": ["x", "y", "z"], "id": "no", "explanation": "why"}
+    record(put, kind="option", labels=None, columns=columns)
+    put("tickets/rows.csv", "no,case,q,x,y,z,output,why\n007,A loan,Rate?,low,high,,b,Risky.\n")
+    import_data(raw, data)
+    [row] = load_rows(data, "tickets", "eval")
+    assert (row.id, row.input, row.output) == ("eval-007", "case: A loan\nq: Rate?\nA. low\nB. high", "B")
+    assert row.meta == {"options": {"A": "low", "B": "high"}, "explanation": "Risky."}
+
+
+def test_a_blank_answer_is_counted_and_marks_the_task(raw, data, put):
+    record(put)
+    put("tickets/rows.csv", ROWS + "b,\n")
+    assert import_data(raw, data)["partial"] == {"tickets": {"eval": "1 dropped because the answer is empty"}}
+    assert load_dataset(data, "tickets").notes == ["No validation rows, since there is no train split."]
+
+
+@pytest.mark.parametrize(
+    ("changes", "rows", "message"),
+    [
+        ({}, ROWS + "b,002\n", r"rows\.csv, line 3: the answer '002' is not among"),
+        ({"kind": "set"}, ROWS + "b,001; 002\n", "line 3"),
+        ({"columns": {"input": "text"}}, ROWS, "has no column 'text'"),
+        ({"columns": {**RECORD["columns"], "id": "queue"}}, ROWS + "b,001\n", "Ids must differ"),
+        ({"files": {"eval": "other.csv"}}, ROWS, "'files.eval' names .*other.csv"),
+        ({"files": {"test": "rows.csv"}}, ROWS, "unknown key 'files.test'"),
+        ({"lables": []}, ROWS, "Did you mean 'labels'"),
+        ({"labels": None}, ROWS, "at least two 'labels'"),
+        ({"id": "FPB"}, ROWS, "built in"),
+        ({"id": "../up"}, ROWS, "cannot be a task id"),
+        ({"instruction": " "}, ROWS, "give an 'instruction'"),
+        ({"kind": "judged"}, ROWS, "kind 'text'"),
+    ],
+)
+def test_mistakes_are_named(raw, data, put, changes, rows, message):
+    record(put, **changes)
+    put("tickets/rows.csv", rows)
+    with pytest.raises(UserError, match=message):
+        import_data(raw, data)
+
+
+def test_two_records_cannot_share_an_id(raw, data, put):
+    path = record(put)
+    put("tickets/rows.csv", ROWS)
+    assert list(import_data(raw, data, tasks=["tickets"], own_tasks=[path])["tasks"]) == ["tickets"]
+    put("again.yaml", path.read_text())
+    with pytest.raises(UserError, match="both define"):
+        import_data(raw, data)
+
+
+@pytest.mark.slow
+def test_the_manuals_example_works(raw, data, put):
+    page = (REPOSITORY / "docs/own-tasks.md").read_text()
+    path = put("task.yaml", re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
+    put("tickets.csv", re.search(r"```csv\n(.*?)```", page, re.DOTALL)[1])
+    done = touchstone("data", "import", "--task-file", path, "--out", data, "--json")
+    assert json.loads(done.stdout)["tasks"]["tickets"]["eval"] == 3
+    assert "lacks" not in done.stderr

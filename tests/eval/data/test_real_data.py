@@ -1,0 +1,216 @@
+"""The publishers' real files, held against the paper's counts and other people's copies of the rows."""
+
+import csv
+import json
+import re
+import shutil
+from collections import Counter
+
+import pytest
+
+from tests.support.environment import touchstone
+from touchstone_core.rows import load_dataset, load_rows
+from touchstone_eval.catalog import SUITES, TASKS
+from touchstone_eval.data.importing import available_tasks, import_data
+
+pytestmark = pytest.mark.slow
+TRAIN_AND_EVAL = {
+    "fpb": (3100, 970), "fiqa-sa": (750, 235), "headlines": (71901, 20547), "fomc": (1984, 496),
+    "lendingclub": (9417, 2448), "ner": (408, 98), "finred": (27558, 5112), "cfa": (1884, 100),
+    "finqa": (0, 300), "convfinqa": (0, 300), "djia": (1591, 398), "finfe": (16157, 2020),
+    "finnl": (7071, 884), "finese": (14252, 1781), "finre": (13486, 1489), "fineval-mc": (1151, 170),
+    "cpa": (0, 1444), "finna": (0, 3600), "finqa-cn": (0, 2469), "fincqa": (0, 2741), "astock": (0, 1477),
+}  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def benchmark(shared_data):
+    return shared_data / "benchmark"
+
+
+@pytest.fixture(scope="module")
+def real(benchmark, tmp_path_factory):
+    data = tmp_path_factory.mktemp("real")
+    assert "lacks: edtsum." in touchstone("data", "import", benchmark, "--out", data).stderr
+    return data
+
+
+@pytest.fixture(scope="module")
+def listed(real):
+    return json.loads(touchstone("data", "list", "--data", real, "--json").stdout)["tasks"]
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
+
+
+def copy(benchmark, raw, *names):
+    for name in names:
+        (raw / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(benchmark / name, raw / name)
+
+
+def test_counts_are_the_publishers(listed, benchmark):
+    assert {id: (listed[id]["train"], listed[id]["eval"]) for id in TRAIN_AND_EVAL} == TRAIN_AND_EVAL
+    parts = {"academic": 1151, "industry": 300, "security": 297, "agent": 176}
+    assert {part: sum(listed[id]["eval"] for id in SUITES[f"fineval/{part}"]) for part in parts} == parts
+    assert sum(listed[id]["unanswered"] for id in SUITES["fineval/academic"]) == 3340
+    assert available_tasks(benchmark) == [id for id in TASKS if id != "edtsum"]
+
+
+def test_exactly_the_cut_datasets_are_partial(listed):
+    partial = {id for id, entry in listed.items() if "eval" in entry["partial"]}
+    assert partial == {"lendingclub", "finqa", "convfinqa", "djia"}
+    without_train = {id for id, (train, _) in TRAIN_AND_EVAL.items() if not train}
+    assert {
+        id for id in listed if listed[id]["partial"].get("train", "").startswith("missing")
+    } == without_train
+
+
+def test_overlap_with_train_is_what_was_measured_on_the_raw_files(listed):
+    measured = {
+        "fpb": 1,
+        "fiqa-sa": 16,
+        "headlines": 137 * 9,
+        "fomc": 16,
+        "finfe": 1097,
+        "finnl": 8,
+        "finre": 14,
+    }
+    assert {id: listed[id]["eval_in_train"] for id in measured} == measured
+
+
+@pytest.mark.parametrize("task", [id for id, (train, _) in TRAIN_AND_EVAL.items() if train])
+def test_validation_shares_no_id_text_or_group(real, task):
+    validation = load_rows(real, task, "validation")
+    others = load_rows(real, task, "train") + load_rows(real, task, "eval")
+    assert len(validation) >= 100
+    for field in ("id", "input", "group"):
+        values = {getattr(row, field) for row in validation} - {None}
+        assert values.isdisjoint(getattr(row, field) for row in others)
+
+
+@pytest.mark.parametrize("task", [id for id in TRAIN_AND_EVAL if id != "finred"])
+def test_gold_answers_are_spelt_as_the_original_scorer_reads_them(real, shared_data, task):
+    replies = lines(
+        shared_data / "scoring/predictions" / TASKS[task].original_folder / "generated_predictions.jsonl"
+    )
+    ours = {row.output for split in ("eval", "validation") for row in load_rows(real, task, split)}
+    assert {reply["label"].strip() for reply in replies} <= ours
+
+
+def test_finred_prompts_and_answers_are_fingpts(real, shared_data):
+    with (shared_data / "model-outputs/finred/mamba_tmp.csv").open(newline="") as file:
+        theirs = {(row["instruction"], row["input"].strip(), row["output"]) for row in csv.DictReader(file)}
+    assert theirs <= {(row.instruction, row.input, row.output) for row in load_rows(real, "finred", "eval")}
+
+
+@pytest.mark.parametrize("task", ["headlines", "fomc"])
+def test_rows_made_from_the_publishers_file_are_flares(real, benchmark, task):
+    ours = {row.id: row for row in load_rows(real, task, "eval")}
+    for flare in json.loads((benchmark / f"{task}/flare/flare-{task}_test_data.json").read_bytes()):
+        row = ours[flare["id"].replace(task, "eval-")]
+        assert row.output == flare["answer"]
+        assert row.input == flare["query"].partition("\nText: ")[2].removesuffix("\nAnswer:").strip()
+        if task == "headlines":
+            assert row.instruction.partition("..")[0] == flare["query"].partition("..")[0]
+
+
+@pytest.mark.parametrize(
+    ("task", "splits", "files"),
+    [
+        ("fpb", ["train", "eval"], ["Sentences_50Agree.txt"]),
+        ("ner", ["eval"], ["FIN3.txt"]),
+        (
+            "fiqa-sa",
+            ["train", "validation", "eval"],
+            [f"pixiu/{n}.jsonl" for n in ("train", "valid", "test")],
+        ),
+    ],
+)
+def test_another_copy_gives_the_same_rows(real, benchmark, raw, data, task, splits, files):
+    copy(benchmark, raw, *(f"{task}/{name}" for name in files))
+    import_data(raw, data, tasks=[task])
+    assert load_dataset(data, task).sources != load_dataset(real, task).sources
+    for split in splits:
+        ours, theirs = (
+            [row.model_dump(exclude={"id"}) for row in load_rows(d, task, split)] for d in (real, data)
+        )
+        assert ours == theirs
+
+
+def test_djia_is_split_as_scikit_learn_splits_it(real, benchmark):
+    from sklearn.model_selection import train_test_split
+
+    with (benchmark / "djia/Combined_News_DJIA.csv").open(newline="") as file:
+        _, test = train_test_split(list(csv.DictReader(file)), test_size=0.2, random_state=42)
+    rows = load_rows(real, "djia", "eval")
+    assert [row.output for row in rows] == [day["Label"] for day in test]
+    assert any("Haitians are so desperate" in row.input for row in rows)
+
+
+def test_always_answering_0_on_astock_gives_the_papers_figure(real):
+    labels = Counter(row.output for row in load_rows(real, "astock", "eval"))
+    assert labels["0"] / labels.total() == pytest.approx(0.5587, abs=0.0002)
+
+
+def test_convfinqa_has_its_earlier_answers(real):
+    rows = load_rows(real, "convfinqa", "eval")
+    assert not any("{answer" in row.input for row in rows)
+    assert sum("\nq0: " in row.input for row in rows) == 214
+    for number, row in enumerate(rows):
+        history = re.findall(r"^q\d+: .* (\S+)$", row.input, re.MULTILINE)
+        earlier = rows[number - len(history) : number]
+        assert [f"The answer is:{answer}" for answer in history] == [turn.output for turn in earlier]
+        assert all(turn.group == row.group for turn in earlier)
+
+
+def test_fields_are_taken_in_each_files_own_order(real):
+    assert all(len(row.output) < len(row.input) for row in load_rows(real, "finna", "eval")[:100])
+    assert sum(row.output == "NaN" for row in load_rows(real, "finese", "eval")) == 317
+    assert sum(row.output == "unknown" for row in load_rows(real, "finre", "eval")) == 384
+    assert {len(row.meta["options"]) for row in load_rows(real, "cfa", "train")} == {3}
+
+
+def test_a_question_reads_the_same_in_both_benchmarks(real):
+    shots = {row.input for id in SUITES["fineval/academic"] for row in load_rows(real, id, "train")}
+    assert shots == {row.input for row in load_rows(real, "fineval-mc", "eval")}
+
+
+def test_no_fineval_shot_is_scored_and_no_option_repeats_its_letter(real, listed):
+    for id in SUITES["fineval"]:
+        scored = load_rows(real, id, "eval")
+        assert {row.input for row in scored}.isdisjoint(row.input for row in load_rows(real, id, "train"))
+        assert not any(re.search(r"^([A-D])\. \1[:：]", row.input, re.MULTILINE) for row in scored)
+    left_out = {
+        id.rpartition("/")[2]: sum(listed[id]["dropped"].get("train", {}).values())
+        for id in SUITES["fineval"]
+    }
+    assert +Counter(left_out) == {
+        "finre": 4,
+        "finsales": 5,
+        "finsuggestion": 5,
+        "malware": 2,
+        "netwrksafe": 1,
+        "vulnrb": 1,
+    }
+
+
+def test_the_full_security_files_are_an_option(benchmark, data):
+    result = import_data(benchmark, data, tasks=["fineval/security"], full_security=True)
+    assert sum(rows["eval"] for rows in result["tasks"].values()) == 1540 + 27
+    assert result["partial"] == {"fineval/security/appsafe": {"eval": "27 of 100 rows"}}
+
+
+def test_a_cut_or_reordered_file_is_noticed(benchmark, raw, data):
+    exam = "fineval/academic/val/finance_val.csv"
+    copy(benchmark, raw, "fpb/Sentences_50Agree.txt", exam)
+    phrases = raw / "fpb/Sentences_50Agree.txt"
+    phrases.write_bytes(b"".join(sorted(phrases.read_bytes().splitlines(keepends=True))))
+    (raw / exam).write_bytes(b"".join((raw / exam).read_bytes().splitlines(keepends=True)[:11]))
+    partial = import_data(raw, data)["partial"]
+    assert "reordered" in partial["fpb"]["eval"]
+    assert partial["fineval/academic/finance"]["eval"] == "10 of 25 rows"
+    assert partial["fineval-mc"]["train"] == "10 of 1,151 rows"
+    phrases.write_bytes(phrases.read_bytes()[:5000])
+    assert "publisher's 4,846" in touchstone("data", "import", raw, "--out", data, expect=2).stderr
