@@ -1,0 +1,141 @@
+"""Draws charts as SVG and PNG in one style. Text that no installed font covers never becomes boxes."""
+
+import io
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import matplotlib
+from matplotlib import font_manager
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from touchstone_core.progress import printable
+from touchstone_eval.report.blocks import Chart, Label
+from touchstone_eval.report.table import Number, Verdict
+
+# Okabe and Ito's colours, which readers with colour blindness can tell apart.
+SERIES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
+MARKERS = "osD^vPX*"
+TONES = {"good": "#067647", "bad": "#b42318", "unclear": "#667085"}
+_LATIN_FONT = "DejaVu Sans"
+_CJK_FONT = re.compile(
+    r"CJK|Source Han|Noto Sans SC|WenQuanYi|PingFang|YaHei|SimHei|Heiti|Droid Sans Fallback"
+)
+_LONGEST_LABEL = 36
+_STYLE: dict[Any, Any] = {
+    "font.size": 9,
+    "text.parse_math": False,
+    "text.color": "#1d2939",
+    "axes.labelcolor": "#475467",
+    "axes.edgecolor": "#d0d5dd",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 10.5,
+    "axes.titleweight": "bold",
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#eaecf0",
+    "xtick.color": "#d0d5dd",
+    "ytick.color": "#d0d5dd",
+    "xtick.labelcolor": "#344054",
+    "ytick.labelcolor": "#344054",
+    "legend.frameon": False,
+    "lines.linewidth": 1.6,
+    "svg.hashsalt": "touchstone",
+}
+
+
+@dataclass(frozen=True)
+class Drawn:
+    svg: bytes
+    png: bytes
+    # The labels that the PNG could not draw, and what it shows in their place.
+    stand_ins: dict[str, str]
+
+
+def draw(chart: Chart) -> Drawn:
+    fonts, covered = installed_fonts()
+    stand_ins: dict[str, str] = {}
+
+    def own_text(text: str) -> str:
+        text = _shortened(text)
+        if not covered.issuperset(map(ord, text)):
+            stand_ins.setdefault(text, f"[{len(stand_ins) + 1}]")
+        return text
+
+    def drawable_text(text: str) -> str:
+        return stand_ins.get(_shortened(text), _shortened(text))
+
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        # A user's matplotlibrc may ask for TeX, which would run names as commands.
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update({**_STYLE, "font.family": [*fonts, "sans-serif"]})
+        figure = _figure(chart, own_text)
+        if stand_ins:
+            # As text rather than outlines, the SVG is drawn with the fonts of whoever opens it.
+            matplotlib.rcParams["svg.fonttype"] = "none"
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+        svg = _saved(figure, format="svg", metadata={"Date": None, "Creator": None})
+        if stand_ins:
+            figure = _figure(chart, drawable_text)
+        else:
+            figure.set_layout_engine("none")
+        png = _saved(figure, format="png", dpi=200, pil_kwargs={"compress_level": 3})
+    return Drawn(svg, png, stand_ins)
+
+
+@cache
+def installed_fonts() -> tuple[list[str], frozenset[int]]:
+    """matplotlib's own font and one for Chinese if there is any, and the characters that they cover."""
+    chinese = {font.name for font in font_manager.fontManager.ttflist if _CJK_FONT.search(font.name)}
+    families, covered = [], set[int]()
+    for name in [
+        _LATIN_FONT,
+        *sorted(chinese, key=lambda n: ("Sans" not in n, "Mono" in n, "SC" not in n, n))[:1],
+    ]:
+        path = font_manager.findfont(font_manager.FontProperties(family=[name]))
+        covered.update(font_manager.get_font(path).get_charmap())
+        families.append(name)
+    return families, frozenset(covered)
+
+
+def _shortened(text: str) -> str:
+    text = printable(" ".join(text.split()))
+    half = _LONGEST_LABEL // 2
+    return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def _figure(chart: Chart, label: Label) -> Figure:
+    figure = Figure(figsize=chart.inches, layout="constrained")
+    chart.draw(figure, label)
+    return figure
+
+
+def _saved(figure: Figure, **options: Any) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, **options)
+    return buffer.getvalue()
+
+
+def legend_below(figure: Figure, handles: Sequence[Artist], names: Sequence[str]) -> None:
+    fitting = int(figure.get_figwidth() / (0.6 + 0.075 * max(map(len, names))))
+    figure.legend(handles, names, loc="outside lower center", ncols=max(1, min(fitting, len(names))))
+
+
+def draw_differences(axes: Axes, rows: Sequence[tuple[Number, Verdict] | None]) -> None:
+    """One interval a row, from the top down, coloured by its verdict."""
+    axes.axvline(0, color="#344054", linewidth=0.8)
+    for position, row in enumerate(rows):
+        if row:
+            difference, verdict = row
+            colour = TONES[verdict.tone]
+            axes.plot([difference.low or 0, difference.high or 0], [position] * 2, color=colour)
+            face = "white" if verdict.tone == "unclear" else colour
+            axes.plot(difference.value, position, "o", color=colour, markerfacecolor=face, markersize=5)
+    axes.set_ylim(len(rows) - 0.4, -0.6)

@@ -1,0 +1,132 @@
+"""`README.md` beside a run's final model, in the layout of the Hugging Face hub."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import PurePath
+
+import yaml
+
+from touchstone_core.atomic import write_text
+from touchstone_core.checkpoints import Checkpoint
+from touchstone_core.progress import warn
+from touchstone_eval.report.contrasts import Contrast
+from touchstone_eval.report.sections.corpus import corpus_sentence, sources_table
+from touchstone_eval.report.sections.fineval import fineval_parts
+from touchstone_eval.report.sections.leaderboard import leaderboard, scores_by_task
+from touchstone_eval.report.sections.provenance import dotted
+from touchstone_eval.report.sections.summary import contrast_card, model_card, run_status
+from touchstone_eval.report.sections.training import STAGES
+from touchstone_eval.report.sources import Model, Run
+from touchstone_eval.report.table import plain
+from touchstone_eval.report.table_files import markdown, markdown_text
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_LIMITS = (
+    "The scores come from fixed benchmark rows and say little about other uses. The model can state wrong "
+    "facts and figures, and its output is not financial advice. The licences of the base model and of the "
+    "training data apply to it; many financial datasets forbid commercial use."
+)
+
+
+def write_model_card(run: Run, contrasts: Sequence[Contrast]) -> None:
+    summary = run.summary
+    # A run that trains nothing ends with the user's own model, whose README is not ours to replace.
+    if not summary.final_model or any(m.name == summary.final and m.stage == "base" for m in summary.models):
+        return
+    folder = run.folder / summary.final_model
+    if not folder.is_dir():
+        warn(f"{folder} does not exist, so no model card was written.")
+    elif Checkpoint(0, folder).complete and (folder / "README.md").exists():
+        warn(f"{folder} is a checkpoint whose files must not change, so no model card was written.")
+    else:
+        try:
+            write_text(folder / "README.md", model_card_text(run, contrasts))
+        except OSError as error:
+            warn(f"No model card was written in {folder}: {error.strerror}.")
+
+
+def model_card_text(run: Run, contrasts: Sequence[Contrast]) -> str:
+    base = dotted(run.summary.config).get("model.base", "")
+    header: dict[str, object] = {"pipeline_tag": "text-generation", "tags": ["finance", "touchstone-gpt"]}
+    if _HUB_NAME.fullmatch(base):
+        header["base_model"] = base
+    else:
+        # A card gets published, and a local path means nothing to its readers.
+        base = PurePath(base).name or "a base model"
+    parts = [
+        f"---\n{yaml.safe_dump(header, allow_unicode=True)}---",
+        f"# {markdown_text(run.summary.name)}",
+        markdown_text(f"Trained from {base} with touchstone-gpt. {run_status(run)}"),
+        "## Scores",
+        *(_scores(run, run.final, contrasts) if run.final else ["This model has not been scored."]),
+        "## Training",
+        "\n".join(_stages(run)),
+        *(
+            [markdown_text(f"Corpus: {corpus_sentence(run.card)}"), markdown(sources_table(run.card))]
+            if run.card
+            else []
+        ),
+        "## Limits",
+        _LIMITS,
+        "## Provenance",
+        "\n".join(f"- {markdown_text(f'{name}: {value}')}" for name, value in _provenance(run).items()),
+    ]
+    return "\n\n".join(part.strip() for part in parts if part) + "\n"
+
+
+def _scores(run: Run, final: Model, contrasts: Sequence[Contrast]) -> list[str]:
+    against_base = [c for c in contrasts if c.candidate is final and c.reference is run.base]
+    card = contrast_card(against_base[0]) if against_base else model_card(final)
+    points = [
+        " ".join(
+            [
+                finding.text,
+                ", ".join(plain(link) for link in finding.links),
+                f"and {finding.more} more" * bool(finding.more),
+            ]
+        )
+        for finding in [*card.findings, *card.failures]
+    ]
+    models = [model for model in (run.base, final) if model]
+    tables = [replace(leaderboard(models), notes=()), scores_by_task(models)]
+    if "fineval" in final.results.averages:
+        tables.append(fineval_parts(models))
+    return [
+        markdown_text(
+            f"{card.title}. {card.figure_name}: {plain(card.figure)}." if card.figure else card.title
+        ),
+        "\n".join(f"- {markdown_text(point)}" for point in [*points, *card.warnings]),
+        *(markdown(table) for table in tables if table),
+    ]
+
+
+def _stages(run: Run) -> list[str]:
+    lines = []
+    for stage, curve in run.summary.curves.items():
+        reached = max((record.step for record in curve.records), default=0)
+        losses = [record.validation_loss for record in curve.records if record.validation_loss is not None]
+        loss = f"; validation loss from {losses[0]:.3f} to {losses[-1]:.3f}" if len(losses) > 1 else ""
+        lines.append(f"- {STAGES.get(stage, stage)}: {reached:,} of {curve.total_steps:,} steps{loss}.")
+    lines += [
+        f"- These weights are step {entry.step:,} of {STAGES[entry.stage].lower()}."
+        for entry in run.summary.models
+        if entry.name == run.summary.final
+    ]
+    return lines
+
+
+def _provenance(run: Run) -> dict[str, str]:
+    facts = {f"stage {name}": manifest.key for name, manifest in run.summary.manifests.items()}
+    for manifest in run.summary.manifests.values():
+        facts |= manifest.libraries
+    if run.final:
+        results = run.final.results
+        settings = next((task.settings for task in results.tasks.values()), {})
+        known = {"weights digest": results.model.get("weights"), "chat template": settings.get("template")}
+        facts = (
+            {k: str(v) for k, v in known.items() if v}
+            | {"scorer version": str(results.scorer_version)}
+            | facts
+        )
+    return facts

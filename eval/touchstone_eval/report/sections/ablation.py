@@ -1,0 +1,64 @@
+"""A study's table and plot."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from matplotlib.figure import Figure
+
+from touchstone_eval.report.blocks import Block, Chart, Fold, Label, Section, numbered
+from touchstone_eval.report.contrasts import METHOD_NOTE, delta, verdict
+from touchstone_eval.report.drawing import SERIES, draw_differences
+from touchstone_eval.report.scores import all_tasks, task_section
+from touchstone_eval.report.sources import Study
+from touchstone_eval.report.study import StudyOutcome, arms_table
+from touchstone_eval.report.table import Cell, Column, Line, Table
+
+
+def ablation_section(studies: Sequence[Study], outcomes: Sequence[StudyOutcome]) -> Section:
+    blocks: list[Block] = []
+    for index, (study, outcome) in enumerate(zip(studies, outcomes, strict=True)):
+        name = numbered("study", index)
+        blocks.append(arms_table(outcome, name))
+        if any(arm.scores for arm in outcome.arms):
+            caption = (
+                "Left: each seed (dots) and their mean (bar). Right: filled where the difference is clear."
+            )
+            blocks.append(Chart(name, caption, (8.4, 1.3 + 0.4 * len(outcome.arms)), partial(_draw, outcome)))
+            blocks += [
+                Fold("Task by task", [table]) for table in [_by_task(study, outcome, name)] if table.lines
+            ]
+    if blocks:
+        blocks.append("The sections below show the first finished seed of each arm.")
+    return Section("study", "Study", blocks)
+
+
+def _by_task(study: Study, outcome: StudyOutcome, name: str) -> Table:
+    compared = {arm.name: arm.comparison for arm in outcome.arms if arm.comparison}
+    lines = []
+    for id, task in all_tasks(list(study.finished[outcome.baseline].values())).items():
+        cells: list[Cell] = [task.title]
+        for comparison in compared.values():
+            difference = comparison.tasks.get(id)
+            cells += [delta(difference), verdict(difference)] if difference else [None, None]
+        if compared:
+            lines.append(Line(cells, task_section(id, task)))
+    header = [Column("Task"), *(Column(part, arm) for arm in compared for part in ("Difference", "Verdict"))]
+    title = f"{outcome.name}: each arm against {outcome.baseline}, by task"
+    return Table(f"{name}-tasks", title, header, lines, [METHOD_NOTE], "Suite")
+
+
+def _draw(outcome: StudyOutcome, figure: Figure, label: Label) -> None:
+    spread = figure.add_subplot(1, 2, 1)
+    differences = figure.add_subplot(1, 2, 2, sharey=spread)
+    for position, arm in enumerate(outcome.arms):
+        if arm.mean is not None:
+            scores = list(arm.scores.values())
+            spread.plot(scores, [position] * len(scores), "o", color=SERIES[0], alpha=0.55, markersize=5)
+            spread.plot(arm.mean, position, "|", color="#1d2939", markersize=14, markeredgewidth=1.6)
+    spread.set_yticks(range(len(outcome.arms)), [label(arm.name) for arm in outcome.arms])
+    spread.set(title="Spread over seeds", xlabel="Strict overall score")
+    draw_differences(differences, [arm.difference for arm in outcome.arms])
+    differences.set(title=f"Against {label(outcome.baseline)}", xlabel="Difference, with 95% interval")
+    differences.tick_params(labelleft=False)
+    for axes in (spread, differences):
+        axes.locator_params(axis="x", nbins=5)

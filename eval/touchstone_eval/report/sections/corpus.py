@@ -1,0 +1,88 @@
+"""The corpus data card: what was kept, and what was dropped, changed or set aside."""
+
+from collections.abc import Sequence
+
+from touchstone_core.corpus import DataCard
+from touchstone_eval.report.blocks import Block, Fold, Section, numbered
+from touchstone_eval.report.table import Cell, Line, Number, Table, columns, counted
+
+_MOST_SET_ASIDE = 200
+
+
+def corpus_section(cards: Sequence[tuple[str, DataCard]]) -> Section:
+    blocks: list[Block] = []
+    for index, (name, card) in enumerate(cards):
+        blocks += [f"{name}: {corpus_sentence(card)}", sources_table(card, numbered("corpus-sources", index))]
+        blocks += [table for table in [_drops(card, index)] if table.lines]
+        details = (_examples(card, index), _edits(card, index), _leaks(card, index), _set_aside(card, index))
+        blocks += [Fold(table.title, [table]) for table in details if table.lines]
+    return Section("corpus", "Corpus", blocks)
+
+
+def corpus_sentence(card: DataCard) -> str:
+    documents, tokens = sum(s.documents for s in card.sources), sum(s.tokens for s in card.sources)
+    passages = sum(sum(task.hits.values()) for task in card.contamination.values())
+    benchmark = (
+        f"{counted(passages, 'passage')} that matched benchmark rows cut out."
+        if card.contamination
+        else "It was not checked against the benchmark."
+    )
+    return (
+        f"{counted(card.documents_read, 'document')} read; {documents:,} kept for training, with "
+        f"{counted(tokens, 'token')}. {benchmark}"
+    )
+
+
+def sources_table(card: DataCard, name: str = "corpus-sources") -> Table:
+    total = max(1, sum(source.tokens for source in card.sources))
+    lines = []
+    for source in card.sources:
+        cells: list[Cell] = [source.source, source.domain, source.language, source.documents, source.tokens]
+        cells += [Number(100 * source.tokens / total, digits=1)]
+        lines.append(Line([*cells, source.validation_documents, source.validation_tokens]))
+    header = columns("Source", "Domain", "Language", "Documents", "Tokens", "% of tokens")
+    return Table(name, "Kept", [*header, *columns("Validation documents", "Validation tokens")], lines)
+
+
+def _drops(card: DataCard, index: int) -> Table:
+    lines = [
+        Line(
+            [
+                drop.step,
+                drop.reason,
+                drop.count,
+                Number(100 * drop.count / max(1, card.documents_read), digits=1),
+            ]
+        )
+        for drop in card.drops
+    ]
+    header = columns("Step", "Reason", "Documents", "% of those read")
+    return Table(numbered("corpus-drops", index), "Dropped", header, lines)
+
+
+def _examples(card: DataCard, index: int) -> Table:
+    lines = [Line([drop.reason, example]) for drop in card.drops for example in drop.examples]
+    title = "Examples of dropped documents"
+    return Table(numbered("corpus-drop-examples", index), title, columns("Reason", "Example"), lines)
+
+
+def _edits(card: DataCard, index: int) -> Table:
+    lines = [Line([edit, count]) for edit, count in card.edits.items()]
+    title = "Changes inside kept documents"
+    return Table(numbered("corpus-edits", index), title, columns("Change", "Times"), lines)
+
+
+def _leaks(card: DataCard, index: int) -> Table:
+    lines = [
+        Line([id, task.checked, task.unchecked, len(task.hits), sum(task.hits.values())])
+        for id, task in card.contamination.items()
+    ]
+    header = columns("Task", "Rows checked", "Too short to check", "Rows found", "Passages cut")
+    return Table(numbered("corpus-contamination", index), "Benchmark rows in the corpus", header, lines)
+
+
+def _set_aside(card: DataCard, index: int) -> Table:
+    lines = [Line([item.location, item.reason]) for item in card.set_aside[:_MOST_SET_ASIDE]]
+    notes = [f"The first {len(lines)}; the data card lists the rest."] * (len(lines) < len(card.set_aside))
+    title = f"Unreadable files and lines ({len(card.set_aside):,})"
+    return Table(numbered("corpus-set-aside", index), title, columns("Where", "Why"), lines, notes)

@@ -1,0 +1,119 @@
+"""The top of the page: whether each model is really better, and where it fails."""
+
+from collections.abc import Callable, Sequence
+
+from touchstone_eval.report.blocks import Block, Card, Finding, Fold, Section
+from touchstone_eval.report.contrasts import (
+    NOT_ALIKE,
+    Contrast,
+    caveats,
+    delta,
+    overall_verdict,
+    tasks_judged,
+)
+from touchstone_eval.report.scores import all_tasks, average_score, task_title
+from touchstone_eval.report.sources import Model, Run, Sources
+from touchstone_eval.report.table import Mark, RowsLink, counted
+from touchstone_eval.results import TaskResult
+
+_OPEN_CARDS = 2
+_MOST_LINKS = 6
+# Smaller shares of unparsed or cut replies are listed among the rows, and not at the top.
+_NOTABLE_SHARE = 0.05
+
+
+def summary_section(sources: Sources, contrasts: Sequence[Contrast]) -> Section:
+    blocks: list[Block] = [status for run in sources.runs if (status := run_status(run))]
+    cards = [contrast_card(contrast) for contrast in contrasts] or [model_card(m) for m in sources.main]
+    blocks += cards[:_OPEN_CARDS]
+    if rest := cards[_OPEN_CARDS:]:
+        blocks.append(Fold(counted(len(rest), "more comparison"), rest))
+    return Section("summary", "Summary", blocks)
+
+
+def run_status(run: Run) -> str:
+    summary = run.summary
+    pending = [entry.name for entry in summary.models if entry.name not in run.scored]
+    sentences = [
+        "" if summary.finished else f"The run {summary.name} is unfinished.",
+        f"{counted(len(pending), 'evaluation')} of {len(summary.models)} pending or failed."
+        if pending
+        else "",
+        "" if run.scored else "No model has a score yet.",
+    ]
+    if run.milestones and not run.final:
+        sentences.append(f"The latest scored model, {run.milestones[-1].name}, stands in for the final one.")
+    return " ".join(filter(None, sentences))
+
+
+def model_card(model: Model, warnings: Sequence[str] = ()) -> Card:
+    overall = average_score(model, "overall", "strict")
+    tasks = model.results.tasks.values()
+    findings = [
+        Finding(f"{counted(sum(task.n for task in tasks), 'row')} of {counted(len(tasks), 'task')}."),
+        Finding(f"Above the trivial baseline on {sum(t.beats_baseline for t in tasks)} of {len(tasks)}."),
+    ]
+    title = "Strict overall score"
+    return Card(model.name, None, overall, title, findings, failures(model), [*warnings, *_cautions(model)])
+
+
+def contrast_card(contrast: Contrast) -> Card:
+    reference, candidate, comparison = contrast.reference, contrast.candidate, contrast.outcome
+    if isinstance(comparison, str):
+        return model_card(candidate, [f"It cannot be compared with {reference.name}: {comparison}"])
+    findings = []
+    for words, flips in (("better", "fixed"), ("worse", "broken"), ("no clear difference", "")):
+        if ids := tasks_judged(comparison, words):
+            text = f"{words.capitalize()} on {len(ids)} of {counted(len(comparison.tasks), 'task')}"
+            changes = {id: f"{comparison.tasks[id].delta:+.3f}" for id in ids}
+            show = f"{flips}:{reference.name}"
+            findings.append(_listing(text, candidate, changes, show) if flips else Finding(f"{text}."))
+    overall, judged = comparison.overall, overall_verdict(comparison)
+    if judged == NOT_ALIKE:
+        title = f"{candidate.name} and {reference.name} were not measured alike"
+    elif judged.tone == "unclear":
+        title = f"No clear difference between {candidate.name} and {reference.name}"
+    else:
+        title = f"{candidate.name} is {judged.text} than {reference.name}"
+    figure = delta(overall) if overall else None
+    name = f"Strict overall score, from {overall.a:.3f} to {overall.b:.3f}" if overall else ""
+    warnings = [*caveats(comparison), *_cautions(candidate)]
+    return Card(title, judged, figure, name, findings, failures(candidate), warnings)
+
+
+def failures(model: Model) -> list[Finding]:
+    tasks = all_tasks([model])
+
+    def shares(count: Callable[[TaskResult], int]) -> dict[str, str]:
+        share = {id: count(task) / task.n for id, task in tasks.items() if task.n}
+        worst = sorted((id for id in share if share[id] >= _NOTABLE_SHARE), key=lambda id: -share[id])
+        return {id: f"{share[id]:.0%}" for id in worst}
+
+    lowest = sorted(tasks, key=lambda id: tasks[id].value)
+    trivial = {id: f"{tasks[id].value:z.3f}" for id in lowest if not tasks[id].beats_baseline}
+    weakest = {id: f"{tasks[id].value:z.3f}" for id in lowest if id not in trivial and tasks[id].value < 1}
+    listed = [
+        ("No better than a trivial answer", trivial, "wrong"),
+        ("Lowest other scores" if trivial else "Lowest scores", dict(list(weakest.items())[:3]), "wrong"),
+        ("Replies with no readable answer", shares(lambda task: task.unparsed_rows), "unparsed"),
+        ("Replies cut at the token limit", shares(lambda task: task.cut_replies), "cut"),
+        ("Prompts cut to fit", shares(lambda task: task.cut_prompts), "cut"),
+    ]
+    return [_listing(text, model, details, show) for text, details, show in listed if details]
+
+
+def _listing(text: str, model: Model, details: dict[str, str], show: str) -> Finding:
+    links = [
+        RowsLink(f"{task_title(id, model.results.tasks[id])} {detail}", model.name, id, show)
+        for id, detail in details.items()
+    ]
+    return Finding(f"{text}:", links[:_MOST_LINKS], max(0, len(links) - _MOST_LINKS))
+
+
+def _cautions(model: Model) -> list[str]:
+    overall = average_score(model, "overall", "strict")
+    marks = overall.marks if overall else {}
+    cautions = [f"{m.word.capitalize()}: {marks[m]}" for m in (Mark.PARTIAL, Mark.LEAKED) if m in marks]
+    if model.results.not_scored:
+        cautions.append(f"Not scored: {counted(len(model.results.not_scored), 'task')}; see the leaderboard.")
+    return cautions

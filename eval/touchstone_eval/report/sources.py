@@ -1,0 +1,187 @@
+"""Finds out what each folder is, and which models a report shows and compares."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from touchstone_core.corpus import DATA_CARD_FILE, DataCard
+from touchstone_core.errors import UserError
+from touchstone_core.progress import warn
+from touchstone_core.summaries import (
+    RUN_SUMMARY_FILE,
+    STUDY_SUMMARY_FILE,
+    EvaluatedModel,
+    RunSummary,
+    StudySummary,
+)
+from touchstone_eval.results import RESULTS_FILE, Results, load_results
+
+_MARKERS = (STUDY_SUMMARY_FILE, RUN_SUMMARY_FILE, RESULTS_FILE, DATA_CARD_FILE)
+
+
+@dataclass(eq=False)
+class Model:
+    # No other model of the report has this name.
+    name: str
+    folder: Path
+    results: Results
+
+
+@dataclass
+class Run:
+    folder: Path
+    summary: RunSummary
+    # By the name in the summary. A model whose evaluation is pending is absent.
+    scored: dict[str, Model]
+    card: DataCard | None
+
+    @property
+    def final(self) -> Model | None:
+        return self.scored.get(self.summary.final or "")
+
+    @property
+    def milestones(self) -> list[Model]:
+        """The base model, each stage's best and last scored checkpoint, and the final model."""
+        scored: list[EvaluatedModel] = [entry for entry in self.summary.models if entry.name in self.scored]
+        last = {entry.stage: entry.name for entry in scored}
+        return [
+            self.scored[entry.name]
+            for entry in scored
+            if entry.best or entry.name in (last[entry.stage], self.summary.final)
+        ]
+
+    @property
+    def base(self) -> Model | None:
+        names = (entry.name for entry in self.summary.models if entry.stage == "base")
+        return self.scored.get(next(names, ""))
+
+
+@dataclass
+class Study:
+    summary: StudySummary
+    # By arm, then by seed; only the finished ones.
+    finished: dict[str, dict[int, Model]]
+
+
+@dataclass
+class Sources:
+    names: list[str] = field(default_factory=list)
+    # Those in the leaderboard, in the order given.
+    models: list[Model] = field(default_factory=list)
+    # The model that each results folder or run stands for.
+    main: list[Model] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)
+    studies: list[Study] = field(default_factory=list)
+    cards: list[tuple[str, DataCard]] = field(default_factory=list)
+
+    @property
+    def pairs(self) -> list[tuple[Model, Model]]:
+        """(reference, candidate): each folder against the first, then each run against its base model."""
+        pairs = [(self.main[0], model) for model in self.main[1:]]
+        for run in self.runs:
+            ends = (model for model in run.milestones if model in self.main)
+            pairs += [(run.base, end) for end in ends if run.base and end is not run.base]
+        return pairs
+
+    def foremost(self, count: int) -> list[Model]:
+        """At most `count` models, those that are compared before the others, in the report's order."""
+        wanted = dict.fromkeys([*(model for pair in self.pairs for model in pair), *self.main, *self.models])
+        return [model for model in self.models if model in list(wanted)[:count]]
+
+
+def load_sources(folders: Sequence[Path]) -> Sources:
+    distinct = list({folder.resolve(): folder for folder in folders}.values())
+    if not distinct:
+        raise UserError("Name at least one results folder, run or study to report on.")
+    sources = Sources()
+    # What tells a folder's models from those of the others.
+    for folder, label in zip(distinct, _shortest_labels(distinct), strict=True):
+        prefix = f"{label}: " if len(distinct) > 1 else ""
+        if (folder / STUDY_SUMMARY_FILE).is_file():
+            _add_study(sources, load_study(folder, prefix))
+        elif (folder / RUN_SUMMARY_FILE).is_file():
+            _add_run(sources, _load_run(folder, prefix))
+        elif (folder / RESULTS_FILE).is_file():
+            results = load_results(folder)
+            sources.main.append(Model(str(results.model.get("name") or label), folder, results))
+            sources.models.append(sources.main[-1])
+            sources.names.append(label)
+        elif (folder / DATA_CARD_FILE).is_file():
+            sources.cards.append((label, DataCard.load(folder / DATA_CARD_FILE)))
+            sources.names.append(label)
+        else:
+            raise _not_reportable(folder)
+    _make_names_distinct(sources.models)
+    return sources
+
+
+def load_study(folder: Path, prefix: str = "") -> Study:
+    summary = StudySummary.load(folder / STUDY_SUMMARY_FILE)
+    finished = {
+        arm.name: {
+            seed: Model(f"{prefix}{arm.name}, seed {seed}", folder / results, load_results(folder / results))
+            for seed, results in sorted(arm.results.items())
+            if results
+        }
+        for arm in summary.arms
+    }
+    if summary.baseline not in finished:
+        raise UserError(f"{folder / STUDY_SUMMARY_FILE} has no arm '{summary.baseline}', its baseline.")
+    return Study(summary, finished)
+
+
+def _add_study(sources: Sources, study: Study) -> None:
+    sources.studies.append(study)
+    sources.names.append(study.summary.name)
+    sources.models += [next(iter(seeds.values())) for seeds in study.finished.values() if seeds]
+
+
+def _load_run(folder: Path, prefix: str) -> Run:
+    summary = RunSummary.load(folder / RUN_SUMMARY_FILE)
+    scored = {}
+    for entry in summary.models:
+        if entry.results and (folder / entry.results / RESULTS_FILE).is_file():
+            results = folder / entry.results
+            scored[entry.name] = Model(prefix + entry.name, results, load_results(results))
+        elif entry.results:
+            warn(f"{folder / entry.results} has no {RESULTS_FILE}, so {entry.name} is shown as not scored.")
+    card = DataCard.load(folder / summary.data_card) if summary.data_card else None
+    return Run(folder, summary, scored, card)
+
+
+def _add_run(sources: Sources, run: Run) -> None:
+    sources.runs.append(run)
+    sources.names.append(run.summary.name)
+    sources.models += run.milestones
+    if run.milestones:
+        sources.main.append(run.final or run.milestones[-1])
+    if run.card:
+        sources.cards.append((run.summary.name, run.card))
+
+
+def _shortest_labels(folders: list[Path]) -> list[str]:
+    """As few of each path's last parts as tell the folders apart."""
+    parts = [folder.resolve().parts for folder in folders]
+    for depth in range(1, max(map(len, parts)) + 1):
+        labels = ["/".join(path[-depth:]) for path in parts]
+        if len(set(labels)) == len(labels):
+            break
+    return labels
+
+
+def _make_names_distinct(models: list[Model]) -> None:
+    for name in {model.name for model in models}:
+        alike = [model for model in models if model.name == name]
+        if len(alike) > 1:
+            for model, label in zip(alike, _shortest_labels([m.folder for m in alike]), strict=True):
+                model.name = f"{name} ({label})"
+
+
+def _not_reportable(folder: Path) -> UserError:
+    inside = sorted({str(file.parent) for marker in _MARKERS for file in folder.glob(f"*/{marker}")})
+    cure = (
+        f"Name the folders inside it, such as {inside[0]}."
+        if inside
+        else "`touchstone eval`, `score --out`, `run` and `ablate` write such folders."
+    )
+    return UserError(f"{folder} has nothing to report on: none of {', '.join(_MARKERS)} is in it. {cure}")

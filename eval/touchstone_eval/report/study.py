@@ -1,0 +1,145 @@
+"""A study's outcome: each arm against the baseline, and the spread over seeds."""
+
+import json
+import statistics
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from touchstone_core.progress import progress
+from touchstone_core.stored import Stored
+from touchstone_core.summaries import Arm
+from touchstone_eval.report.contrasts import caveats, compare_models, delta, overall_verdict, tasks_judged
+from touchstone_eval.report.sources import Study, load_study
+from touchstone_eval.report.table import (
+    Cell,
+    Column,
+    Line,
+    Number,
+    PValue,
+    Table,
+    Verdict,
+    columns,
+    number,
+    plain,
+)
+from touchstone_eval.statistics import Comparison
+from touchstone_eval.statistics.comparison import SIGNIFICANCE
+from touchstone_eval.statistics.paired import holm
+
+
+class ArmOutcome(BaseModel):
+    name: str
+    changes: dict[str, Any]
+    # The strict overall score of each finished seed.
+    scores: dict[int, float]
+    unfinished_seeds: list[int]
+    mean: float | None
+    # Over seeds; None with fewer than two.
+    standard_deviation: float | None
+    # The arm minus the baseline, without the ids of flipped rows.
+    comparison: Comparison | None = None
+    # The overall p-value after Holm's correction for the number of arms.
+    p_adjusted: float | None = None
+    not_compared: str | None = None
+
+    @property
+    def difference(self) -> tuple[Number, Verdict] | None:
+        if not self.comparison or not self.comparison.overall or self.p_adjusted is None:
+            return None
+        judged = overall_verdict(self.comparison, self.p_adjusted < SIGNIFICANCE)
+        return delta(self.comparison.overall, self.comparison), judged
+
+
+class StudyOutcome(Stored):
+    FORMAT = "touchstone-study-outcome"
+
+    name: str
+    baseline: str
+    # The baseline first.
+    arms: list[ArmOutcome]
+
+
+def study_table(folder: Path) -> tuple[list[str], list[list[str]]]:
+    """The header and rows of the study's table, for the terminal."""
+    table = arms_table(study_outcome(load_study(folder)))
+    return [c.name for c in table.columns], [[plain(cell) for cell in line.cells] for line in table.lines]
+
+
+def study_outcome(study: Study) -> StudyOutcome:
+    summary = study.summary
+    arms = [_spread(arm, study) for arm in sorted(summary.arms, key=lambda a: a.name != summary.baseline)]
+    baseline = list(study.finished[summary.baseline].values())
+    with progress("Comparing arms", len(arms) - 1, quiet_when_quick=True) as advance:
+        for arm in arms[1:]:
+            seeds = list(study.finished[arm.name].values())
+            waiting = "The baseline has no finished seed." if seeds else "It has no finished seed."
+            outcome = compare_models(baseline, seeds) if baseline and seeds else waiting
+            if isinstance(outcome, str):
+                arm.not_compared = outcome
+            else:
+                arm.comparison = _to_store(outcome)
+            advance(1, arm.name)
+    adjusted = holm({a.name: a.comparison.overall.p for a in arms if a.comparison and a.comparison.overall})
+    for arm in arms:
+        arm.p_adjusted = adjusted.get(arm.name)
+    return StudyOutcome(name=summary.name, baseline=summary.baseline, arms=arms)
+
+
+def _spread(arm: Arm, study: Study) -> ArmOutcome:
+    overall = {seed: model.results.overall for seed, model in study.finished[arm.name].items()}
+    scores = {seed: score for seed, score in overall.items() if score is not None}
+    return ArmOutcome(
+        name=arm.name,
+        changes=arm.changes,
+        scores=scores,
+        unfinished_seeds=sorted(set(arm.results) - set(scores)),
+        mean=statistics.fmean(scores.values()) if scores else None,
+        standard_deviation=statistics.stdev(scores.values()) if len(scores) > 1 else None,
+    )
+
+
+def _to_store(comparison: Comparison) -> Comparison:
+    """Without the ids of flipped rows, which are many, and the reasons for skipping, which name folders."""
+    tasks = {id: d.model_copy(update={"fixed": [], "broken": []}) for id, d in comparison.tasks.items()}
+    return comparison.model_copy(
+        update={"tasks": tasks, "skipped": dict.fromkeys(comparison.skipped, "no shared scored rows")}
+    )
+
+
+def arms_table(outcome: StudyOutcome, name: str = "study") -> Table:
+    lines = []
+    for arm in outcome.arms:
+        cells: list[Cell] = [
+            arm.name,
+            f"{len(arm.scores)} of {len(arm.scores) + len(arm.unfinished_seeds)}",
+            number(arm.mean),
+            number(arm.standard_deviation),
+        ]
+        if arm.comparison and arm.difference and arm.p_adjusted is not None:
+            moved = (len(tasks_judged(arm.comparison, words)) for words in ("better", "worse"))
+            cells += [arm.difference[0], PValue(arm.p_adjusted), arm.difference[1], *moved]
+        else:
+            cells += [None, None, "baseline" if arm.name == outcome.baseline else "not compared", None, None]
+        changes = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arm.changes.items())
+        lines.append(Line([*cells, ", ".join(changes)]))
+    header = [
+        *columns("Arm", "Seeds", "Strict overall", "SD over seeds"),
+        Column("Difference", bars=True),
+        *columns("Corrected p", "Verdict", "Tasks better", "Tasks worse", "Changes"),
+    ]
+    return Table(name, f"{outcome.name}: each arm against {outcome.baseline}", header, lines, _notes(outcome))
+
+
+def _notes(outcome: StudyOutcome) -> list[str]:
+    notes = [
+        "Scores are means over the finished seeds. The 95% intervals come from a paired bootstrap over rows, "
+        "widened by the spread over seeds; p-values have Holm's correction for the number of arms."
+    ]
+    if single := [arm.name for arm in outcome.arms if len(arm.scores) == 1]:
+        notes.append(f"One seed only for {', '.join(single)}: the intervals leave out the spread over seeds.")
+    for arm in outcome.arms:
+        remarks = caveats(arm.comparison) if arm.comparison else filter(None, [arm.not_compared])
+        notes += [f"{arm.name}: {remark}" for remark in remarks]
+    return notes

@@ -1,0 +1,223 @@
+"""What reports say about results folders, runs and studies."""
+
+import csv
+import html
+import json
+import re
+import shutil
+import statistics
+
+import pytest
+import yaml
+
+from tests.support.environment import touchstone
+from tests.support.reports import label_replies, label_results, write_results, write_run, write_study
+from touchstone_core.errors import UserError
+from touchstone_eval.report import build, row_data
+from touchstone_eval.report.build import write_report
+from touchstone_eval.report.drawing import Drawn
+from touchstone_eval.report.study import study_table
+from touchstone_eval.results import load_results
+from touchstone_eval.statistics import compare
+
+RUN = {("base", 0): 20, ("pretrain", 5): 22, ("pretrain", 10): 25, ("sft", 4): 40, ("sft", 8): 55}
+
+
+@pytest.fixture(autouse=True)
+def draw_only_in_slow_tests(request, monkeypatch):
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setattr(build, "draw", lambda chart: Drawn(b"", b"", {}))
+
+
+def table(out, name):
+    with (out / "tables" / f"{name}.csv").open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def words(out):
+    body = re.sub(r"<(script|style).*?</\1>|<[^>]*>", " ", (out / "report.html").read_text(), flags=re.DOTALL)
+    return " ".join(html.unescape(body).split())
+
+
+def test_tables_hold_the_scorers_and_the_comparisons_numbers(tmp_path):
+    a, b = label_results(tmp_path / "a", "weak", 20), label_results(tmp_path / "b", "strong", 55)
+    write_report([a, b], out := tmp_path / "out")
+    assert "strong is better than weak" in words(out)
+    best, worst = table(out, "leaderboard")
+    overall = load_results(b).averages["overall"]
+    assert (best["Model"], worst["Model"]) == ("strong", "weak")
+    expected = [overall.strict, overall.low, overall.high]
+    assert [float(best[f"Overall: Strict{end}"]) for end in ("", " low", " high")] == expected
+    fpb = table(out, "scores")[0]
+    assert fpb["weak: Strict marks"] == "trivial" and "strong: Strict marks" not in fpb
+    difference, shown = compare(a, b).tasks["fpb"], table(out, "differences")[1]
+    assert (float(shown["Difference"]), float(shown["Difference low"])) == (difference.delta, difference.low)
+    assert (shown["Verdict"], shown["Rows fixed"], shown["Rows broken"]) == ("better", "35", "0")
+
+
+@pytest.mark.parametrize(
+    ("right", "sentence"), [(41, "No clear difference between"), (10, "b is worse than a")]
+)
+def test_the_verdict_follows_the_evidence(tmp_path, right, sentence):
+    folders = [label_results(tmp_path / "a", "a", 40), label_results(tmp_path / "b", "b", right)]
+    write_report(folders, tmp_path)
+    assert sentence in words(tmp_path) and "is better than" not in words(tmp_path)
+
+
+def test_samples_and_leaks_are_marked_with_the_clean_score(tmp_path):
+    leaked = [f"fpb-{row}" for row in range(30)]
+    label_results(tmp_path, "m", 45, tasks=["fpb"], split_rows=970, leaked=leaked)
+    write_report([tmp_path], tmp_path)
+    (accuracy,) = (row for row in table(tmp_path, "metrics") if row["Metric"] == "accuracy")
+    assert (accuracy["m: Strict"], accuracy["m: Strict clean"]) == ("0.75", "0.5")
+    assert accuracy["m: Strict marks"] == "partial leaked"
+    assert table(tmp_path, "leaderboard")[0]["Overall: Strict marks"] == "partial leaked"
+
+
+def test_other_prompts_give_no_verdict(tmp_path):
+    reworded = label_replies("fpb", 58)
+    for reply in reworded:
+        reply.prompt += " Hint: it is " + reply.gold
+    folders = [
+        label_results(tmp_path / "a", "a", 20, ["fpb"]),
+        write_results(tmp_path / "b", "b", {"fpb": reworded}),
+    ]
+    write_report(folders, tmp_path)
+    assert "b and a were not measured alike" in words(tmp_path) and "is better than" not in words(tmp_path)
+    assert table(tmp_path, "scores")[0]["b: Strict marks"] == "unlike"
+
+
+def test_models_with_no_task_in_common_and_one_name_are_still_reported(tmp_path):
+    folders = [label_results(tmp_path / task, "m", 50, [task]) for task in ("fpb", "fomc")]
+    write_report(folders, tmp_path)
+    assert "It cannot be compared with m (fpb)" in words(tmp_path)
+    marks = {row["Model"]: row["Overall: Strict marks"] for row in table(tmp_path, "leaderboard")}
+    assert marks == {"m (fpb)": "partial", "m (fomc)": "partial unlike"}
+
+
+def test_published_figures_stand_beside_paper_scores_only(tmp_path):
+    replies = label_replies("fpb", 60)
+    for reply in replies[::3]:
+        reply.reply = "It is not negative. The answer is positive."
+    write_report([write_results(tmp_path, "m", {"fpb": replies})], tmp_path)
+    assert load_results(tmp_path).tasks["fpb"].strict["accuracy"] == 1
+    accuracy = table(tmp_path, "published-en")[1]
+    assert float(accuracy["Ours, paper protocol: m"]) == pytest.approx(2 / 3)
+    assert accuracy["Published: Touchstone-GPT"] == "0.8557"
+    assert "arXiv:2411.06272" in words(tmp_path) and "partly reconstructed" in words(tmp_path)
+
+
+def test_fineval_by_subject_group_and_part_beside_the_table_of_its_setting(tmp_path):
+    rights = {"academic/finance": 30, "academic/auditing": 60, "security/malware": 15, "industry/finre": 45}
+    replies = {f"fineval/{id}": label_replies(f"fineval/{id}", right) for id, right in rights.items()}
+    write_report([write_results(tmp_path, "m", replies, settings={"shots": 5})], tmp_path)
+    parts = {row["Part"]: row["m: Strict"] for row in table(tmp_path, "fineval")}
+    assert (parts["Academic"], parts["Academic: Finance"], parts["Agent"]) == ("0.75", "0.5", "not scored")
+    subjects = [(row["Group"], row["Task"]) for row in table(tmp_path, "fineval-academic")]
+    assert subjects == [("Finance", "Finance"), ("Accounting", "Auditing")]
+    ours, first, *_ = table(tmp_path, "published-fineval-table-5")
+    assert float(ours["Weighted average"]) == pytest.approx((4661 * 75 + 1434 * 75 + 1640 * 25) / 7735)
+    assert (ours["Weighted average marks"], first["Weighted average"]) == ("partial", "73.2")
+
+
+@pytest.mark.slow
+def test_a_run_gets_curves_a_corpus_card_and_a_model_card(tmp_path):
+    run = write_run(tmp_path / "first try", RUN)
+    assert touchstone("report", run).stdout == f"{run / 'report' / 'report.html'}\n"
+    out = run / "report"
+    assert "sft-8 is better than base" in words(out)
+    assert "holds the rows of base, pretrain-10, sft-8 only" in words(out)
+    assert "100 documents read; 80 kept for training, with 12,345 tokens" in words(out)
+    assert "digest-of-sft-8" in words(out) and str(tmp_path) not in (out / "report.html").read_text()
+    assert len(table(out, "checkpoints")) == 5
+    for name in ("scores", "loss-pretrain", "loss-sft", "differences", "confusion"):
+        assert (out / "figures" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+        assert b"<svg" in (out / "figures" / f"{name}.svg").read_bytes()
+    _, header, card = (run / "model" / "README.md").read_text().split("---\n", 2)
+    assert yaml.safe_load(header)["base_model"] == "Qwen/Qwen2-0.5B"
+    assert "sft-8 is better than base" in card and f"{load_results(run / 'eval/sft-8').overall:.3f}" in card
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("rights", "sentence"),
+    [
+        ({("base", 0): None}, "No model has a score yet."),
+        ({("base", 0): 20, ("sft", 4): 50, ("sft", 8): None}, "sft-4, stands in for the final one"),
+        ({("base", 0): None, ("pretrain", 1300): 50}, "1 evaluation of 2 pending or failed."),
+    ],
+)
+def test_an_unfinished_run_says_what_is_lacking(tmp_path, rights, sentence):
+    run = write_run(tmp_path / "run", rights, finished=False)
+    write_report([run], run)
+    assert sentence in words(run) and "is unfinished" in words(run)
+    assert not (run / "model" / "README.md").exists()
+
+
+def test_a_run_that_trains_nothing_leaves_the_users_readme_alone(tmp_path):
+    run = write_run(tmp_path / "run", {("base", 0): 30})
+    (run / "model" / "README.md").write_text("mine")
+    write_report([run], run)
+    assert (run / "model" / "README.md").read_text() == "mine"
+
+
+@pytest.mark.slow
+def test_a_study_sets_each_arm_against_the_baseline(tmp_path):
+    rights = {"full": [30, 32, 31], "lora": [55, 57, 56], "无预训练": [12, 52, None], "waiting": [None] * 3}
+    write_report([write_study(tmp_path, rights)], tmp_path)
+    header, rows = study_table(tmp_path)
+    arms = {row[0]: dict(zip(header, row, strict=True)) for row in rows}
+    assert [arm["Verdict"] for arm in arms.values()] == [
+        "baseline",
+        "better",
+        "no clear difference",
+        "not compared",
+    ]
+    assert [arm["Seeds"] for arm in arms.values()] == ["3 of 3", "3 of 3", "2 of 3", "0 of 3"]
+    full, lora = ([tmp_path / f"arm-{arm}/seed-{seed}" for seed in range(3)] for arm in (0, 1))
+    stored = json.loads((tmp_path / "tables" / "study.json").read_text())["arms"][1]
+    overall = compare(full, lora).overall
+    assert stored["standard_deviation"] == statistics.stdev(load_results(seed).overall for seed in lora)
+    assert stored["comparison"]["overall"]["low"] == overall.low
+    assert stored["p_adjusted"] == pytest.approx(2 * overall.p)
+    assert (tmp_path / "figures" / "study.png").is_file()
+
+
+def test_a_second_report_removes_its_own_stale_files_and_no_others(tmp_path):
+    a, b = label_results(tmp_path / "a", "a", 20), label_results(tmp_path / "b", "b", 50)
+    write_report([a, b], out := tmp_path / "paper")
+    (out / "figures" / "architecture.svg").write_text("mine")
+    write_report([a], out)
+    assert not list(out.glob("*/differences.*"))
+    assert (out / "figures" / "architecture.svg").read_text() == "mine"
+
+
+def test_a_failure_leaves_the_earlier_report_whole(tmp_path, monkeypatch):
+    a, b = label_results(tmp_path / "a", "a", 20), label_results(tmp_path / "b", "b", 50)
+    write_report([a], out := tmp_path / "out")
+    before = {file: file.read_bytes() for file in out.rglob("*") if file.is_file()}
+    monkeypatch.setattr(build, "render_page", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        write_report([b], out)
+    assert {file: file.read_bytes() for file in out.rglob("*") if file.is_file()} == before
+
+
+def test_missing_rows_cost_only_their_place_in_the_browser(tmp_path, capsys):
+    shutil.rmtree(label_results(tmp_path, "m", 50) / "fpb")
+    write_report([tmp_path], tmp_path)
+    assert "The rows of fpb for m are missing" in words(tmp_path) and "fpb" in capsys.readouterr().err
+
+
+def test_a_parent_folder_is_refused_with_the_cure(tmp_path):
+    label_results(tmp_path / "a", "a", 20)
+    with pytest.raises(UserError, match=f"Name the folders inside it, such as {tmp_path / 'a'}"):
+        write_report([tmp_path], tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_only_the_longest_texts_lose_their_middles():
+    texts = ["short", "a" * 1000, "start" + "b" * 9000 + "end"]
+    assert row_data.within_budget(texts, 10_013) == texts
+    short, middling, long = row_data.within_budget(texts, 3005)
+    assert [short, middling] == texts[:2]
+    assert long.startswith("start") and long.endswith("end") and "7,008 characters left out" in long

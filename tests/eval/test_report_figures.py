@@ -1,0 +1,41 @@
+import warnings
+
+import matplotlib
+import pytest
+
+from tests.support.environment import need
+from touchstone_eval.report import drawing
+from touchstone_eval.report.blocks import Chart
+
+
+def titled(text):
+    return Chart("chart", "", (2, 1), lambda figure, label: figure.text(0.1, 0.5, label(text)))
+
+
+@pytest.fixture(autouse=True)
+def a_missing_glyph_is_an_error():
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Glyph")
+        yield
+
+
+def test_without_a_chinese_font_the_svg_keeps_the_text_and_the_png_gets_a_key(monkeypatch):
+    monkeypatch.setattr(drawing, "installed_fonts", lambda: (["DejaVu Sans"], frozenset(range(128))))
+    drawn = drawing.draw(titled("中文模型"))
+    assert ">中文模型</text>" in drawn.svg.decode()
+    assert drawn.stand_ins == {"中文模型": "[1]"}
+    assert drawn.png == drawing.draw(titled("[1]")).png
+
+
+def test_with_a_chinese_font_both_draw_it():
+    need(ord("中") in drawing.installed_fonts()[1], "a Chinese font")
+    drawn = drawing.draw(titled("中文"))
+    assert not drawn.stand_ins and b"<text" not in drawn.svg
+    # Boxes would look alike.
+    assert drawn.png != drawing.draw(titled("模型")).png
+
+
+def test_names_are_neither_mathematics_nor_tex():
+    with matplotlib.rc_context({"text.usetex": True}):
+        drawn = drawing.draw(titled("$\\nosuch{$ --> <b>\x00"))
+    assert drawn.png.startswith(b"\x89PNG") and b"<b>" not in drawn.svg
