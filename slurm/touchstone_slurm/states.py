@@ -129,7 +129,7 @@ def _job_id(entry: Entry, rows: list[QueueRow]) -> str | None:
 
 
 def _queued(rows: list[QueueRow], job_id: str | None) -> dict[int, _Task]:
-    tasks = {}
+    tasks: dict[int, _Task] = {}
     for row in rows:
         if row.job_id == job_id:
             detail = "" if row.reason == "None" else row.reason

@@ -167,8 +167,8 @@ def _make_wait(folder: Path, name: str, job_id: str) -> None:
 
 
 def _scancel(states: list[JobState]) -> None:
-    # Waiting jobs go first: the end of a running one would release them.
-    for state in sorted(reversed(states), key=lambda state: state.state == "running"):
+    # Waiting jobs go first, and the latest of them first: the end of a job would release those behind it.
+    for state in sorted(states, key=lambda state: (state.state == "running", -int(state.job_id or 0))):
         # The job may have ended by itself meanwhile.
         with suppress(SlurmError):
             slurm("scancel", str(state.job_id))

@@ -16,13 +16,15 @@ SECOND_TIME_LUCKY = 'note "began $attempt"; ((attempt)) || hold'
 
 @pytest.fixture(scope="module", autouse=True)
 def timed_run(make_run, tmp_path_factory):
-    """Started first, because Slurm's shortest time limit is a minute."""
+    """Started first, because Slurm looks at time limits only twice a minute."""
     run = make_run(tmp_path_factory.mktemp("timed"))
     warned = run.job("warned", f"trap 'note saved; exit 75' USR2; {SECOND_TIME_LUCKY}")
     deaf = run.job("deaf", f"trap '' USR2; {SECOND_TIME_LUCKY}")
     after = run.job("after", after_ok=["warned", "deaf"])
     stages = {"default": {"time": "1", "sbatch_options": ["--nodelist=n1"]}}
     run.submit(warned, deaf, after, signal="USR2", stages=stages)
+    run.wait_for("deaf", "began 0")
+    run.cluster.run("scontrol", "update", f"JobId={run.id('deaf')}", "EndTime=now+2")
     return run
 
 

@@ -159,5 +159,5 @@ def test_accounts_are_checked_where_there_is_accounting(run, monkeypatch):
     stand_in.chmod(0o755)
     monkeypatch.setenv("PATH", str(run.home), prepend=":")
     assert check_profile(ClusterProfile(account="finance")) == []
-    with pytest.raises(UserError, match="no account 'financ'. Did you mean 'finance'"):
+    with pytest.raises(UserError, match=r"no account 'financ'\. Did you mean 'finance'"):
         check_profile(ClusterProfile(account="financ"))

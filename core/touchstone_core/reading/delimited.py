@@ -9,7 +9,7 @@ from pathlib import Path
 from touchstone_core.errors import UserError
 from touchstone_core.reading import limits
 from touchstone_core.reading.compression import format_suffix
-from touchstone_core.reading.record import Record, Required
+from touchstone_core.reading.record import Record, Required, absent
 from touchstone_core.reading.tables import Cells, Header, filled, find_header, no_header, table_records
 from touchstone_core.reading.text import BAD_BYTE, BAD_BYTE_PROBLEM, bounded_lines
 
@@ -38,7 +38,11 @@ def delimited_records(
         separator = max(samples, key=lambda each: sum(len(row) == len(columns) for _, row in samples[each]))
     else:
         separator, header = _layout(samples, path, required)
-    rows = _rows(chain(top[header.row :], lines), header, separator, path)
+    # Where the header has a space after each separator, so have the rows.
+    heading = top[header.row - 1] if header.row else ""
+    spaced = 0 < heading.count(f"{separator} ") == heading.count(separator)
+    rows = _rows(chain(top[header.row :], lines), header, separator, spaced, path)
+    rows = (_unless_cut_short(row, header, required, path) for row in rows)
     yield from table_records(rows, header, path, "line", required)
 
 
@@ -52,7 +56,11 @@ def _lines(pieces: Iterator[str], path: Path) -> Iterator[str]:
 def _sample(top: list[str], separator: str) -> list[Cells]:
     """The first rows, each numbered by its last line."""
     reader = csv.reader((line[:65536] for line in top), delimiter=separator, skipinitialspace=True)
-    return [(reader.line_num, cells) for cells in reader]
+    rows = [(reader.line_num, cells) for cells in reader]
+    # A last row that spans lines may go on beyond the sample, and would seem to lack cells.
+    if len(top) > limits.MAX_TITLE_ROWS and len(rows) > 1 and rows[-2][0] < len(top) - 1:
+        rows.pop()
+    return rows
 
 
 def _layout(samples: dict[str, list[Cells]], path: Path, required: Required) -> tuple[str, Header]:
@@ -61,11 +69,11 @@ def _layout(samples: dict[str, list[Cells]], path: Path, required: Required) -> 
         widest = max(samples.values(), key=lambda rows: sum(len(cells) > 1 for _, cells in rows))
         raise no_header(path, widest, required)
 
-    def merit(separator: str) -> tuple[float, int]:
+    def merit(separator: str) -> tuple[float, int, int]:
         header = headers[separator]
         below = [cells for number, cells in samples[separator] if number >= header.row and filled(cells)]
         fitting = sum(len(cells) == len(header.names) for cells in below) / len(below)
-        return (fitting if len(header.names) > 1 else 0), header.width
+        return (fitting if len(header.names) > 1 else 0), -header.row, header.width
 
     separator = max(headers, key=merit)
     if BAD_BYTE in "".join(headers[separator].names):
@@ -73,7 +81,26 @@ def _layout(samples: dict[str, list[Cells]], path: Path, required: Required) -> 
     return separator, headers[separator]
 
 
-def _rows(lines: Iterable[str], header: Header, separator: str, path: Path) -> Iterator[Cells | UserError]:
+def _unless_cut_short(
+    row: Cells | UserError, header: Header, required: Required, path: Path
+) -> Cells | UserError:
+    """A row may leave out its last cells, but not one that is needed."""
+    if isinstance(row, UserError):
+        return row
+    number, cells = row
+    if len(cells) >= len(header.names) or not filled(cells):
+        return row
+    if absent(required, header.names[: len(cells)]) or (not required and len(cells) == 1 < header.width):
+        return UserError(
+            f"{path}, line {number}: the row has {len(cells)} of the header's {len(header.names)} cells. "
+            "Complete or remove it, and put quotes around a value that spans lines."
+        )
+    return row
+
+
+def _rows(
+    lines: Iterable[str], header: Header, separator: str, spaced: bool, path: Path
+) -> Iterator[Cells | UserError]:
     held: list[str] = []
     length = 0
     number = header.row + 1
@@ -87,7 +114,7 @@ def _rows(lines: Iterable[str], header: Header, separator: str, path: Path) -> I
                 raise UserError(f"{path}, line {number}: {limits.TOO_LONG} Or is a quote left open?")
             yield line
 
-    reader = csv.reader(feed(), delimiter=separator, strict=True)
+    reader = csv.reader(feed(), delimiter=separator, skipinitialspace=spaced, strict=True)
     while True:
         number += len(held)
         held.clear()

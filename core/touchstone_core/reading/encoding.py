@@ -24,7 +24,7 @@ _NOT_TEXT = {
 # Latin-1, Big5 and Shift JIS often decode as GB18030 without an error, but mostly to other characters.
 _GB18030_CHARACTER = re.compile(
     rb"([\x81-\xfe][0-9][\x81-\xfe][0-9]|[\xa1-\xa3\xa8\xa9\xb0-\xf7][\xa1-\xfe]|\xa8[\x43\x44])"
-    rb"|[\x81-\xfe][\x40-\xfe]|[\x80-\xff]"
+    rb"|([\x81-\xfe][\x40-\xfe]|[\x80-\xff])"
 )
 _ONE_CUT_UTF8_CHARACTER = re.compile(rb"[\0-\x7f]*[\xe0-\xef][\x80-\xbf][\0-\x7f]*")
 
@@ -45,16 +45,23 @@ def encoding_of(sample: bytes, fallback: str | None) -> str:
     """Choose among the encodings that agree on ASCII. `sample` holds the first bytes beyond it."""
     if _mostly_utf8(sample):
         return "utf-8"
-    characters = _GB18030_CHARACTER.findall(sample)
-    everyday = sum(map(bool, characters))
-    if everyday >= 0.6 * len(characters) and not _ONE_CUT_UTF8_CHARACTER.fullmatch(sample):
+    if _reads_as_gb18030(sample) and not _ONE_CUT_UTF8_CHARACTER.fullmatch(sample):
         return "gb18030"
     return fallback or "utf-8"
 
 
+def _reads_as_gb18030(sample: bytes) -> bool:
+    characters = _GB18030_CHARACTER.findall(sample)
+    everyday = sum(1 for character, _ in characters if character)
+    # Big5 lists the common traditional characters first, which makes it a handy table of them.
+    others = (other.decode("gb18030", "ignore").encode("big5", "ignore") for _, other in characters if other)
+    traditional = sum(b"\xa4\x40" <= other <= b"\xc6\x7e" for other in others)
+    return everyday >= 0.2 * len(characters) and everyday + traditional >= 0.75 * len(characters)
+
+
 def _mostly_utf8(sample: bytes) -> bool:
     try:
-        sample.decode()
+        codecs.getincrementaldecoder("utf-8")().decode(sample)
     except UnicodeDecodeError:
         valid = sample.decode(errors="ignore")
         bad_bytes = len(sample) - len(valid.encode())

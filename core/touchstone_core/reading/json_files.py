@@ -17,6 +17,7 @@ from touchstone_core.reading.text import BAD_BYTE, BAD_BYTE_PROBLEM, bounded_lin
 _BLANK = " \t\n\ufeff\x1a"
 _NOT_BLANK = re.compile(f"[^{_BLANK}]")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_LOG_LINE = re.compile(r"\[\w.*\n\{")
 _WRAPPER_KEYS = {"data", "rows", "records", "items", "examples"}
 
 
@@ -38,7 +39,7 @@ def parse_json(text: str, source: str) -> Any:
 
 def json_records(pieces: Iterator[str], path: Path, required: Required) -> Iterator[Record | UserError]:
     cursor = _Cursor(pieces, path)
-    if cursor.peek() == "[":
+    if cursor.starts_array():
         while cursor.peek() == "[":
             yield from cursor.array()
         if cursor.peek():
@@ -121,13 +122,17 @@ class _Cursor:
         self._advance(found.start())
         return found.group()
 
+    def starts_array(self) -> bool:
+        """A line such as `[INFO] saved` above JSON Lines opens no array."""
+        return self.peek() == "[" and not _LOG_LINE.match(self._text, self._position)
+
     def starts_indented_object(self) -> bool:
         """Tell an object that spans lines from JSON Lines whose first line is broken."""
         start = self._text[self._position : self._position + 65536]
         first, _, following = start.partition("\n")
-        if not first.startswith("{") or not following.strip():
+        if not first.startswith("{") or not following.strip() or following.startswith("{"):
             return False
-        if first.rstrip().endswith(("{", "[")) and not following.startswith("{"):
+        if first.rstrip().endswith(("{", "[")):
             return True
         try:
             return _DECODER.raw_decode(start)[1] > len(first)

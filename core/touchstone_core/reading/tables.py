@@ -37,7 +37,9 @@ def find_header(top: Sequence[Cells], required: Required) -> Header | None:
         rows = named
     elif rows:
         [(usual, _)] = Counter(filled(cells) for _, cells in reversed(rows)).most_common(1)
-        rows = [row for row in rows if filled(row[1]) > usual / 2]
+        # pandas leaves its index column unnamed, so the header over one column of data has one name.
+        indexed = usual == 2 == max(len(cells) for _, cells in rows)
+        rows = [row for row in rows if filled(row[1]) > usual / 2 or (indexed and not row[1][0])]
     return Header(rows[0][0], [cell.strip() for cell in rows[0][1]]) if rows else None
 
 

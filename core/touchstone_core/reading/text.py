@@ -18,7 +18,7 @@ BAD_BYTE_PROBLEM = (
     "it holds a byte that does not fit the file's encoding. UTF-8, UTF-16 and GB18030 are read; "
     "mend the line, or save the file as UTF-8."
 )
-codecs.register_error("touchstone-mark", lambda error: (BAD_BYTE, error.end))  # type: ignore[attr-defined]
+codecs.register_error("touchstone-mark", lambda error: (BAD_BYTE, error.end))
 
 
 def decode(data: bytes, source: str = "the text", *, fallback: str | None = None) -> str:

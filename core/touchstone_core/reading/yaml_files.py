@@ -12,6 +12,7 @@ from touchstone_core.reading.text import open_text
 
 _TAG = "tag:yaml.org,2002:"
 _WHOLE = r"(?:0|[1-9][0-9]{0,30}(?:_[0-9]{3})*)"
+_ODD_SPACE = re.compile(r"(?:[A-Za-z0-9_.-]+:|-)?[\xa0\u3000]")
 _PLAIN_VALUES = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -66,14 +67,13 @@ class _Loader(yaml.SafeLoader):
         # For each finished node, its number of values and its depth once aliases are expanded.
         self._extents: dict[yaml.Node, tuple[int, int]] = {}
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         event = self.peek_event()  # type: ignore[no-untyped-call]
         if self._depth > limits.MAX_NESTING:
             raise _refusal(limits.TOO_DEEP, event.start_mark)
         self._depth += 1
         node = super().compose_node(parent, index)
         self._depth -= 1
-        assert node is not None
         if not isinstance(event, yaml.AliasEvent):
             self._measure(node)
         elif node not in self._extents:
@@ -81,6 +81,9 @@ class _Loader(yaml.SafeLoader):
         return node
 
     def _measure(self, node: yaml.Node) -> None:
+        if isinstance(node, yaml.ScalarNode) and not node.style and _ODD_SPACE.match(node.value):
+            problem = "a no-break or full-width space stands where YAML needs a plain one. Type it again"
+            raise _refusal(problem, node.start_mark)
         children = node.value if isinstance(node, yaml.SequenceNode) else []
         if isinstance(node, yaml.MappingNode):
             _refuse_repeats([key for key, _ in node.value])
