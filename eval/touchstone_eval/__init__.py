@@ -5,11 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from touchstone_eval.evaluation import evaluate
+    from touchstone_eval.results import Results
+    from touchstone_eval.scoring import score
+    from touchstone_eval.statistics import Comparison, compare
 
-__all__ = ["evaluate"]
+__all__ = ["Comparison", "Results", "compare", "evaluate", "score"]
 
 # Imported on first use, so that reading a setting does not load the scorers.
-_HOMES = {"evaluate": "evaluation"}
+_HOMES = {
+    "Comparison": "statistics",
+    "Results": "results",
+    "compare": "statistics",
+    "evaluate": "evaluation",
+    "score": "scoring",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Perplexity on held-out text, by domain and language: what a checkpoint that follows no instructions shows."""
+"""Perplexity on held-out text, by domain and language. It needs no skill at following instructions."""
 
 import heapq
 import math

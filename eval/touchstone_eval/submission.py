@@ -27,9 +27,7 @@ def write_submissions(out: Path) -> None:
     for name, subjects in files.items():
         write_json(out / name, subjects)
         answers = [answer for subject in subjects.values() for answer in subject.values()]
-        say(
-            f"Wrote {len(answers):,} predictions to {out / name}; {answers.count(''):,} are blank, as no answer could be read."
-        )
+        say(f"Wrote {len(answers):,} predictions to {out / name}. Unread, so blank: {answers.count(''):,}.")
     if partial:
         warn("The predictions are for a sample only. Run without a limit before submitting them.")
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import httpx
-from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential_jitter
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential, wait_random
 
 from touchstone_core.atomic import encode_json
 from touchstone_core.errors import TouchstoneError, UserError
@@ -70,9 +70,8 @@ class ApiClient:
         retrying = Retrying(
             retry=retry_if_exception_type(_TryAgain),
             stop=stop_after_attempt(self._settings.attempts),
-            wait=wait_exponential_jitter(
-                FIRST_WAIT_SECONDS, _LONGEST_BACK_OFF_SECONDS, jitter=FIRST_WAIT_SECONDS
-            ),
+            wait=wait_exponential(FIRST_WAIT_SECONDS, _LONGEST_BACK_OFF_SECONDS)
+            + wait_random(0, FIRST_WAIT_SECONDS),
             sleep=self._sleep,
             reraise=True,
         )
@@ -133,7 +132,8 @@ class ApiClient:
         wait = _retry_after(response.headers)
         if wait > _LONGEST_RETRY_AFTER_SECONDS:
             return TouchstoneError(
-                f"{said}\nIt asks for a wait of {duration(wait)}. Run the same command then; the replies so far are kept."
+                f"{said}\nIt asks for a wait of {duration(wait)}. "
+                "Run the same command then; the replies so far are kept."
             )
         if wait > 10 and self._resume_at < time.monotonic():
             say(f"The server asks for a wait of {duration(wait)}.")

@@ -1,9 +1,12 @@
 """Loading weights with transformers, and refusing those that would load only in part."""
 
+import platform
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, GenerationConfig
@@ -42,7 +45,26 @@ def load_model(spec: EngineSpec) -> Any:
         model = _merge_adapter(model, Path(spec.adapter))
     # The checkpoint's own would bring its sampling and repetition penalty.
     model.generation_config = GenerationConfig()
-    return model.eval().requires_grad_(False)
+    model.eval().requires_grad_(False)
+    if not spec.gpus and spec.dtype == "float32":
+        _pack_for_cpu(model)
+    return model
+
+
+def _pack_for_cpu(model: Any) -> None:
+    """Where memory allows, keep each matrix in oneDNN's layout too, and spare repacking it on every call."""
+    layers = [module for module in model.modules() if type(module) is torch.nn.Linear]
+    affordable = sum(layer.weight.nbytes for layer in layers) < psutil.virtual_memory().available / 4
+    if affordable and torch.backends.mkldnn.is_available() and platform.machine() == "x86_64":  # type: ignore[no-untyped-call]
+        for layer in layers:
+            packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight, None)
+            layer.forward = partial(_packed_linear, packed, layer.bias)  # type: ignore[method-assign]
+
+
+def _packed_linear(weight: torch.Tensor, bias: torch.Tensor | None, states: torch.Tensor) -> Any:
+    if not states.numel():
+        return states.new_empty(*states.shape[:-1], weight.shape[0])
+    return torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
 
 
 def _merge_adapter(model: Any, adapter: Path) -> Any:

@@ -30,7 +30,6 @@ def start_transformers(spec: dict[str, Any]) -> Run:
 
 
 def start_vllm(spec: dict[str, Any]) -> Run:
-    import torch
     from vllm import LLM, SamplingParams
     from vllm.lora.request import LoRARequest
 
@@ -46,7 +45,7 @@ def start_vllm(spec: dict[str, Any]) -> Run:
         dtype=spec["dtype"],
         trust_remote_code=spec["remote_code"],
         load_format="safetensors",
-        tensor_parallel_size=spec["gpus"] or max(torch.cuda.device_count(), 1),
+        tensor_parallel_size=spec["gpus"] or _visible_gpus(),
         gpu_memory_utilization=spec["memory_share"],
         max_model_len=spec["context_tokens"],
         # Not the checkpoint's generation_config.json.
@@ -74,6 +73,12 @@ def start_vllm(spec: dict[str, Any]) -> Run:
             }
 
     return run
+
+
+def _visible_gpus() -> int:
+    import torch
+
+    return max(torch.cuda.device_count(), 1)
 
 
 def main(engine: str, address: str) -> None:

@@ -30,15 +30,15 @@ _RUBRICS = {
     ),
     "fincot": Rubric(
         "The reply solves a financial calculation. Give 1 point if it reads well and addresses the question, "
-        "1 more if it shows working that ends in a number, and 3 more if that final number equals the one on "
-        "the reference's last line.",
+        "1 more if it shows working that ends in a number, and 3 more if that final number equals the one "
+        "on the reference's last line.",
         highest=5,
         sees_reference=True,
     ),
     "finrag": Rubric(
-        "The reply answers from retrieved passages. Give 2 points if it means the same as the reference, 1 if "
-        "it has all the reference's key points, 1 if it is brief and keeps to any stated length, and 1 if it "
-        "draws a further sound conclusion from the passages.",
+        "The reply answers from retrieved passages. Give 2 points if it means the same as the reference, "
+        "1 if it has all the reference's key points, 1 if it is brief and keeps to any stated length, and "
+        "1 if it draws a further sound conclusion from the passages.",
         highest=5,
         sees_reference=True,
     ),
@@ -56,14 +56,14 @@ _RUBRICS = {
     ),
     "apiutil": Rubric(
         "The reply uses a financial data API to meet a request. Give up to 2 points for understanding the "
-        "request and planning, up to 3 for the code, up to 2 for how the data is handled, up to 2 for a right "
-        f"and complete result, and up to 1 for clarity. Half points are allowed. {_NOVICE}",
+        "request and planning, up to 3 for the code, up to 2 for how the data is handled, up to 2 for a "
+        f"right and complete result, and up to 1 for clarity. Half points are allowed. {_NOVICE}",
         highest=10,
     ),
     "apifind": Rubric(
         "The reply picks the APIs that a request needs. Give up to 3 points for choosing all the right ones "
-        "and no others, up to 3 for their parameters and the order of calls, up to 2 for reading well, and up "
-        f"to 2 for catching the request's details. {_NOVICE}",
+        "and no others, up to 3 for their parameters and the order of calls, up to 2 for reading well, and "
+        f"up to 2 for catching the request's details. {_NOVICE}",
         highest=10,
     ),
 }
@@ -78,7 +78,7 @@ ERROR_RUBRIC = Rubric(
     "The reply fell short of full marks. Name its main kind of error. "
     "1: faulty reasoning, such as a wrong formula, calculation or conclusion. "
     "2: it missed or misread something that the question or its material says. "
-    "3: it coped badly with something unclear, for instance by guessing, inventing or adding what was not needed.",
+    "3: it coped badly with something unclear, by guessing, inventing or adding what was not needed.",
     lowest=1,
     highest=3,
     sees_reference=True,
@@ -88,7 +88,7 @@ ERROR_RUBRIC = Rubric(
 
 
 def rubric_for(task: str) -> Rubric:
-    return _RUBRICS.get(task.removeprefix("fineval/agent/"), _OWN_TASK) if "/" in task else _OWN_TASK
+    return _RUBRICS.get(task.partition("fineval/agent/")[2], _OWN_TASK)
 
 
 def judge_question(

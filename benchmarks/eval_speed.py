@@ -1,0 +1,143 @@
+"""Our transformers backend against lm-eval's `hf` backend, on real rows, in one process.
+
+Both get the same weights in float32, the same prompts, token limit and threads. Each is timed from the
+rows' text to the replies' text: templating, tokenizing, batching and generating, but not imports or
+loading. lm-eval is run in full at each batch size, and its best time counts.
+"""
+
+import argparse
+import json
+import logging
+import os
+import sys
+import tempfile
+import time
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import torch
+
+from touchstone_core.models import locate_model
+from touchstone_core.progress import say
+from touchstone_core.rows import load_rows
+from touchstone_eval.backends.opening import open_model
+from touchstone_eval.catalog import get_task
+from touchstone_eval.data.importing import import_data
+from touchstone_eval.prompts.asking import Asker, sample_rows
+from touchstone_eval.prompts.question import Question
+from touchstone_eval.settings import EvalSettings
+
+SHORT_TASKS = ("fpb", "fomc", "headlines")
+LONG_TASKS = ("finqa",)
+TEST_DATA = Path(os.environ.get("TOUCHSTONE_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--data", type=Path, help="imported rows; by default the test data is imported")
+    parser.add_argument("--rows", type=int, default=48, help="of each of FPB, FOMC and Headlines")
+    parser.add_argument("--long-rows", type=int, default=4, help="of FinQA; 0 leaves it out")
+    parser.add_argument("--max-new-tokens", type=int, default=8)
+    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[8, 16, 32], help="tried for lm-eval")
+    parser.add_argument("--long-batch-sizes", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--json", action="store_true")
+    return parser.parse_args()
+
+
+class Race:
+    def __init__(self, arguments, data, scratch):
+        from lm_eval.models.huggingface import HFLM
+
+        self.data = data
+        # With one thread, CPU time is the time on an idle machine, and other work does not distort it.
+        self.clock = time.process_time if arguments.threads == 1 else time.perf_counter
+        self.settings = EvalSettings(max_new_tokens=arguments.max_new_tokens, dtype="float32", gpus=0)
+        self.ours = open_model(arguments.model, self.settings, scratch)
+        self.theirs = HFLM(str(locate_model(arguments.model)), dtype="float32", device="cpu")
+        list(self.ours.answer([self.ours.prompt(Question("warm-up", "", "Hello", 4))]))
+        self.ask_theirs(["Hello"], batch_size=1)
+
+    def ask_ours(self, rows_by_task):
+        """Task by task, as `evaluate` does."""
+        replies = []
+        for task, rows in rows_by_task.items():
+            asker = Asker(get_task(task), self.data, self.settings)
+            answers = {}
+            for arrived in self.ours.answer([self.ours.prompt(asker.question(row)) for row in rows]):
+                answers |= arrived
+            replies += [answers[index].reply for index in range(len(rows))]
+        return replies
+
+    def ask_theirs(self, prompts, batch_size):
+        """All tasks in one call, as lm-eval's evaluator does."""
+        from lm_eval.api.instance import Instance
+
+        self.theirs.batch_size_per_gpu = batch_size
+        options = {"until": [], "do_sample": False, "max_gen_toks": self.settings.max_new_tokens}
+        texts = [self.theirs.apply_chat_template([{"role": "user", "content": text}]) for text in prompts]
+        requests = [
+            Instance("generate_until", {}, (text, options), index) for index, text in enumerate(texts)
+        ]
+        return self.theirs.generate_until(requests, disable_tqdm=True)
+
+    def timed(self, title, work, *arguments):
+        started = self.clock()
+        replies = work(*arguments)
+        seconds = self.clock() - started
+        say(f"{title}: {seconds:.1f} s")
+        return seconds, replies
+
+    def run(self, tasks, limit, batch_sizes):
+        rows = {task: sample_rows(load_rows(self.data, task, "eval"), limit, seed=0) for task in tasks}
+        prompts = [row.prompt for task in tasks for row in rows[task]]
+        seconds, replies = self.timed(f"touchstone on {', '.join(tasks)}", self.ask_ours, rows)
+        theirs = {
+            size: self.timed(f"lm-eval at batch {size}", self.ask_theirs, prompts, size)
+            for size in batch_sizes
+        }
+        best = min(theirs, key=lambda size: theirs[size][0])
+        same = sum(a == b for a, b in zip(replies, theirs[best][1], strict=True))
+        return {
+            "speedup": round(theirs[best][0] / seconds, 2),
+            "same_replies": same / len(prompts),
+            "rows": len(prompts),
+            "touchstone_seconds": round(seconds, 2),
+            "lm_eval_best_batch_size": best,
+            "lm_eval_seconds": {size: round(timing[0], 2) for size, timing in theirs.items()},
+        }
+
+
+def measure(arguments):
+    torch.set_num_threads(arguments.threads)
+    logging.getLogger("lm_eval").setLevel(logging.ERROR)
+    with tempfile.TemporaryDirectory() as scratch:
+        data = arguments.data or Path(scratch, "data")
+        if not arguments.data:
+            import_data(TEST_DATA / "benchmark", data, tasks=[*SHORT_TASKS, *LONG_TASKS])
+        race = Race(arguments, data, Path(scratch))
+        result = race.run(SHORT_TASKS, arguments.rows, arguments.batch_sizes)
+        if arguments.long_rows:
+            result["finqa"] = race.run(LONG_TASKS, arguments.long_rows, arguments.long_batch_sizes)
+    return result | {key: getattr(arguments, key) for key in ("model", "max_new_tokens", "threads")}
+
+
+def main():
+    arguments = parse_arguments()
+    with redirect_stdout(sys.stderr):
+        result = measure(arguments)
+    if arguments.json:
+        print(json.dumps(result, indent=2))
+        return
+    for title, part in (("FPB, FOMC, Headlines", result), ("FinQA", result.get("finqa"))):
+        if part:
+            print(
+                f"{title}: {part['speedup']} times lm-eval at its best batch size "
+                f"({part['lm_eval_best_batch_size']}); "
+                f"{part['same_replies']:.0%} of {part['rows']} replies identical"
+            )
+
+
+if __name__ == "__main__":
+    main()
