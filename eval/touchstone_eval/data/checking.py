@@ -1,6 +1,7 @@
 """From what a reader gave to rows that can be scored. Nothing is dropped or changed without a count."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -46,7 +47,7 @@ def read_part(task: Task, origin: Origin) -> Part:
 def _rows(task: Task, origin: Origin, drafts: Iterable[Draft], remarks: Remarks) -> list[Row]:
     rows: list[Row] = []
     places: dict[str, str] = {}
-    spellings = {name.casefold(): label for label, names in task.labels.items() for name in (label, *names)}
+    spellings = {_plain(name): label for label, names in task.labels.items() for name in (label, *names)}
     for draft in drafts:
         id = f"{origin.split}-{draft.key}"
         if id in places:
@@ -93,18 +94,23 @@ def _gold(task: Task, split: Split, draft: Draft, answer: str, spellings: dict[s
         if task.kind == "option" and label not in draft.meta.get("options", [label]):
             raise _BadGold("names an option that the row does not have. Correct it.")
         return label
-    if task.kind == "set" and spellings and task.benchmark == "own" and answer.casefold() not in spellings:
+    if task.kind == "set" and spellings and task.benchmark == "own" and _plain(answer) not in spellings:
         pieces = [piece.strip() for piece in re.split(r"[,;，；、|\n]", answer) if piece.strip()]
         words = (
-            word for piece in pieces for word in ([piece] if piece.casefold() in spellings else piece.split())
+            word for piece in pieces for word in ([piece] if _plain(piece) in spellings else piece.split())
         )
         return ", ".join(_label(task, word, spellings) for word in words)
     return answer
 
 
+def _plain(name: str) -> str:
+    """Without the differences that one cannot see or does not mean: case, width, composed accents."""
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
 def _label(task: Task, answer: str, spellings: dict[str, str]) -> str:
     # A column of whole numbers with a gap in it comes back from pandas as 1.0.
-    for spelling in (answer.casefold(), re.sub(r"(?<=\d)\.0$", "", answer)):
+    for spelling in (_plain(answer), re.sub(r"(?<=\d)\.0$", "", answer)):
         if spelling in spellings:
             return spellings[spelling]
     cure = "Correct it, or add it to 'labels'." if task.benchmark == "own" else "Correct it."

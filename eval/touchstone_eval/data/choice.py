@@ -38,7 +38,7 @@ def options_in(text: str) -> dict[str, str]:
 
 def exam_draft(record: Record, instruction: str, prefix: str = "") -> Draft:
     text, options = choice_input(record.text("question"), {key: record.text(key, "") for key in "ABCD"})
-    source_id = record.text("id").strip()
+    source_id = record.text("id").strip().removesuffix(".0")
     meta: dict[str, Any] = {"options": options, "source_id": source_id}
     if explanation := record.text("explanation", "").strip():
         meta["explanation"] = explanation

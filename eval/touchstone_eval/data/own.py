@@ -146,9 +146,11 @@ class OwnTask:
 
 
 def records_in(raw: Path) -> list[Path]:
-    """The YAML files in RAW, or one folder down, that describe a task."""
-    paths = [*raw.glob("[!.]*"), *raw.glob("[!.]*/[!.]*")]
-    documents = (
-        (path, read_yaml(path)) for path in sorted(paths) if path.suffix.lower() in (".yaml", ".yml")
-    )
-    return [path for path, keys in documents if isinstance(keys, dict) and keys.keys() & {"kind", "files"}]
+    """The YAML files in RAW, or one folder down, that are meant as task records."""
+    paths = sorted([*raw.glob("[!.]*"), *raw.glob("[!.]*/[!.]*")])
+    return [path for path in paths if path.suffix.lower() in (".yaml", ".yml") and _is_record(path)]
+
+
+def _is_record(path: Path) -> bool:
+    keys = read_yaml(path)
+    return path.stem == "task" or (isinstance(keys, dict) and ("kind" in keys or "files" in keys))

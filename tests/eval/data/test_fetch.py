@@ -88,6 +88,11 @@ def fetch(raw, server, *pins):
     return fetch_data(raw, [Source("fpb", "Credit", "CC0", pins)], server.url + "/")["datasets"]["fpb"]
 
 
+@pytest.fixture
+def unpacker():
+    need(any(map(shutil.which, ["unrar", "7zz", "bsdtar"])), "unrar, 7zz or bsdtar")
+
+
 def rar(members):
     """An uncompressed RAR 4 archive. No free program writes the format."""
 
@@ -192,7 +197,7 @@ def test_a_zip_is_checked_by_gits_own_hash_and_only_named_members_come_out(raw, 
 @pytest.mark.parametrize(
     "wrong", [b"<html>Sign in</html>", rar({"x/a.csv": b"altered"}), rar({"b.csv": BODY})]
 )
-def test_a_wrong_archive_is_refused_and_fetched_again(raw, server, wrong):
+def test_a_wrong_archive_is_refused_and_fetched_again(raw, server, unpacker, wrong):
     pin = Pin("fpb/a.csv", "o/r", "c", "a b.rar", None, "x/a.csv", sha256(BODY))
     server.files["o/r/c/a b.rar"] = wrong
     assert fetch(raw, server, pin)["state"] == "failed"
@@ -201,11 +206,14 @@ def test_a_wrong_archive_is_refused_and_fetched_again(raw, server, wrong):
     assert fetch(raw, server, pin)["state"] == "fetched"
 
 
-def test_an_archive_saved_by_hand_is_unpacked(raw, server):
+def test_an_archive_saved_by_hand_is_unpacked(raw, server, unpacker, monkeypatch):
     pin = Pin("fpb/a.csv", "o/r", "c", "v2/a.rar", None, "x/a.csv", sha256(BODY))
     assert str(raw / "fpb/a.rar") in fetch(raw, server, pin)["to_do"][0]
     (raw / "fpb").mkdir()
     (raw / "fpb/a.rar").write_bytes(rar({"x/a.csv": BODY}))
+    with monkeypatch.context() as without_programs:
+        without_programs.setenv("PATH", str(raw))
+        assert "needs unrar" in fetch(raw, server, pin)["to_do"][0]
     assert fetch(raw, server, pin)["state"] == "fetched"
 
 
@@ -231,7 +239,7 @@ def test_only_finevals_current_release_is_fetched():
     assert open_parts and all("/unanswered_20pct/" in file for file in open_parts)
 
 
-def test_the_packaged_pins_fetch_real_files_that_import(shared_data, raw, data, server):
+def test_the_packaged_pins_fetch_real_files_that_import(shared_data, raw, data, server, unpacker):
     """The server has what the sources' own manifests list, at the addresses that they give."""
     benchmark = shared_data / "benchmark"
     for row in csv.DictReader((benchmark / "FILES.tsv").read_text().splitlines(), delimiter="\t"):

@@ -128,3 +128,10 @@ def test_the_manuals_example_works(raw, data, put):
     done = touchstone("data", "import", "--task-file", path, "--out", data, "--json")
     assert json.loads(done.stdout)["tasks"]["tickets"]["eval"] == 3
     assert "lacks" not in done.stderr
+
+
+def test_a_gold_label_may_differ_in_width_and_accents(raw, data, put):
+    record(put, labels=["caf\u00e9", "No"])
+    put("tickets/rows.csv", "Ticket text,queue\na,cafe\u0301\nb,ＮＯ\n")
+    import_data(raw, data)
+    assert [row.output for row in load_rows(data, "tickets", "eval")] == ["caf\u00e9", "No"]

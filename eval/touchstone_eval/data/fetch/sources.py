@@ -20,7 +20,7 @@ class Pin:
     commit: str
     path: str
     checksum: str | None
-    # For a file inside the archive at `path`: how its name there ends.
+    # For a file inside the archive at `path`: its name there.
     member: str | None = None
     member_checksum: str | None = None
 
