@@ -115,7 +115,7 @@ def _weights(settings: BlendSettings, parts: list[Part]) -> dict[str, float]:
     if error > _TOLERANCE:
         have = ", ".join(sorted({f"{part.count.domain} in {part.count.language}" for part in parts}))
         raise UserError(
-            f"No blend has both this 'general_share' and these 'language_shares': the corpus has only {have}. "
+            f"No blend fits both 'general_share' and 'language_shares': the corpus has only {have}. "
             "Change one of the two, or add the missing kind of text."
         )
     return weights

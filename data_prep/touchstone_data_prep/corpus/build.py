@@ -19,7 +19,7 @@ from touchstone_data_prep.corpus.workers import Workers
 _SHARDED = {"read": "Reading", "clean": "Cleaning", "match": "Finding duplicates", "tokenize": "Tokenising"}
 # Below this, starting workers costs more than they save.
 _BYTES_WORTH_WORKERS = 4_000_000
-_LIBRARIES = ("datatrove", "ftfy", "lxml", "orjson", "pypdfium2", "tokenizers", "transformers")
+_LIBRARIES = ("datatrove", "ftfy", "gigatoken", "lxml", "orjson", "pypdfium2", "tokenizers", "transformers")
 
 
 class Phase(NamedTuple):
@@ -71,17 +71,23 @@ def run_phase(
         with exclusive(out, "corpus-prepare-lock"):
             prepare(settings, layout, tokenizer, data if settings.decontaminate else None)
     elif plan := _unfinished_plan(settings, layout, phase):
-        with exclusive(layout.work / "locks", f"{phase}-{shard}"):
-            if phase == "card":
-                from touchstone_data_prep.corpus.card import write_card
+        _run_once(settings, layout, plan, phase, shard)
 
+
+def _run_once(settings: CorpusSettings, layout: Layout, plan: Plan, phase: str, shard: int) -> None:
+    """A second process on the same shard waits for the first, and then finds it done."""
+    from touchstone_data_prep.corpus.card import write_card
+    from touchstone_data_prep.corpus.shards import run_shard
+
+    if phase == "card":
+        with exclusive(layout.out, "corpus-card-lock", wait=True):
+            if not layout.corpus.exists():
                 write_card(settings, layout, plan)
-            elif not layout.completion(phase, shard).exists():
-                from touchstone_data_prep.corpus.shards import run_shard
-
-                run_shard(settings, layout, plan, phase, shard)
-        if phase == "card":
             remove_folder(layout.work)
+        return
+    with exclusive(layout.work / "locks", f"{phase}-{shard}", wait=True):
+        if not layout.completion(phase, shard).exists():
+            run_shard(settings, layout, plan, phase, shard)
 
 
 def _unfinished_plan(settings: CorpusSettings, layout: Layout, phase: str) -> Plan | None:

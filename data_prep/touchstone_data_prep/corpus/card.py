@@ -12,6 +12,7 @@ from touchstone_core.errors import UserError
 from touchstone_core.progress import warn
 from touchstone_data_prep.corpus.benchmark_index import contamination
 from touchstone_data_prep.corpus.card_text import card_markdown
+from touchstone_data_prep.corpus.executor import sync_files
 from touchstone_data_prep.corpus.layout import (
     CheckedTokenFile,
     Corpus,
@@ -32,7 +33,7 @@ from touchstone_data_prep.corpus.ledger import (
 from touchstone_data_prep.corpus.settings import CorpusSettings
 from touchstone_data_prep.corpus.steps import HELD_OUT_FILE
 from touchstone_data_prep.corpus.token_files import TokenFiles
-from touchstone_data_prep.corpus.tokenizer import Encoder
+from touchstone_data_prep.corpus.tokenizer import load_encoder
 
 _ACCOUNTING_PHASES = ("read", "clean", "tokenize")
 _STEPS = ("read", "clean", "quality", "language", "decontaminate", "deduplicate")
@@ -69,10 +70,13 @@ def write_card(settings: CorpusSettings, layout: Layout, plan: Plan) -> None:
 
 
 def _write_validation(layout: Layout, plan: Plan, shards: int) -> dict[str, list[CheckedTokenFile]]:
-    encoder = Encoder(layout.tokenizer, plan.vocabulary)
+    encoder = load_encoder(layout.tokenizer, plan.vocabulary)
     tokens: dict[str, TokenFiles] = {}
     texts: dict[str, IO[bytes]] = {}
-    layout.validation.mkdir(exist_ok=True)
+    token_folder = layout.tokens / "validation"
+    for folder in (layout.validation, token_folder):
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
     with ExitStack() as stack:
         for shard in range(shards):
             for line in (layout.shard("tokenize", shard) / HELD_OUT_FILE).read_bytes().splitlines():
@@ -80,11 +84,12 @@ def _write_validation(layout: Layout, plan: Plan, shards: int) -> dict[str, list
                 if (part := part_name(row["source"], row["language"])) not in tokens:
                     stem = file_stem(part)
                     texts[part] = stack.enter_context(atomic_file(layout.validation / f"{stem}.jsonl"))
-                    prefix = layout.tokens / "validation" / stem
-                    tokens[part] = TokenFiles(layout.out, prefix, plan.vocabulary.size)
+                    tokens[part] = TokenFiles(layout.out, token_folder / stem, plan.vocabulary.size)
                 texts[part].write(encode_json({**row, "domain": plan.sources[row["source"]].domain}))
                 tokens[part].write(encoder.encode(row["text"]))
-    return {part: files.close() for part, files in tokens.items()}
+    written = {part: files.close() for part, files in tokens.items()}
+    sync_files(token_folder)
+    return written
 
 
 def _parts(

@@ -28,7 +28,7 @@ def card_markdown(card: DataCard) -> str:
         "## Sources",
         _table(SOURCE_COLUMNS, (count.model_dump().values() for count in card.sources)),
         "## Dropped",
-        "The step `read` counts files and rows that never became documents. `dropped.jsonl` names every item.",
+        "The step `read` counts files and rows that never became documents. `dropped.jsonl` names all.",
         _table(
             ("Step", "Reason", "Count", "Examples"),
             ((drop.step, drop.reason, drop.count, drop.examples) for drop in card.drops),

@@ -58,10 +58,10 @@ def repair_characters(text: str, edits: Counter[str]) -> str:
         edits["mojibake repaired"] += mended != match[0]
         return mended
 
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
     if "&" in text:
         text = _ENTITY.sub(lambda match: html.unescape(match[0]), text)
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
     if not text.isascii():
         text = _ODD_SPACE.sub(" ", _MOJIBAKE.sub(mend, text))
     if " @" in text:
@@ -77,15 +77,18 @@ def _without_mojibake(run: str) -> str:
     if run.rstrip() == "â€":
         # A closing quote ends in the byte 9D, which Windows-1252 lacks and so often loses.
         return run.replace("â€", "”")
-    # ftfy judges by the neighbours too. These two runs say nothing without any.
-    mended = fix_encoding(run) if run not in ("Â ", "Ã ") else fix_encoding(f"a{run}a")[1:-1]
+    if run == "â„ ":
+        # A service mark, whose last byte reads as a no-break space and was then made a plain one.
+        return "℠ "
+    # ftfy judges by the neighbours too, and these two runs say nothing without any.
+    mended = fix_encoding(f"a{run}a")[1:-1] if run in ("Â ", "Ã ") else fix_encoding(run)
     # Where the space stood for the last byte, the words around it still need one.
     return mended + " " if run.endswith(" ") and not mended[-1:].isspace() else mended
 
 
 def _without_navigation(lines: list[str], edits: Counter[str]) -> list[str]:
     kept = [
-        line
+        line.removesuffix(" Return to text")
         for line in lines
         if not (len(line) < 30 and line.lstrip().lower() in _NAVIGATION_LINES)
         and not (("..." in line or "……" in line or "···" in line) and _is_contents_entry(line))
@@ -128,7 +131,9 @@ def _unwrap_chinese(lines: list[str], edits: Counter[str]) -> str:
 
 def _unwrap_english(lines: list[str], edits: Counter[str]) -> str:
     ends = [
-        " " if len(line) > 50 and following[:1].islower() and "   " not in line else "\n"
+        " "
+        if len(line) > 50 and following[:1].islower() and "   " not in line and " | " not in line
+        else "\n"
         for line, following in zip(lines, [*lines[1:], ""], strict=False)
     ]
     edits["wrapped lines joined"] += ends.count(" ")

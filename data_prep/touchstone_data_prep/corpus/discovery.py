@@ -11,6 +11,7 @@ from touchstone_core.reading import RECORD_SUFFIXES, format_suffix
 from touchstone_data_prep.corpus.hub import hub_inputs
 from touchstone_data_prep.corpus.layout import Input, SourcePlan
 from touchstone_data_prep.corpus.settings import CorpusSettings, Domain
+from touchstone_data_prep.corpus.stretches import in_stretches
 
 # A folder for each company or day would give thousands of sources, too small to weight or validate on.
 _MAX_SOURCES = 64
@@ -57,7 +58,7 @@ def discover(settings: CorpusSettings, out: Path) -> tuple[dict[str, SourcePlan]
                         f"The source '{source_name}' under {root} has the name of another source, and not "
                         "its settings. Rename one of them."
                     )
-    return sources, inputs
+    return sources, [piece for item in inputs for piece in in_stretches(item)]
 
 
 def _domain(name: str) -> Domain:
@@ -80,7 +81,8 @@ def _named(root: Path, files: list[Path], *, alone: bool) -> Iterator[tuple[Path
     if not root.is_dir():
         folder = root.parent.name or "files"
         for file in files:
-            yield file, f"{folder}/{file.name}", _own_source(folder, file)
+            is_general = _domain(file.name) == "general" and _domain(folder) == "finance"
+            yield file, f"{folder}/{file.name}", f"{folder}/general" if is_general else folder
         return
     top = root.resolve().name if root.name in ("", "..") else root.name
     insides = [file.relative_to(root).parts for file in files]

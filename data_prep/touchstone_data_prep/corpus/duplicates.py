@@ -1,4 +1,4 @@
-"""Finding duplicates across shards with sorted arrays on disk, in memory that does not grow with the corpus.
+"""Finding duplicates across shards with sorted arrays on disk, a bounded range of keys at a time.
 
 A document is dropped when an earlier one is its copy or near copy, so the first of each kind stays.
 """

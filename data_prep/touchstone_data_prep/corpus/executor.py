@@ -18,6 +18,13 @@ def local_folder(path: Path) -> Any:
     return DataFolder(str(path.absolute()), fs=LocalFileSystem())
 
 
+def sync_files(folder: Path) -> None:
+    """Call before marking work as done: a power cut must not keep the mark and lose what it vouches for."""
+    for file in visible_files(folder):
+        with file.open("rb") as opened:
+            os.fsync(opened.fileno())
+
+
 class ShardExecutor(LocalPipelineExecutor):  # type: ignore[misc]
     """The stock `run` starts a manager process, which would outlive a killed stage and keep its locks."""
 
@@ -36,9 +43,6 @@ class ShardExecutor(LocalPipelineExecutor):  # type: ignore[misc]
             logger.enable("datatrove")
 
     def mark_rank_as_completed(self, rank: int) -> None:
-        """A power cut must not keep the mark and lose what it vouches for."""
         for folder in self._finish():
-            for file in visible_files(folder):
-                with file.open("rb") as opened:
-                    os.fsync(opened.fileno())
+            sync_files(folder)
         super().mark_rank_as_completed(rank)

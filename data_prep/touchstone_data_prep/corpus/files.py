@@ -19,6 +19,7 @@ from touchstone_data_prep.corpus.ledger import Ledger
 from touchstone_data_prep.corpus.markup import is_markup, markup_text
 from touchstone_data_prep.corpus.pages import PAGE_BREAK
 from touchstone_data_prep.corpus.rows import MAX_DOCUMENT_CHARACTERS, header_names, row_documents
+from touchstone_data_prep.corpus.stretches import stretch_records
 
 _TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".markdown")
 _MARKUP_SUFFIXES = (".html", ".htm", ".xhtml", ".shtml", ".sgml")
@@ -62,7 +63,7 @@ class _Reading:
                 for number, piece in enumerate(_split_long(text), 1):
                     where = filter(None, [self._item.name, place, f"part {number}" if number > 1 else ""])
                     yield Document(piece, ", ".join(where), metadata={"source": self._item.source})
-            if not has_text and not self._bad_rows:
+            if not has_text and not self._bad_rows and not self._item.offset:
                 raise UserError("it holds no text.")
             lost = self._bad_rows / max(self._rows, self._bad_rows, 1)
         except UserError as error:
@@ -93,6 +94,8 @@ class _Reading:
     def _texts(self) -> Texts:
         if self._item.hub:
             return self._row_texts(hub_records(self._item.name, self._item.hub))
+        if self._item.offset is not None:
+            return self._row_texts(stretch_records(self._item, self._unparsed_row))
         path, suffix = self._path, format_suffix(self._path)
         if not path.is_file():
             raise UserError("it is a broken link, or not a plain file.")

@@ -30,6 +30,10 @@ def code_points(text: str) -> NDArray[np.uint32]:
     return np.frombuffer(text.encode("utf-32-le", "replace"), dtype=np.uint32)
 
 
+def alphanumerics(text: str) -> int:
+    return int(np.count_nonzero(_folding_table().take(code_points(text))))
+
+
 # Several steps in a row ask about the same document.
 @lru_cache(maxsize=1)
 def fold(text: str) -> bytes:

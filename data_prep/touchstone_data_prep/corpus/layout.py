@@ -105,13 +105,15 @@ class HubPiece(BaseModel):
 
 
 class Input(BaseModel):
-    """A file, or a piece of a hub dataset."""
+    """A file, a stretch of a large one, or a piece of a hub dataset."""
 
     # How messages and the data card call it. Holds no absolute path.
     name: str
     source: str
     size: int
     path: str | None = None
+    # Where in the file it starts, if it is only a stretch of it.
+    offset: int | None = None
     hub: HubPiece | None = None
     # Why it is not training text, if it is not.
     left_out: str | None = None

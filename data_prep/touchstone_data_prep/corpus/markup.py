@@ -17,6 +17,8 @@ _NAVIGATION_NAMES = re.compile(
 )
 _PARAGRAPHS = {"p", "h", "h1", "h2", "h3", "h4", "h5", "h6", "table", "blockquote", "pre", "ul", "ol", "hr"}
 _LINES = {"div", "li", "tr", "dt", "dd", "center", "section", "article", "caption", "header", "footer"}
+# Old filings never close their font tags, and the parser ignores what follows a page's end.
+_UNWANTED_TAG = re.compile(r"</?(?:font|b|i|u)(?:\s[^<>]*)?>|</(?:html|body)\s*>", re.IGNORECASE)
 _HIDDEN = re.compile(r"display\s*:\s*none", re.IGNORECASE)
 _NEW_PAGE = re.compile(r"page-break-(?:before|after)\s*:\s*always", re.IGNORECASE)
 _HTML_START = re.compile(r"\s*(?:<\?xml[^>]*>\s*)?<(?:!doctype html|html|body|div|p|table)\b", re.IGNORECASE)
@@ -59,8 +61,13 @@ def markup_text(markup: str, edits: Counter[str]) -> str:
 
 def _html_text(markup: str, edits: Counter[str]) -> str:
     parser = etree.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
-    # The parser ignores what follows the end of the first page, and saved pages are often several.
-    root = etree.fromstring(re.sub(r"(?i)</(?:html|body)\s*>", "", markup).encode(), parser)
+    markup = _UNWANTED_TAG.sub("", markup).replace("\0", "")
+    root = etree.fromstring(markup.encode() or b" ", parser)
+    if any("depth" in error.message for error in parser.error_log):
+        # The parser has dropped all that follows, so the layout is given up to keep the text.
+        edits["pages nested too deeply for their layout"] += 1
+        flat = re.sub(r"(?i)</?(?!script|style|head|title)[a-z][^<>]*>", "<br>", markup)
+        root = etree.fromstring(flat.encode(), parser)
     if root is None:
         return ""
     etree.strip_elements(root, *_INVISIBLE, with_tail=False)
@@ -136,7 +143,7 @@ def _flatten_row(row: Any) -> None:
 def _without_spacers(line: str) -> str:
     """Filings give currency signs, closing brackets and mere padding cells of their own."""
     cells = [cell.strip() for cell in line.split("|")]
-    is_padded = cells.count("") >= len(cells) / 3 and line.isascii()
+    is_padded = "$" in cells or (cells.count("") >= len(cells) / 3 and line.isascii())
     line = " | ".join(filter(None, cells) if is_padded or not any(cells) else cells)
     return re.sub(r"(?<=\$) \| | \| (?=\)|%)", "", line)
 

@@ -9,7 +9,7 @@ _PAGE_NUMBER_LINE = re.compile(
     r"\n[ \t]*(?:[-—–][ \t]*|[Pp]age |第[ \t]*)?(\d{1,4}|[IVX]{1,5})"
     r"(?:[ \t]*[-—–]|(?: of | ?/ ?)\d+|[ \t]*页(?:[ \t，,/]*共[ \t]*\d+[ \t]*页)?)?[ \t]*(?=\n|\Z)"
 )
-_ROMAN = {numeral: value for value, numeral in enumerate(["I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI", "XII"], 1)}
+_ROMAN = {"I": 1, "II": 2, "III": 3, "IV": 4, "V": 5, "VI": 6, "VII": 7, "VIII": 8, "IX": 9, "X": 10}
 _INTEGER = re.compile(r"(?<![\d.,])\d{1,4}(?![\d.,])")
 _MIN_PAGES = 3
 # Closer than this, rising numbers are a table's column or a list. Further, they are unrelated.
@@ -33,14 +33,34 @@ def without_page_furniture(text: str, edits: Counter[str]) -> tuple[str, bool]:
 
 
 def _split_at_page_numbers(text: str) -> list[str]:
-    """A number alone on its line is a page number only in a run that rises by one a page."""
+    numbers = list(_PAGE_NUMBER_LINE.finditer(text))
+    # A flattened table's cells stand alone on their lines too, but have no blank line or dashes around them.
+    apart = [match for match in numbers if _stands_apart(match)]
+    runs = _rising_runs(apart, _MIN_PAGES) or _rising_runs(numbers, 2 * _MIN_PAGES)
+    pages, start = [], 0
+    for match in (match for run in _one_numbering(runs) for match in run):
+        pages.append(text[start : match.start()])
+        start = match.end()
+    return [*pages, text[start:]]
+
+
+def _stands_apart(match: re.Match[str]) -> bool:
+    around = match.string[max(0, match.start() - 8) : match.end() + 8]
+    return (
+        match[0].strip() != match[1] or "\n\n" in around.replace(" ", "") or match.end() == len(match.string)
+    )
+
+
+def _rising_runs(numbers: list[re.Match[str]], min_length: int) -> list[list[re.Match[str]]]:
+    """A number alone on its line is a page number only in a run that rises by one a page. Years are not."""
     runs: list[list[re.Match[str]]] = []
     waiting: dict[tuple[bool, int], list[list[re.Match[str]]]] = {}
-    for match in _PAGE_NUMBER_LINE.finditer(text):
+    for match in numbers:
         roman = not match[1].isdigit()
         value = _ROMAN.get(match[1], -1) if roman else int(match[1])
         earlier = waiting.get((roman, value), [])[-20:]
-        fitting = [run for run in earlier if match.start() - run[-1].end() in _PAGE_CHARACTERS]
+        is_last = match.end() >= len(match.string) - 1
+        fitting = [run for run in earlier if is_last or match.start() - run[-1].end() in _PAGE_CHARACTERS]
         if fitting:
             run = max(fitting, key=len)
             waiting[roman, value].remove(run)
@@ -48,22 +68,14 @@ def _split_at_page_numbers(text: str) -> list[str]:
             runs.append(run := [])
         run.append(match)
         waiting.setdefault((roman, value + 1), []).append(run)
-    pages, start = [], 0
-    for run in _one_numbering(runs):
-        for match in run:
-            pages.append(text[start : match.start()])
-            start = match.end()
-    return [*pages, text[start:]]
+    return [run for run in runs if len(run) >= min_length and not re.fullmatch(r"\d{4}", run[0][1])]
 
 
 def _one_numbering(runs: list[list[re.Match[str]]]) -> list[list[re.Match[str]]]:
-    """The longest runs that do not overlap, in order. A run of years is not pages."""
+    """The longest runs that do not overlap, in order."""
     chosen: list[list[re.Match[str]]] = []
-    for run in sorted((run for run in runs if len(run) >= _MIN_PAGES), key=len, reverse=True):
-        overlaps = any(
-            run[0].start() < other[-1].end() and other[0].start() < run[-1].end() for other in chosen
-        )
-        if not overlaps and not (len(run[0][1]) == 4 and run[0][1].isdigit()):
+    for run in sorted(runs, key=len, reverse=True):
+        if not any(run[0].start() < other[-1].end() and other[0].start() < run[-1].end() for other in chosen):
             chosen.append(run)
     return sorted(chosen, key=lambda run: run[0].start())
 

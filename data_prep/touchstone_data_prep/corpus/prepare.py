@@ -38,6 +38,8 @@ def prepare(settings: CorpusSettings, layout: Layout, tokenizer: Path, data: Pat
             _content_digests(layout, inputs, tokenizer, data),
         ]
     )
+    for leftover in layout.out.glob(f".{layout.work.name}.*.partial"):
+        shutil.rmtree(leftover)
     if _is_finished(layout, identity):
         remove_folder(layout.work)
         return

@@ -4,27 +4,32 @@ import re
 
 import numpy as np
 
-from touchstone_data_prep.corpus.folding import code_points, fold, window_hashes, word_count
+from touchstone_data_prep.corpus.folding import alphanumerics, code_points, fold, window_hashes, word_count
 from touchstone_data_prep.corpus.settings import Language
 
 _SAMPLE_CHARACTERS = 2000
 _LATIN_WORD = re.compile("[a-zà-ÿ]+")
-_ENGLISH = frozenset(["the", "of", "and", "to", "in", "is", "that", "for", "with", "was", "are", "by", "from", "this", "have", "be", "it", "at", "as", "on"])
+_ENGLISH = "the of and to in is that for with was are by from this have be it at as on"
 # Frequent in Spanish, French, German, Portuguese, Italian, Dutch or Indonesian, and rare in English.
-_FOREIGN = frozenset(
-    ["de", "la", "el", "que", "en", "los", "las", "del", "por", "con", "una", "para", "le", "les", "des", "et", "du", "un", "est", "dans", "pour", "qui", "sur", "der", "die", "und", "das", "den", "von", "zu", "mit", "ist", "nicht", "ein", "eine", "für", "auf", "im", "os", "não", "em", "um", "da", "di", "il", "che", "della", "è", "het", "een", "van", "voor", "yang", "dan", "untuk", "dengan"]
+_FOREIGN = (
+    "de la el que en los las del por con una para le les des et du un est dans pour qui sur der die und das "
+    "den von zu mit ist nicht ein eine für auf im os não em um da di il che della è het een van voor "
+    "yang dan untuk dengan"
 )
+_STOP_WORDS = (frozenset(_FOREIGN.split()), frozenset(_ENGLISH.split()))
 # What draws a table, and white space, count neither as text nor as symbols.
-_LAYOUT = re.compile(r"[\s|.,:$%()=_+*—–─-]+")
+_LAYOUT = " \t\n\u3000|.,:$%()=_+*—–─-"
 _GARBLED = re.compile("[\ufffd\ue000-\uefff]|锟斤拷|\\(cid:\\d+\\)")
-_UNBROKEN = re.compile(r"[A-Za-z0-9+/=]{60,}")
+_ENCODED = re.compile(r"[A-Za-z0-9+/]+=*")
 
 
 def _sample(text: str) -> str:
     """Four stretches from across the document, since a filing's first page is not like the rest."""
     if len(text) <= 4 * _SAMPLE_CHARACTERS:
         return text
-    return "\n".join(text[len(text) * quarter // 4 :][:_SAMPLE_CHARACTERS] for quarter in range(4))
+    return "\n".join(
+        text[start : start + _SAMPLE_CHARACTERS] for start in range(0, len(text) - 3, len(text) // 4)
+    )
 
 
 def language_of(text: str) -> Language:
@@ -41,7 +46,7 @@ def language_of(text: str) -> Language:
             return "other"
         if han > len(words):
             return "zh"
-    foreign, english = (sum(map(known.__contains__, words)) for known in (_FOREIGN, _ENGLISH))
+    foreign, english = (sum(map(known.__contains__, words)) for known in _STOP_WORDS)
     return "other" if foreign > max(english, 0.08 * len(words), 1) else "en"
 
 
@@ -54,10 +59,12 @@ def quality_fault(text: str) -> str | None:
     sample = _sample(text)
     if sum(map(len, _GARBLED.findall(sample))) > 0.05 * len(sample):
         return "garbled"
-    if sum(map(len, _UNBROKEN.findall(sample))) > 0.5 * len(sample):
+    if (
+        sum(len(word) for word in sample.split() if len(word) >= 60 and _ENCODED.fullmatch(word))
+        > len(sample) / 2
+    ):
         return "encoded data"
-    visible = _LAYOUT.sub("", sample)
-    if sum(map(str.isalnum, visible[:2000])) < 0.5 * len(visible[:2000]):
+    if alphanumerics(sample) < 0.5 * (len(sample) - sum(map(sample.count, _LAYOUT))):
         return "mostly symbols"
     hashes = np.sort(window_hashes(fold(text)))
     if len(hashes) > 100 and np.count_nonzero(hashes[1:] != hashes[:-1]) < 0.2 * len(hashes):

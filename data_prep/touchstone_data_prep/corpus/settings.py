@@ -70,7 +70,7 @@ class CorpusSettings(Settings):
     """The token after each document. By default, the tokenizer's end-of-sequence token."""
     max_unreadable_share: float = Field(0.2, ge=0, le=1)
     """The stage fails when more of the input than this, by files or by bytes, had to be set aside."""
-    shards: int = Field(8, ge=1, le=10_000)
+    shards: int = Field(8, ge=1, le=2048)
     """The number of pieces that run and resume on their own. Take one for every 2 GB of text."""
     workers: Annotated[int | None, Operational] = Field(None, ge=1)
     """Shards that run at once on one machine, each within 2 GB. By default, one for each core."""

@@ -1,4 +1,4 @@
-"""The datatrove steps that work on documents. Each writes what it drops or changes into the shard's ledger."""
+"""The datatrove steps that work on documents. Each enters what it drops or changes in the shard's ledger."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -28,7 +28,7 @@ from touchstone_data_prep.corpus.quality import is_too_short, language_of, quali
 from touchstone_data_prep.corpus.settings import CorpusSettings
 from touchstone_data_prep.corpus.signatures import signature
 from touchstone_data_prep.corpus.token_files import TokenFiles
-from touchstone_data_prep.corpus.tokenizer import Encoder
+from touchstone_data_prep.corpus.tokenizer import load_encoder
 
 HELD_OUT_FILE = "held-out.jsonl"
 _LOCATIONS_FILE = "locations.txt"
@@ -178,7 +178,7 @@ class Tokenize(PipelineStep):  # type: ignore[misc]
         self._ledger, self._layout, self._vocabulary = ledger, layout, vocabulary
 
     def run(self, data: Documents, rank: int = 0, world_size: int = 1) -> None:
-        encoder = Encoder(self._layout.tokenizer, self._vocabulary)
+        encoder = load_encoder(self._layout.tokenizer, self._vocabulary)
         parts: dict[str, TokenFiles] = {}
         for document in data:
             if (part := part_of(document)) not in parts:

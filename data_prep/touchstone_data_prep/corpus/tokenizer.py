@@ -50,7 +50,18 @@ def export_tokenizer(tokenizer: Path, end_of_document: str | None, path: Path) -
     backend.no_padding()
     write_text(path, backend.to_str())
     size = max(backend.get_vocab().values()) + 1
-    return Vocabulary(size=size, end_of_document_id=end_id, fast=_is_reproduced(backend, path))
+    fast = _is_reproduced(backend, _encoder(path.read_bytes(), end_id, True))
+    return Vocabulary(size=size, end_of_document_id=end_id, fast=fast)
+
+
+def load_encoder(path: Path, vocabulary: Vocabulary) -> "Encoder":
+    return _encoder(path.read_bytes(), vocabulary.end_of_document_id, vocabulary.fast)
+
+
+# A worker loads the tokenizer once for all its shards.
+@lru_cache(maxsize=1)
+def _encoder(description: bytes, end_of_document_id: int, fast: bool) -> "Encoder":
+    return Encoder(description, end_of_document_id, fast)
 
 
 def _from_file(path: Path) -> tuple[Any, str | None]:
@@ -72,26 +83,17 @@ def _from_model(folder: Path) -> tuple[Any, str | None]:
     return tokenizer.backend_tokenizer, tokenizer.eos_token
 
 
-def _is_reproduced(backend: Any, path: Path) -> bool:
+def _is_reproduced(backend: Any, encoder: "Encoder") -> bool:
     """Only byte-level BPE without a rewriting normaliser is trusted to gigatoken, and only after a trial."""
     parts = (backend.normalizer, backend.decoder, backend.model)
     normalizer, decoder, model = (type(part).__name__ for part in parts)
     if normalizer not in ("NFC", "NoneType") or decoder != "ByteLevel" or model != "BPE":
         return False
     try:
-        fast = _fast_tokenizer(path.read_bytes())
+        found = [encoder.encode(text)[:-1].tolist() for text in _PROBES]
     except (ValueError, RuntimeError, ImportError):
         return False
-    return all(
-        fast.encode(text).tolist() == backend.encode(text, add_special_tokens=False).ids for text in _PROBES
-    )
-
-
-@lru_cache(maxsize=1)
-def _fast_tokenizer(description: bytes) -> Any:
-    from gigatoken import Tokenizer
-
-    return Tokenizer.from_json(description)
+    return found == [backend.encode(text, add_special_tokens=False).ids for text in _PROBES]
 
 
 @cache
@@ -105,27 +107,31 @@ def _is_settled(character: str) -> bool:
 class Encoder:
     """A special token that a document spells out stays text: it must not end the document or open a turn."""
 
-    def __init__(self, path: Path, vocabulary: Vocabulary) -> None:
-        self._description = path.read_bytes()
-        self._vocabulary = vocabulary
+    def __init__(self, description: bytes, end_of_document_id: int, fast: bool) -> None:
+        self._description, self._end, self._is_fast = description, np.uint32(end_of_document_id), fast
+        self._fast: Any = None
         self._characters = 0
 
     def encode(self, text: str) -> NDArray[np.uint32]:
         """The ids of `text`, then the end-of-document id."""
         if self.is_fast_for(text):
-            self._characters += len(text)
-            if self._characters > _CHARACTERS_PER_CACHE:
-                self._characters = 0
-                _fast_tokenizer.cache_clear()
-            ids = _fast_tokenizer(self._description).encode(text)
+            ids = self._encode_fast(text)
         else:
             ids = self._reference.encode(text, add_special_tokens=False).ids
-        return np.append(np.asarray(ids, dtype=np.uint32), np.uint32(self._vocabulary.end_of_document_id))
+        return np.append(np.asarray(ids, dtype=np.uint32), self._end)
 
     def is_fast_for(self, text: str) -> bool:
-        if not self._vocabulary.fast or self._added_tokens.search(text):
+        if not self._is_fast or self._added_tokens.search(text):
             return False
         return text.isascii() or all(map(_is_settled, set(_UNCOMMON.findall(text))))
+
+    def _encode_fast(self, text: str) -> Any:
+        if self._fast is None or self._characters > _CHARACTERS_PER_CACHE:
+            from gigatoken import Tokenizer
+
+            self._fast, self._characters = Tokenizer.from_json(self._description), 0
+        self._characters += len(text)
+        return self._fast.encode(text)
 
     @cached_property
     def _added_tokens(self) -> re.Pattern[str]:

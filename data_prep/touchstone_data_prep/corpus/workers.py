@@ -47,7 +47,14 @@ class Workers:
             yield from map(work, jobs)
             return
         try:
-            for future in as_completed([self._pool.submit(work, job) for job in jobs]):
+            # Ctrl-C reaches the whole process group, and it is the parent that answers it. Workers start
+            # here, and keep this mask.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            try:
+                futures = [self._pool.submit(work, job) for job in jobs]
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            for future in as_completed(futures):
                 yield future.result()
         except BrokenProcessPool:
             raise TouchstoneError(
@@ -62,6 +69,4 @@ def _start(parent: int) -> None:
             time.sleep(0.1)
         os._exit(1)
 
-    # Ctrl-C reaches the whole process group, and it is the parent that answers it.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=exit_with_parent, daemon=True).start()
