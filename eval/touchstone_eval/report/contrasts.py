@@ -7,7 +7,8 @@ from pathlib import Path
 
 from touchstone_core.errors import UserError
 from touchstone_core.fingerprint import fingerprint
-from touchstone_eval.report.scores import some_tasks
+from touchstone_eval.catalog import PART_SIZES
+from touchstone_eval.report.scores import LANGUAGES, some_tasks
 from touchstone_eval.report.sources import Model
 from touchstone_eval.report.table import Mark, Number, Verdict, counted
 from touchstone_eval.statistics import Comparison, Difference, compare
@@ -85,6 +86,17 @@ def overall_verdict(comparison: Comparison, significant: bool | None = None) -> 
     if comparison.warnings or not comparison.overall:
         return NOT_ALIKE
     return verdict(comparison.overall, significant)
+
+
+def main_averages(comparison: Comparison) -> list[tuple[str, Difference, Verdict]]:
+    """The languages and FinEval's parts, by title, where they do not just repeat the overall figure."""
+    titles = LANGUAGES | {f"fineval/{part}": f"FinEval {part}" for part in PART_SIZES}
+    rows = comparison.overall.n if comparison.overall else 0
+    return [
+        (titles[name], difference, NOT_ALIKE if comparison.warnings else verdict(difference))
+        for name in titles
+        if (difference := comparison.averages.get(name)) and difference.n < rows
+    ]
 
 
 def tasks_judged(comparison: Comparison, words: str) -> list[str]:

@@ -84,8 +84,6 @@ def draw(chart: Chart) -> Drawn:
         svg = _saved(figure, format="svg", metadata={"Date": None, "Creator": None})
         if stand_ins:
             figure = _figure(chart, drawable_text)
-        else:
-            figure.set_layout_engine("none")
         png = _saved(figure, format="png", dpi=200, pil_kwargs={"compress_level": 3})
     return Drawn(svg, png, stand_ins)
 
@@ -114,6 +112,10 @@ def _shortened(text: str) -> str:
 def _figure(chart: Chart, label: Label) -> Figure:
     figure = Figure(figsize=chart.inches, layout="constrained")
     chart.draw(figure, label)
+    # Laid out once here, or else each format would draw the figure twice.
+    if layout := figure.get_layout_engine():
+        layout.execute(figure)
+    figure.set_layout_engine(None)
     return figure
 
 

@@ -94,7 +94,7 @@ def _scores(run: Run, final: Model, contrasts: Sequence[Contrast]) -> list[str]:
         tables.append(fineval_parts(models))
     return [
         markdown_text(
-            f"{card.title}. {card.figure_name}: {plain(card.figure)}." if card.figure else card.title
+            f"{card.title}: {plain(card.figure)}. {card.figure_name}." if card.figure else card.title
         ),
         "\n".join(f"- {markdown_text(point)}" for point in [*points, *card.warnings]),
         *(markdown(table) for table in tables if table),

@@ -77,7 +77,7 @@ def pack_rows(sources: Sources, contrasts: Sequence[Contrast]) -> RowData:
     if len(models) < len(sources.models) or any(len(r.scored) > len(r.milestones) for r in sources.runs):
         data.notes.append(
             f"To keep the page small, it holds the rows of {', '.join(model.name for model in models)} only. "
-            "For another model or checkpoint, run `touchstone report` on its results folder."
+            "For another model or checkpoint, run touchstone report on its results folder."
         )
     if shortened:
         data.notes.append(

@@ -78,13 +78,13 @@ def average_score(model: Model, name: str, protocol: Protocol, peers: Sequence[M
     marks = {}
     sampled = [id for id, task in tasks.items() if Mark.PARTIAL in _row_marks(task)]
     lacks = [
-        f"Lacks {some_tasks(average.missing)}." if average.missing else "",
-        f"Not the benchmark's whole evaluation rows in {some_tasks(sampled)}." if sampled else "",
+        f"No score for {some_tasks(average.missing)}." if average.missing else "",
+        f"Only some of the rows of {some_tasks(sampled)}." if sampled else "",
     ]
     if any(lacks):
         marks[Mark.PARTIAL] = " ".join(lacks).strip()
     if leaked := [id for id, task in tasks.items() if task.leaked_rows]:
-        marks[Mark.LEAKED] = f"Includes leaked rows of {some_tasks(leaked)}."
+        marks[Mark.LEAKED] = f"Some rows of {some_tasks(leaked)} occur in training data."
     first = next((peer for peer in peers if name in peer.results.averages), model)
     if set(first.results.averages[name].tasks) != set(tasks):
         marks[Mark.UNLIKE] = f"An average of other tasks than that of {first.name}."
@@ -131,4 +131,4 @@ def _unlike(model: Model, id: str, peers: Sequence[Model]) -> str | None:
 
 
 def some_tasks(ids: Sequence[str]) -> str:
-    return ", ".join(ids) if len(ids) <= 5 else f"{', '.join(ids[:4])} and {len(ids) - 4} more tasks"
+    return ", ".join(ids) if len(ids) <= 5 else f"{len(ids)} tasks (such as {ids[0]} and {ids[-1]})"

@@ -1,6 +1,5 @@
 """A study's outcome: each arm against the baseline, and the spread over seeds."""
 
-import json
 import statistics
 from pathlib import Path
 from typing import Any
@@ -24,9 +23,8 @@ from touchstone_eval.report.table import (
     number,
     plain,
 )
-from touchstone_eval.statistics import Comparison
+from touchstone_eval.statistics import Comparison, holm
 from touchstone_eval.statistics.comparison import SIGNIFICANCE
-from touchstone_eval.statistics.paired import holm
 
 
 class ArmOutcome(BaseModel):
@@ -122,12 +120,13 @@ def arms_table(outcome: StudyOutcome, name: str = "study") -> Table:
             cells += [arm.difference[0], PValue(arm.p_adjusted), arm.difference[1], *moved]
         else:
             cells += [None, None, "baseline" if arm.name == outcome.baseline else "not compared", None, None]
-        changes = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arm.changes.items())
-        lines.append(Line([*cells, ", ".join(changes)]))
+        lines.append(Line(cells))
     header = [
-        *columns("Arm", "Seeds", "Strict overall", "SD over seeds"),
+        Column("Arm"),
+        *columns("Seeds", "Strict overall", "SD over seeds", minor=True),
         Column("Difference", bars=True),
-        *columns("Corrected p", "Verdict", "Tasks better", "Tasks worse", "Changes"),
+        Column("Corrected p", minor=True),
+        *columns("Verdict", "Tasks better", "Tasks worse"),
     ]
     return Table(name, f"{outcome.name}: each arm against {outcome.baseline}", header, lines, _notes(outcome))
 

@@ -13,8 +13,8 @@ MISSING = "–"
 class Mark(Enum):
     """A reason not to take a score at face value: a letter, a word and what it means."""
 
-    TRIVIAL = "t", "trivial", "no better than a trivial answer that ignores the question"
-    PARTIAL = "p", "partial", "scored on only some of the benchmark's rows or tasks"
+    TRIVIAL = "t", "trivial", "not clearly better than answers that need no model"
+    PARTIAL = "p", "partial", "only some of the benchmark's rows or tasks"
     LEAKED = "l", "leaked", "some rows occur in training data"
     UNLIKE = "u", "unlike", "not measured like the figures beside it"
 
@@ -79,6 +79,8 @@ class Column:
     group: str = ""
     # The page draws this column's intervals as bars.
     bars: bool = False
+    # A narrow screen leaves it out, so that the scores are in view.
+    minor: bool = False
 
     @property
     def full_name(self) -> str:
@@ -129,8 +131,8 @@ class Table:
         return Table(self.name, self.title, [Column(self.section_name), *self.columns], lines, self.notes)
 
 
-def columns(*names: str) -> list[Column]:
-    return [Column(name) for name in names]
+def columns(*names: str, minor: bool = False) -> list[Column]:
+    return [Column(name, minor=minor) for name in names]
 
 
 def number(value: float | None, digits: int = 3) -> Number | None:

@@ -22,8 +22,9 @@ function outcome(score) {
 
 // The instruction is the same in every row of a task, so the preview shows a prompt's end.
 function ending(prompt, length) {
-  const characters = Array.from(prompt.slice(-2 * length));
-  return prompt.length > length ? `…${characters.slice(-length).join("")}` : prompt;
+  if (prompt.length <= length) return prompt;
+  const end = Array.from(prompt.slice(-2 * length)).slice(-length).join("");
+  return `…${end.replace(/^\w* /, "")}`;
 }
 
 function rowSummary(index, row) {
@@ -99,9 +100,9 @@ function startBrowser(index) {
     const request = ++latest;
     const shownModel = model();
     byId("row-list").ariaBusy = "true";
-    for (const id of ["row-previous", "row-next", "row-download"]) byId(id).disabled = true;
     let names = found;
     if (newStart === undefined) {
+      for (const id of ["row-previous", "row-next", "row-download"]) byId(id).disabled = true;
       byId("row-status").textContent = "Searching…";
       const [task, show, search] = [fields.task.value, fields.show.value, fields.search.value];
       names = await findRows(index, { model: shownModel, task, show, search, ...cell });

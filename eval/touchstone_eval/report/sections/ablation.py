@@ -1,17 +1,18 @@
 """A study's table and plot."""
 
+import json
 from collections.abc import Sequence
 from functools import partial
 
 from matplotlib.figure import Figure
 
 from touchstone_eval.report.blocks import Block, Chart, Fold, Label, Section, numbered
-from touchstone_eval.report.contrasts import METHOD_NOTE, delta, verdict
+from touchstone_eval.report.contrasts import METHOD_NOTE, delta, main_averages, verdict
 from touchstone_eval.report.drawing import SERIES, draw_differences
 from touchstone_eval.report.scores import all_tasks, task_section
 from touchstone_eval.report.sources import Study
 from touchstone_eval.report.study import StudyOutcome, arms_table
-from touchstone_eval.report.table import Cell, Column, Line, Table
+from touchstone_eval.report.table import Cell, Column, Line, Table, columns
 
 
 def ablation_section(studies: Sequence[Study], outcomes: Sequence[StudyOutcome]) -> Section:
@@ -20,28 +21,43 @@ def ablation_section(studies: Sequence[Study], outcomes: Sequence[StudyOutcome])
         name = numbered("study", index)
         blocks.append(arms_table(outcome, name))
         if any(arm.scores for arm in outcome.arms):
-            caption = (
-                "Left: each seed (dots) and their mean (bar). Right: filled where the difference is clear."
-            )
-            blocks.append(Chart(name, caption, (8.4, 1.3 + 0.4 * len(outcome.arms)), partial(_draw, outcome)))
-            blocks += [
-                Fold("Task by task", [table]) for table in [_by_task(study, outcome, name)] if table.lines
-            ]
+            caption = "Left: each seed (dots) and their mean (bar). Right: filled if the difference is clear."
+            inches = (8.4, 1.3 + 0.4 * len(outcome.arms))
+            blocks.append(Chart(name, caption, inches, partial(_draw, outcome)))
+        blocks.append(_changes(outcome, name))
+        if any(arm.comparison for arm in outcome.arms):
+            blocks.append(Fold("By language and by task", [_by_task(study, outcome, name)]))
     if blocks:
         blocks.append("The sections below show the first finished seed of each arm.")
     return Section("study", "Study", blocks)
 
 
+def _changes(outcome: StudyOutcome, name: str) -> Table:
+    lines = []
+    for arm in outcome.arms:
+        changes = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arm.changes.items())
+        scores = ", ".join(f"{seed}: {score:.3f}" for seed, score in arm.scores.items())
+        lines.append(Line([arm.name, ", ".join(changes) or None, scores or None]))
+    header = columns("Arm", "Changes to the base config", "Strict overall by seed")
+    return Table(f"{name}-arms", "The arms", header, lines)
+
+
 def _by_task(study: Study, outcome: StudyOutcome, name: str) -> Table:
     compared = {arm.name: arm.comparison for arm in outcome.arms if arm.comparison}
-    lines = []
+    averages = [
+        {part: (delta(average), judged) for part, average, judged in main_averages(comparison)}
+        for comparison in compared.values()
+    ]
+    lines = [
+        Line([part, *(cell for arm in averages for cell in arm.get(part, (None, None)))], "Averages")
+        for part in dict.fromkeys(part for arm in averages for part in arm)
+    ]
     for id, task in all_tasks(list(study.finished[outcome.baseline].values())).items():
         cells: list[Cell] = [task.title]
         for comparison in compared.values():
             difference = comparison.tasks.get(id)
             cells += [delta(difference), verdict(difference)] if difference else [None, None]
-        if compared:
-            lines.append(Line(cells, task_section(id, task)))
+        lines.append(Line(cells, task_section(id, task)))
     header = [Column("Task"), *(Column(part, arm) for arm in compared for part in ("Difference", "Verdict"))]
     title = f"{outcome.name}: each arm against {outcome.baseline}, by task"
     return Table(f"{name}-tasks", title, header, lines, [METHOD_NOTE], "Suite")

@@ -56,7 +56,7 @@ def _names(id: str, labels: Sequence[str]) -> list[str]:
 
 def _draw(matrices: list[Matrix], figure: Figure, label: Label) -> None:
     # A fixed grid: solving the layout of a dozen panels takes longer than the rest of a small report.
-    figure.set_layout_engine("none")
+    figure.set_layout_engine(None)
     width, height = figure.get_size_inches()
     for index, matrix in enumerate(matrices):
         left, top = 2.9 * (index % _ACROSS) + 0.95, 2.1 * (index // _ACROSS) + 0.35

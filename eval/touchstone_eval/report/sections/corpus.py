@@ -23,7 +23,7 @@ def corpus_sentence(card: DataCard) -> str:
     documents, tokens = sum(s.documents for s in card.sources), sum(s.tokens for s in card.sources)
     passages = sum(sum(task.hits.values()) for task in card.contamination.values())
     benchmark = (
-        f"{counted(passages, 'passage')} that matched benchmark rows cut out."
+        f"Passages cut because they matched benchmark rows: {passages:,}."
         if card.contamination
         else "It was not checked against the benchmark."
     )

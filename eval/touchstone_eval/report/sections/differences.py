@@ -6,7 +6,15 @@ from functools import partial
 from matplotlib.figure import Figure
 
 from touchstone_eval.report.blocks import Block, Chart, Fold, Label, Section, numbered
-from touchstone_eval.report.contrasts import METHOD_NOTE, Contrast, caveats, delta, overall_verdict, verdict
+from touchstone_eval.report.contrasts import (
+    METHOD_NOTE,
+    Contrast,
+    caveats,
+    delta,
+    main_averages,
+    overall_verdict,
+    verdict,
+)
 from touchstone_eval.report.drawing import draw_differences
 from touchstone_eval.report.scores import all_tasks, metric_name, task_section, task_title
 from touchstone_eval.report.table import Cell, Column, Line, Number, PValue, RowsLink, Table, Verdict, columns
@@ -33,6 +41,9 @@ def _table(name: str, title: str, contrast: Contrast, comparison: Comparison) ->
     if overall := comparison.overall:
         cells: list[Cell] = ["Overall", "", Number(overall.a), Number(overall.b), delta(overall, comparison)]
         lines.append(Line([*cells, PValue(overall.p), overall_verdict(comparison), None, None], strong=True))
+    for part, average, judged in main_averages(comparison):
+        cells = [part, "", Number(average.a), Number(average.b), delta(average)]
+        lines.append(Line([*cells, PValue(average.p_adjusted), judged, None, None]))
     for id, task in all_tasks([contrast.candidate]).items():
         if difference := comparison.tasks.get(id):
             flips = [
@@ -43,21 +54,23 @@ def _table(name: str, title: str, contrast: Contrast, comparison: Comparison) ->
             cells += [delta(difference), PValue(difference.p_adjusted), verdict(difference)]
             lines.append(Line([*cells, *flips], task_section(id, task)))
     header = [
-        *columns("Task", "Metric", contrast.reference.name, contrast.candidate.name),
+        Column("Task"),
+        *columns("Metric", contrast.reference.name, contrast.candidate.name, minor=True),
         Column("Difference", bars=True),
-        *columns("Corrected p", "Verdict", "Rows fixed", "Rows broken"),
+        Column("Corrected p", minor=True),
+        *columns("Verdict", "Rows fixed", "Rows broken"),
     ]
     return Table(name, title, header, lines, [METHOD_NOTE, *caveats(comparison)], "Suite")
 
 
 def _chart(name: str, title: str, contrast: Contrast, comparison: Comparison) -> Chart:
     tasks = {id: task for id, task in all_tasks([contrast.candidate]).items() if id in comparison.tasks}
-    rows = [(task_title(id, task), comparison.tasks[id]) for id, task in tasks.items()]
-    if len(rows) > _MOST_BARS:
-        rows = [(t.title, comparison.tasks[id]) for id, t in tasks.items() if t.benchmark != "fineval"]
-        parts = {part: d for part, d in comparison.averages.items() if part.startswith("fineval/")}
-        rows += [(f"FinEval {part[8:]}", d) for part, d in parts.items() if part.count("/") == 1]
-    bars = [(task, (delta(difference), verdict(difference))) for task, difference in rows]
+    bars = [
+        (f"{part} average", (delta(average), judged)) for part, average, judged in main_averages(comparison)
+    ]
+    for id, task in tasks.items():
+        if len(tasks) <= _MOST_BARS or task.benchmark != "fineval":
+            bars.append((task_title(id, task), (delta(comparison.tasks[id]), verdict(comparison.tasks[id]))))
     if comparison.overall:
         bars.insert(0, ("Overall", (delta(comparison.overall), overall_verdict(comparison))))
     inches = (5.6, 1.2 + 0.21 * len(bars))

@@ -102,11 +102,11 @@ def scores_by_task(models: Sequence[Model]) -> Table | None:
 
 def task_columns(models: Sequence[Model]) -> list[Column]:
     pairs = (Column(protocol, model.name) for model in models for protocol in ("Strict", "Paper"))
-    return [*columns("Task", "Metric", "Rows", "Trivial"), *pairs]
+    return [Column("Task"), *columns("Metric", "Rows", "Trivial", minor=True), *pairs]
 
 
 def task_cells(id: str, task: TaskResult, models: Sequence[Model]) -> list[Cell]:
-    baseline = number(task.baseline and task.baseline.value)
+    baseline = number(task.baseline.value if task.baseline else None)
     cells: list[Cell] = [task.title, metric_name(task.headline), task.n, baseline]
     for model in models:
         cells += side_by_side(task_score(model, id, "strict", models), task_score(model, id, "paper", models))

@@ -76,7 +76,7 @@ def contrast_card(contrast: Contrast) -> Card:
     else:
         title = f"{candidate.name} is {judged.text} than {reference.name}"
     figure = delta(overall) if overall else None
-    name = f"Strict overall score, from {overall.a:.3f} to {overall.b:.3f}" if overall else ""
+    name = f"The strict overall score goes from {overall.a:.3f} to {overall.b:.3f}" if overall else ""
     warnings = [*caveats(comparison), *_cautions(candidate)]
     return Card(title, judged, figure, name, findings, failures(candidate), warnings)
 
@@ -90,10 +90,14 @@ def failures(model: Model) -> list[Finding]:
         return {id: f"{share[id]:.0%}" for id in worst}
 
     lowest = sorted(tasks, key=lambda id: tasks[id].value)
-    trivial = {id: f"{tasks[id].value:z.3f}" for id in lowest if not tasks[id].beats_baseline}
+    trivial = {
+        id: f"{task.value:z.3f} vs {task.baseline.value:z.3f}"
+        for id, task in tasks.items()
+        if task.baseline and not task.beats_baseline
+    }
     weakest = {id: f"{tasks[id].value:z.3f}" for id in lowest if id not in trivial and tasks[id].value < 1}
     listed = [
-        ("No better than a trivial answer", trivial, "wrong"),
+        ("Not clearly above the trivial baseline", trivial, "wrong"),
         ("Lowest other scores" if trivial else "Lowest scores", dict(list(weakest.items())[:3]), "wrong"),
         ("Replies with no readable answer", shares(lambda task: task.unparsed_rows), "unparsed"),
         ("Replies cut at the token limit", shares(lambda task: task.cut_replies), "cut"),
@@ -113,7 +117,7 @@ def _listing(text: str, model: Model, details: dict[str, str], show: str) -> Fin
 def _cautions(model: Model) -> list[str]:
     overall = average_score(model, "overall", "strict")
     marks = overall.marks if overall else {}
-    cautions = [f"{m.word.capitalize()}: {marks[m]}" for m in (Mark.PARTIAL, Mark.LEAKED) if m in marks]
+    cautions = [marks[mark] for mark in (Mark.PARTIAL, Mark.LEAKED) if mark in marks]
     if model.results.not_scored:
         cautions.append(f"Not scored: {counted(len(model.results.not_scored), 'task')}; see the leaderboard.")
     return cautions

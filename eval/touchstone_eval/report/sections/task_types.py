@@ -65,5 +65,5 @@ def _radar(models: Sequence[Model], language: str, types: list[str], figure: Fig
     axes.set_ylim(lowest, 1)
     axes.set_yticks([0.25, 0.5, 0.75, 1], ["0.25", "0.5", "0.75", "1"], fontsize=7.5, color="#667085")
     axes.set_rlabel_position(180 / len(types))
-    axes.set_title(LANGUAGES[language])
+    figure.suptitle(LANGUAGES[language], weight="bold")
     legend_below(figure, handles, [label(model.name) for model in models])

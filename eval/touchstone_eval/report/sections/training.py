@@ -63,8 +63,6 @@ def _scores(
     panels = figure.subplots(1, len(stages), sharey=True, squeeze=False)[0]
     legend: dict[str, Line2D] = {}
     for stage, axes in zip(stages, panels, strict=True):
-        # The base model is step 0 of whichever stage trains first.
-        first = next(entry.stage for entry in run.summary.models if entry.stage != "base")
         entries = [e for e in scored if e.stage == stage or (e.stage == "base" and stage == stages[0])]
         steps = [entry.step for entry in entries]
         for (name, title), colour, marker in zip(series.items(), SERIES, MARKERS, strict=False):
@@ -80,8 +78,9 @@ def _scores(
                 axes.vlines(steps, low, high, color=colour, alpha=0.3, linewidth=5)
         if "overall" in series:
             legend |= _validation(axes, entries)
-        joined = stage == stages[0] and stage != first and entries[0].stage == "base"
-        _step_axis(axes, STAGES[stage], "Step (0 is the base model)" if joined else "Step")
+        _step_axis(
+            axes, STAGES[stage], "Step (0 is the base model)" if entries[0].stage == "base" else "Step"
+        )
     panels[0].set_ylabel("Strict score")
     legend_below(figure, list(legend.values()), list(legend))
 
@@ -102,7 +101,7 @@ def _step_axis(axes: Axes, title: str, name: str = "Step") -> None:
     axes.set(title=title, xlabel=name)
     axes.update_datalim([(0, 0)], updatey=False)
     axes.autoscale_view()
-    axes.xaxis.set_major_locator(MaxNLocator(nbins=6, integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(nbins=6, integer=True, steps=[1, 2, 5, 10]))
 
 
 def _loss_chart(name: str, named: str, stage: str, curve: Curve) -> Chart:
@@ -161,12 +160,17 @@ def _checkpoints(run: Run, name: str, named: str) -> Table:
         cells: list[Cell] = [
             entry.name,
             entry.step,
-            model and average_score(model, "overall", "strict", peers),
+            average_score(model, "overall", "strict", peers) if model else None,
             number(entry.validation_score),
             ", ".join(role for role, holds in roles.items() if holds),
+            entry.results,
         ]
         lines.append(Line(cells, STAGES[entry.stage], strong=roles["final"]))
-    header = [*columns("Model", "Step"), Column("Strict overall", bars=True), *columns("Validation", "Note")]
+    header = [
+        *columns("Model", "Step"),
+        Column("Strict overall", bars=True),
+        *columns("Validation", "Note", "Results folder"),
+    ]
     return Table(name, f"{named}Every checkpoint", header, lines, section_name="Stage")
 
 
