@@ -42,7 +42,10 @@ def _copying(rows: Sequence[Reply], marks: Sequence[Mark]) -> Iterator[tuple[str
     inputs = [overlap.tokenize(row.input or row.prompt) for row in rows]
     usual = median_low(map(len, golds))
     for name, length in (("the input repeated", None), (f"the input's first {usual} tokens", usual)):
-        yield name, fmean(overlap.rouge_l(text[:length], gold) for text, gold in zip(inputs, golds, strict=True))
+        yield (
+            name,
+            fmean(overlap.rouge_l(text[:length], gold) for text, gold in zip(inputs, golds, strict=True)),
+        )
 
 
 def _answering_alike(task: Task, rows: Sequence[Reply], marker: Marker) -> Iterator[tuple[str, float]]:

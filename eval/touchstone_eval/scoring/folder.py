@@ -20,7 +20,9 @@ def save_scores(out: Path, results: Results, rows: dict[str, list[ScoredRow]]) -
     for id, scored in rows.items():
         digest = results.tasks[id].replies_digest
         header = ScoredHeader(task=id, scorer_version=results.scorer_version, replies_digest=digest)
-        write_journal(out / id / SCORED_FILE, header, (row.model_dump(exclude_defaults=True) for row in scored))
+        write_journal(
+            out / id / SCORED_FILE, header, (row.model_dump(exclude_defaults=True) for row in scored)
+        )
     results.save(out / RESULTS_FILE)
 
 

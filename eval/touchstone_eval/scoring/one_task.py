@@ -39,12 +39,16 @@ def score_task(answered: Answered) -> tuple[TaskResult, list[ScoredRow]]:
     task, header, replies = answered.task, answered.header, answered.replies
     _require_gold(answered)
     reasoned = bool(header.settings.get("chain_of_thought"))
-    marker, judging = _judge(answered) if task.kind == "judged" else (strict_marker(task, replies, reasoned), {})
+    marker, judging = (
+        _judge(answered) if task.kind == "judged" else (strict_marker(task, replies, reasoned), {})
+    )
     try:
         strict = _apply(marker, replies, STRICT_METRICS[task.kind])
     except UnreadableGold as error:
         raise UserError(f"{answered.path}: {error}. Are these replies to {task.id}? Check --task.") from None
-    paper, notes = (strict, []) if task.kind == "judged" and task.paper_rule else _paper(task, replies, reasoned)
+    paper, notes = (
+        (strict, []) if task.kind == "judged" and task.paper_rule else _paper(task, replies, reasoned)
+    )
 
     leaked = set(header.leaked)
     rows = _scored_rows(answered, strict, paper, leaked)
@@ -52,7 +56,10 @@ def score_task(answered: Answered) -> tuple[TaskResult, list[ScoredRow]]:
     clean_tally = Tally.of(clean, [0] * len(clean)) if clean and any(row.leaked for row in rows) else None
     unparsed = sum(mark.answer is None for mark in strict.marks)
     result = TaskResult(
-        **{name: getattr(task, name) for name in ("title", "benchmark", "language", "type", "kind", "headline")},
+        **{
+            name: getattr(task, name)
+            for name in ("title", "benchmark", "language", "type", "kind", "headline")
+        },
         subject_group=task.subject_group,
         split=header.split,
         n=len(replies),
@@ -119,7 +126,9 @@ def _paper(task: Task, replies: list[Reply], reasoned: bool) -> tuple[_Protocol,
         return _Protocol(), ["The paper score needs the gold tags: pass --data."]
     if task.paper_rule == "relations by position" and not all(reply.prompt for reply in replies):
         return _Protocol(), ["The paper score needs each row's prompt, which this file lacks."]
-    marker = fineval_marker(task, reasoned) if task.paper_rule.startswith("fineval") else touchstone_marker(task)
+    marker = (
+        fineval_marker(task, reasoned) if task.paper_rule.startswith("fineval") else touchstone_marker(task)
+    )
     return _apply(marker, replies, list(marker.signatures)), []
 
 
@@ -146,7 +155,9 @@ def _judge(answered: Answered) -> tuple[Marker, dict[str, Any]]:
     return Marker(mark, {"judge_score": signature}), judging
 
 
-def _scored_rows(answered: Answered, strict: _Protocol, paper: _Protocol, leaked: set[str]) -> list[ScoredRow]:
+def _scored_rows(
+    answered: Answered, strict: _Protocol, paper: _Protocol, leaked: set[str]
+) -> list[ScoredRow]:
     replies = answered.replies
     rows = [
         ScoredRow(
@@ -160,7 +171,9 @@ def _scored_rows(answered: Answered, strict: _Protocol, paper: _Protocol, leaked
             leaked=reply.id in leaked,
             counts=mark.counts,
         )
-        for reply, mark, theirs in zip(replies, strict.marks, paper.marks or [None] * len(replies), strict=True)
+        for reply, mark, theirs in zip(
+            replies, strict.marks, paper.marks or [None] * len(replies), strict=True
+        )
     ]
     if answered.task.kind == "judged":
         verdicts = read_verdicts(answered.path.parent, replies)
@@ -178,4 +191,6 @@ def _confusion(task: Task, marks: list[Mark]) -> Confusion | None:
     cells = Counter((mark.gold, mark.answer or UNPARSED) for mark in marks)
     seen = {label for cell in cells for label in cell} - {UNPARSED}
     labels = [*task.labels, *sorted(seen - set(task.labels))]
-    return Confusion(labels=labels, counts=[[cells[gold, said] for said in (*labels, UNPARSED)] for gold in labels])
+    return Confusion(
+        labels=labels, counts=[[cells[gold, said] for said in (*labels, UNPARSED)] for gold in labels]
+    )

@@ -69,7 +69,9 @@ def strict_signatures(language: str) -> dict[str, str]:
         f"F, mean over rows, as rouge-score {version('rouge-score')}; tokens: Chinese characters and "
         "lower-cased words, no stemming"
     )
-    return dict.fromkeys(ROUGES, rouge) | {"bleu": f"corpus, sacrebleu {_bleu_scorer(language).get_signature()}"}
+    return dict.fromkeys(ROUGES, rouge) | {
+        "bleu": f"corpus, sacrebleu {_bleu_scorer(language).get_signature()}"
+    }
 
 
 @cache
@@ -105,6 +107,8 @@ def paper_bleu(reply: str, gold: str) -> float:
 
 
 def paper_signatures() -> dict[str, str]:
-    rouge = f"F, mean over rows, as rouge-chinese {version('rouge-chinese')}; words by jieba {version('jieba')}"
+    rouge = (
+        f"F, mean over rows, as rouge-chinese {version('rouge-chinese')}; words by jieba {version('jieba')}"
+    )
     bleu = f"mean of sentence BLEU over characters, smoothing method 3, nltk {version('nltk')}"
     return dict.fromkeys(ROUGES, rouge) | {"bleu": bleu}

@@ -34,7 +34,11 @@ _CHINESE_CHARACTER = re.compile("([\u4e00-\u9fa5])")
 
 def fineval_marker(task: Task, chain_of_thought: bool) -> Marker:
     rules: dict[str, tuple[Callable[[str, Reply], Mark], str, str]] = {
-        "fineval option": (lambda text, row: _option(task, text, row), "accuracy", "first cue, else first letter"),
+        "fineval option": (
+            lambda text, row: _option(task, text, row),
+            "accuracy",
+            "first cue, else first letter",
+        ),
         "fineval topics": (_topics, "micro_f1", "over the pieces between commas, untrimmed"),
         "fineval exact": (_exact, "accuracy", "exact match, without some punctuation"),
         "fineval first label": (lambda text, row: _first_label(task, text, row), "accuracy", "first label"),
@@ -91,7 +95,12 @@ def _span(text: str, row: Reply) -> Mark:
     # NLTK's `word_tokenize` first splits sentences with a model that must be downloaded. We skip that step.
     split = NLTKWordTokenizer().tokenize
     said, gold = (
-        [word for run in _CHINESE_CHARACTER.split(_unmarked(side)) if run for word in (split(run) if len(run) > 1 else run.split())]
+        [
+            word
+            for run in _CHINESE_CHARACTER.split(_unmarked(side))
+            if run
+            for word in (split(run) if len(run) > 1 else run.split())
+        ]
         for side in (text, row.gold)
     )
     common = SequenceMatcher(None, said, gold, autojunk=False).find_longest_match().size

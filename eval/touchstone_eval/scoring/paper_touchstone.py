@@ -23,7 +23,9 @@ _TRIPLE = re.compile(r"([^:\n]*):([^,\n]*),(.*)$")
 def touchstone_marker(task: Task) -> Marker:
     match task.paper_rule:
         case "gold as pattern":
-            return Marker(_gold_as_pattern, {"accuracy": "the gold answer, as a regex, is found in the reply"})
+            return Marker(
+                _gold_as_pattern, {"accuracy": "the gold answer, as a regex, is found in the reply"}
+            )
         case "gold as substrings":
             return Marker(_gold_as_substrings, {"accuracy": "each piece of the gold answer is in the reply"})
         case "entity tags":

@@ -26,7 +26,9 @@ _SHARED_TEXT = {
 }
 
 
-def find_predictions(path: Path, task: str | None, data: Path | None) -> tuple[dict[str, Path], dict[str, str]]:
+def find_predictions(
+    path: Path, task: str | None, data: Path | None
+) -> tuple[dict[str, Path], dict[str, str]]:
     """The file of each task, and the folders that are no task's."""
     files = [file for file in visible_files(path) if file == path or file.name == PREDICTIONS_FILE]
     if task and len(files) == 1 and path in (files[0], files[0].parent):

@@ -23,7 +23,11 @@ _LIBRARIES = ("touchstone-gpt", "numpy", "rouge-score", "sacrebleu", "rouge-chin
 
 
 def score(
-    path: str | Path, *, task: str | None = None, data: str | Path | None = None, out: str | Path | None = None
+    path: str | Path,
+    *,
+    task: str | None = None,
+    data: str | Path | None = None,
+    out: str | Path | None = None,
 ) -> Results:
     """Score a results folder, a `generated_predictions.jsonl`, or a folder of `<dataset>/` folders of them.
 
@@ -41,7 +45,9 @@ def score(
     unknown: dict[str, str] = {}
     stored = bool(answers) or (path / PERPLEXITY_FILE).is_file()
     if in_place and (task or not stored):
-        raise UserError(f"Only a whole results folder can be scored in place. Give --out another folder than {path}.")
+        raise UserError(
+            f"Only a whole results folder can be scored in place. Give --out another folder than {path}."
+        )
     if not stored:
         answers, unknown = _predictions(path, task, data)
 
@@ -83,7 +89,9 @@ def _stored_answers(path: Path, files: list[Path], task: str | None, data: Path 
 def _predictions(path: Path, task: str | None, data: Path | None) -> tuple[list[Answered], dict[str, str]]:
     files, unknown = find_predictions(path, task, data)
     if not files:
-        raise UserError(f"{path} has no {REPLIES_FILE} and no {PREDICTIONS_FILE}, so there is nothing to score.")
+        raise UserError(
+            f"{path} has no {REPLIES_FILE} and no {PREDICTIONS_FILE}, so there is nothing to score."
+        )
     name = (path if path.is_dir() else path.parent).resolve().name
     return [load_predictions(file, get_task(id, data), name, data) for id, file in files.items()], unknown
 
@@ -93,7 +101,9 @@ def _score_all(
 ) -> tuple[Results, dict[str, list[ScoredRow]]]:
     order = {id: place for place, id in enumerate(TASKS)}
     tasks, rows, not_scored = {}, {}, {}
-    with progress("Scoring", sum(len(answered.replies) for answered in answers), quiet_when_quick=True) as advance:
+    with progress(
+        "Scoring", sum(len(answered.replies) for answered in answers), quiet_when_quick=True
+    ) as advance:
         for answered in sorted(answers, key=lambda answered: order.get(answered.task.id, len(order))):
             id = answered.task.id
             try:
@@ -109,6 +119,8 @@ def _score_all(
         tasks=tasks,
         not_scored=not_scored | unknown,
         averages=averages(tasks),
-        perplexity=[Perplexity.model_validate(group.model_dump()) for group in measured.groups] if measured else [],
+        perplexity=[Perplexity.model_validate(group.model_dump()) for group in measured.groups]
+        if measured
+        else [],
     )
     return results, rows

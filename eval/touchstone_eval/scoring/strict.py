@@ -113,7 +113,10 @@ def _sets(task: Task) -> Marker:
         counts = {"rows": 1, "accuracy": right, "set_f1": set_f1}
         return Mark(", ".join(answers) or None, right, counts, ", ".join(gold))
 
-    signatures = {"accuracy": "share of rows whose set of answers is the gold set", "set_f1": "mean over rows"}
+    signatures = {
+        "accuracy": "share of rows whose set of answers is the gold set",
+        "set_f1": "mean over rows",
+    }
     return Marker(mark, signatures)
 
 
@@ -123,7 +126,13 @@ def _relations(task: Task) -> Marker:
 
     def named_in(text: str) -> set[Item]:
         relations = {triple[:1] for triple in triples_in(text) if triple[0] in task.labels}
-        label = None if relations else names.read(text).label if task.labels else re.sub(r"[\W_]+", "", text.lower())
+        label = (
+            None
+            if relations
+            else names.read(text).label
+            if task.labels
+            else re.sub(r"[\W_]+", "", text.lower())
+        )
         return {(label,)} if label else relations
 
     def mark(text: str, row: Reply) -> Mark:

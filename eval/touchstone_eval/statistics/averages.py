@@ -20,7 +20,9 @@ def _members() -> dict[str, list[str]]:
     members = {name: SUITES[name] for name in ("touchstone", "en", "zh")}
     for type in TASK_TYPES:
         members[type] = [id for id in SUITES["touchstone"] if TASKS[id].type == type]
-        members |= {f"{code}/{type}": [id for id in SUITES[code] if id in members[type]] for code in ("en", "zh")}
+        members |= {
+            f"{code}/{type}": [id for id in SUITES[code] if id in members[type]] for code in ("en", "zh")
+        }
     members["fineval"] = SUITES["fineval"]
     members["fineval without agent"] = [id for id in SUITES["fineval"] if id not in SUITES["fineval/agent"]]
     members |= {f"fineval/{part}": SUITES[f"fineval/{part}"] for part in PART_SIZES}
@@ -84,11 +86,17 @@ def averages(tasks: Tasks) -> dict[str, Average]:
 
 
 def _average(weights: Weights, expected: list[str], tasks: Tasks) -> Average:
-    low, high = interval_of_sum([(weight, tasks[id].value, tasks[id].interval) for id, weight in weights.items()])
+    low, high = interval_of_sum(
+        [(weight, tasks[id].value, tasks[id].interval) for id, weight in weights.items()]
+    )
     paper = _paper_weights(list(weights), tasks)
     unlike = [id for id in paper if tasks[id].not_comparable]
     left_out = [id for id in weights if id not in paper] if paper else []
-    notes = [f"The paper figure cannot stand beside the published one, because of {', '.join(unlike)}."] if unlike else []
+    notes = (
+        [f"The paper figure cannot stand beside the published one, because of {', '.join(unlike)}."]
+        if unlike
+        else []
+    )
     notes += [f"The paper figure leaves out {', '.join(left_out)}."] if left_out else []
     return Average(
         strict=round(sum(weight * tasks[id].value for id, weight in weights.items()), 12),
@@ -107,6 +115,8 @@ def _paper_weights(ids: list[str], tasks: Tasks) -> Weights:
     benchmarks = {tasks[id].benchmark for id in ids}
     ids = [id for id in ids if tasks[id].paper_figure is not None]
     if benchmarks == {"fineval"}:
-        dropped = [id for id in ids if id in _NO_CHAIN_OF_THOUGHT and tasks[id].settings.get("chain_of_thought")]
+        dropped = [
+            id for id in ids if id in _NO_CHAIN_OF_THOUGHT and tasks[id].settings.get("chain_of_thought")
+        ]
         return _fineval([id for id in ids if id not in dropped], tasks)
     return _nested_mean(ids) if benchmarks == {"touchstone"} else {}

@@ -15,11 +15,10 @@ from touchstone_core.stored import Stored
 from touchstone_eval.results import Results, ScoredRow, TaskResult, load_results, load_scored
 from touchstone_eval.statistics.averages import strict_weights
 from touchstone_eval.statistics.metrics import Tally, group_keys
-from touchstone_eval.statistics.paired import PairedDraws, draw_pairs, holm, infer
+from touchstone_eval.statistics.paired import SIGNIFICANCE, PairedDraws, draw_pairs, holm, infer
 
 Folders = str | Path | Sequence[str | Path]
 
-SIGNIFICANCE = 0.05
 # Ways of asking that may be the very thing compared, so they are marked and not refused.
 _ASKING = ("template", "shots", "chain_of_thought", "method", "max_new_tokens", "context_tokens")
 
@@ -124,6 +123,11 @@ def compare(
 
     averages = _averages(summaries, draws, seed) if metric is None else {}
     overall = averages.pop("overall", None)
+    if overall:
+        overall.marks = list(dict.fromkeys(mark for found in tasks.values() for mark in found.marks))
+        overall.marks += (
+            [f"without {len(skipped)} tasks" if len(skipped) > 1 else "without 1 task"] if skipped else []
+        )
     return Comparison(
         a=[run.results.name for run in side_a],
         b=[run.results.name for run in side_b],
@@ -177,7 +181,10 @@ def _conflicts(runs: list[_Run], id: str) -> list[str]:
         "different prompts": same_rows and len({task.prompts_digest for task in tasks}) > 1,
         "different scorer versions": len({run.results.scorer_version for run in runs}) > 1,
         "different task definitions": len({task.task_digest for task in tasks}) > 1,
-        "different judges": len({(judge.get("name"), judge.get("weights")) for judge in (task.judge or {} for task in tasks)}) > 1,
+        "different judges": len(
+            {(judge.get("name"), judge.get("weights")) for judge in (task.judge or {} for task in tasks)}
+        )
+        > 1,
     }
     return [what for what, applies in differ.items() if applies]
 
@@ -215,7 +222,7 @@ def _marks(tasks: list[TaskResult], shared_rows: int) -> list[str]:
     asked = [key for key in _ASKING if len({str(task.settings.get(key)) for task in tasks}) > 1]
     marks = {
         f"asked differently ({', '.join(asked)})": asked,
-        f"only {shared_rows:,} shared rows": any(task.n > shared_rows for task in tasks),
+        "shared rows only": any(task.n > shared_rows for task in tasks),
         "partial dataset": any(task.partial for task in tasks),
         "sample": any(task.limited for task in tasks),
         "leaked rows": any(task.leaked_rows for task in tasks),
@@ -229,7 +236,9 @@ def _difference(draws: PairedDraws, seed: int, **fields: Any) -> Difference:
     return Difference(a=a, b=b, delta=draws.delta, low=low, high=high, p=p, p_adjusted=p, **fields)
 
 
-def _averages(tasks: dict[str, TaskResult], draws: dict[str, PairedDraws], seed: int) -> dict[str, Difference]:
+def _averages(
+    tasks: dict[str, TaskResult], draws: dict[str, PairedDraws], seed: int
+) -> dict[str, Difference]:
     return {
         name: _difference(
             PairedDraws.weighted_sum([(weight, draws[id]) for id, weight in weights.items()]),
@@ -243,4 +252,6 @@ def _averages(tasks: dict[str, TaskResult], draws: dict[str, PairedDraws], seed:
 
 def _corrected(differences: dict[str, Difference]) -> dict[str, Difference]:
     adjusted = holm({name: found.p for name, found in differences.items()})
-    return {name: found.model_copy(update={"p_adjusted": adjusted[name]}) for name, found in differences.items()}
+    return {
+        name: found.model_copy(update={"p_adjusted": adjusted[name]}) for name, found in differences.items()
+    }

@@ -9,6 +9,8 @@ import numpy as np
 from touchstone_eval.statistics.bootstrap import NORMAL_QUANTILE, resample, t_quantile
 from touchstone_eval.statistics.metrics import Array, Tally
 
+SIGNIFICANCE = 0.05
+
 
 @dataclass(frozen=True)
 class PairedDraws:
@@ -46,7 +48,9 @@ def draw_pairs(
     errors = resampled - observed[:, None]
     # The bootstrap is too narrow on few groups. This is the widening of Hesterberg's expanded interval.
     groups = len(runs[0].table)
-    widening = math.sqrt(groups / (groups - 1)) * t_quantile(groups - 1) / NORMAL_QUANTILE if groups > 1 else 1
+    widening = (
+        math.sqrt(groups / (groups - 1)) * t_quantile(groups - 1) / NORMAL_QUANTILE if groups > 1 else 1
+    )
     return PairedDraws(
         observed[: len(a)],
         observed[len(a) :],
@@ -70,8 +74,9 @@ def infer(draws: PairedDraws, rng: np.random.Generator) -> tuple[float, float, f
     low, high = np.quantile(differences, [0.025, 0.975])
     beyond = min((differences <= 0).sum(), (differences >= 0).sum())
     # However they fall, d differing groups can all favour one side by chance with probability 2 / 2^d.
-    p = max(2 * (beyond + 1) / (len(differences) + 1), 2 * 0.5**draws.differing)
-    return min(float(low), draws.delta), max(float(high), draws.delta), min(1.0, float(p))
+    by_chance = 2 * 0.5**draws.differing
+    ends = [float(low), float(high), draws.delta, *([0.0] if by_chance > SIGNIFICANCE else [])]
+    return min(ends), max(ends), min(1.0, max(by_chance, 2 * (int(beyond) + 1) / (len(differences) + 1)))
 
 
 def _seed_noise(draws: PairedDraws, rng: np.random.Generator) -> Array | float:
@@ -88,6 +93,5 @@ def holm(p_values: Mapping[str, float]) -> dict[str, float]:
     """Adjusted so that, at 0.05, there is at most a 5% chance of any false finding among them."""
     adjusted, highest = {}, 0.0
     for rank, name in enumerate(sorted(p_values, key=p_values.__getitem__)):
-        highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[name]))
-        adjusted[name] = highest
+        highest = adjusted[name] = max(highest, min(1.0, (len(p_values) - rank) * p_values[name]))
     return adjusted

@@ -19,10 +19,18 @@ def print_results(results: "Results") -> None:
         print_table(f"Scores of {results.name}", header, rows)
     if len(results.tasks) > 1:
         header = ["average", "tasks", "strict", "95% interval", "paper", "marks"]
-        print_table("Averages", header, [_average_row(*named) for named in _distinct_averages(results).items()])
+        print_table(
+            "Averages", header, [_average_row(*named) for named in _distinct_averages(results).items()]
+        )
     if results.perplexity:
         texts = [
-            [text.domain, text.language, f"{text.tokens:,}", f"{text.perplexity:.2f}", _figure(text.bits_per_byte)]
+            [
+                text.domain,
+                text.language,
+                f"{text.tokens:,}",
+                f"{text.perplexity:.2f}",
+                _figure(text.bits_per_byte),
+            ]
             for text in results.perplexity
         ]
         print_table("Perplexity", ["domain", "language", "tokens", "perplexity", "bits per byte"], texts)
@@ -57,7 +65,9 @@ def _distinct_averages(results: "Results") -> dict[str, "Average"]:
     """The terminal leaves out each type within a language, and an average that repeats a wider one."""
     shown: dict[str, Average] = {}
     for name, average in results.averages.items():
-        repeats = any((average.tasks, average.missing) == (other.tasks, other.missing) for other in shown.values())
+        repeats = any(
+            (average.tasks, average.missing) == (other.tasks, other.missing) for other in shown.values()
+        )
         if not (repeats or name.startswith(("en/", "zh/"))):
             shown[name] = average
     return shown
@@ -75,7 +85,10 @@ def _average_row(name: str, average: "Average") -> list[str]:
 def _notes(results: "Results") -> list[str]:
     tasks_of: dict[str, list[str]] = {}
     for id, task in results.tasks.items():
-        notes = [*task.notes, *filter(None, [task.partial and f"Partial: {task.partial}", task.not_comparable])]
+        notes = [
+            *task.notes,
+            *filter(None, [task.partial and f"Partial: {task.partial}", task.not_comparable]),
+        ]
         if task.clean:
             notes.append(f"Without its leaked rows, {task.headline} is {task.clean[task.headline]:.4f}.")
         if task.judge:

@@ -14,10 +14,16 @@ if TYPE_CHECKING:
 @click.argument("a", type=EXISTING_FOLDER)
 @click.argument("b", type=EXISTING_FOLDER)
 @click.option("--metric", help="A strict metric other than each task's headline, such as bleu.")
-@click.option("--allow-different", is_flag=True, help="Compare the shared rows of unlike results, and mark them.")
-@click.option("--fail-on-regression", is_flag=True, help="Exit 1 if B is significantly worse, or lacks a task.")
+@click.option(
+    "--allow-different", is_flag=True, help="Compare the shared rows of unlike results, and mark them."
+)
+@click.option(
+    "--fail-on-regression", is_flag=True, help="Exit 1 if B is significantly worse, or lacks a task."
+)
 @click.option("--tolerance", type=click.FloatRange(0, 2), default=0.0, help="The loss that is no regression.")
-@click.option("--flips", type=click.IntRange(0), default=3, help="Flipped rows shown a task, in each direction.")
+@click.option(
+    "--flips", type=click.IntRange(0), default=3, help="Flipped rows shown a task, in each direction."
+)
 @json_option
 def command(
     a: Path,
@@ -57,7 +63,19 @@ def command(
 def _print_differences(comparison: "Comparison", a: Path, b: Path) -> None:
     from touchstone_pipeline.commands._results_table import listed
 
-    header = ["task", "metric", "n", "A", "B", "B - A", "95% interval", "p", "corrected p", "verdict", "marks"]
+    header = [
+        "task",
+        "metric",
+        "n",
+        "A",
+        "B",
+        "B - A",
+        "95% interval",
+        "p",
+        "corrected p",
+        "verdict",
+        "marks",
+    ]
     wide = ("en", "zh", "touchstone", "fineval", "own") if len(comparison.tasks) > 1 else ()
     overall = {"overall": comparison.overall} if comparison.overall and wide else {}
     averages = {
@@ -74,7 +92,12 @@ def _print_differences(comparison: "Comparison", a: Path, b: Path) -> None:
 
 def _row(name: str, found: "Difference") -> list[str]:
     verdict = ("better" if found.delta > 0 else "worse") if found.significant else "not shown"
-    figures = [f"{found.a:.4f}", f"{found.b:.4f}", f"{found.delta:+.4f}", f"{found.low:+.3f} to {found.high:+.3f}"]
+    figures = [
+        f"{found.a:.4f}",
+        f"{found.b:.4f}",
+        f"{found.delta:+.4f}",
+        f"{found.low:+.3f} to {found.high:+.3f}",
+    ]
     p_values = [f"{p:.4f}" for p in (found.p, found.p_adjusted)]
     return [name, found.metric, f"{found.n:,}", *figures, *p_values, verdict, "; ".join(found.marks)]
 

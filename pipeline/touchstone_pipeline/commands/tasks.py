@@ -27,5 +27,7 @@ def command(data: Path | None, as_json: bool) -> None:
         print_json({"tasks": tasks, "suites": SUITES})
         return
     columns = ["title", "language", "type", "kind", "headline"]
-    print_table("Tasks", ["id", *columns], ([id, *(task[key] for key in columns)] for id, task in tasks.items()))
+    print_table(
+        "Tasks", ["id", *columns], ([id, *(task[key] for key in columns)] for id, task in tasks.items())
+    )
     print_table("Suites", ["name", "tasks"], ([name, len(ids)] for name, ids in SUITES.items()))

@@ -10,16 +10,30 @@ from touchstone_eval.scoring.extract.mentions import Mention
 from touchstone_eval.scoring.extract.wording import CLOSERS, OPENERS, REACH
 
 _BULLET = r"(?:[-•+]|\d{1,2}[.)、])"
-_OPENING = re.compile(rf"(?:[{OPENERS}.,:!?。•-]|1[.)]|(?:option|choice|assistant|sure|well|ok(?:ay)?)\b|选项|好的)*")
+_OPENING = re.compile(
+    rf"(?:[{OPENERS}.,:!?。•-]|1[.)]|(?:option|choice|assistant|sure|well|ok(?:ay)?)\b|选项|好的)*"
+)
 _OPENING_AFTER = re.compile(rf"[{CLOSERS}]*(?:(?:it|the|this|there|that|i)\b|[这该此])")
-_HEADING_BEFORE = re.compile(rf"(?:^|\n|[.;。:] ?) ?({_BULLET}? ?(?:option |choice |选项)?)[(\['\"]?$")
+_HEADING_BEFORE = re.compile(rf"(?:^|\n|[.;。:] ?) ?({_BULLET}? ?(?:option |choice |选项)?)[(\['\"]?\Z")
 _HEADING_AFTER = re.compile(r"['\"]? ?(选?项|[.):、,(\]\n—–-]|$)")
 _LETTERED_ITEM = re.compile(r"(?<=\s)[A-Z](?:[.)] ?|、)\S")
 _CAPITALISED_BEFORE = re.compile(r"\b[A-Z][a-z]+ $")
-_EXPLANATION = re.compile(rf"(?:^|\n|[.。] ?){wording.EXPLANATION}|\bother (?:options|choices)|其[他余]选项|\bwhy\b")
-_WRONG, _RIGHT = re.compile(wording.WRONG_WORDS), re.compile(wording.RIGHT_WORDS)
+_EXPLANATION = re.compile(
+    rf"(?:^|\n|[.。] ?){wording.EXPLANATION}|\bother (?:options|choices)|其[他余]选项|\bwhy\b"
+)
+# An option's own text may hold such words too: "the right to vote", 错报风险.
+_WRONG, _RIGHT = (
+    re.compile(
+        rf"(?:{words})(?:误|的|题意| ?(?:answer|choice|option))?(?: ?(?:$|[\n.,;:!。()—–-])| (?:because|as|since)\b)"
+    )
+    for words in (wording.WRONG_WORDS, wording.RIGHT_WORDS)
+)
+_OWN_LINE = re.compile(r"\n[ (]*\Z")
+_OWN_SENTENCE = re.compile(rf"(?:\n|[.。!] ?|[^\d]:\s|(?:{wording.WRONG_WORDS})误?[,;])[{OPENERS}]*\Z")
 _NOTHING_MORE = re.compile(rf"[{CLOSERS}.。!\s]*")
-_NO_I_CANNOT = re.compile(r"no[,.] (?:sorry|i\b(?:'m| am)? (?:sorry|unable|can ?not|can'?t|won't|do not know|don't know))")
+_NO_I_CANNOT = re.compile(
+    r"no[,.] (?:sorry|i\b(?:'m| am)? (?:sorry|unable|can ?not|can'?t|won't|do not know|don't know))"
+)
 
 
 class Force(IntEnum):
@@ -27,11 +41,12 @@ class Force(IntEnum):
     NONE = 1  # A letter without a cue, a question.
     CONCEDED = 2  # "despite a good income"
     MENTIONED = 3
-    SUPPOSED = 4  # "if rates rose, the answer would be A"
-    IMPLIED = 5  # "so C", "it is positive."
-    VERDICT = 6  # "the sentiment is positive"
-    OPENING = 7
-    EXPLICIT = 8  # "the answer is"
+    LISTED = 4  # One heading of several, each for another label.
+    SUPPOSED = 5  # "if rates rose, the answer would be A"
+    IMPLIED = 6  # "so C", "it is positive."
+    VERDICT = 7  # "the sentiment is positive"
+    OPENING = 8
+    EXPLICIT = 9  # "the answer is"
 
 
 @dataclass(frozen=True)
@@ -50,20 +65,33 @@ def weigh(mentions: list[Mention], text: str, lower: str) -> list[Claim]:
     styles = [_heading_style(mention, text, lower) for mention in mentions]
     ends = [mention.start for mention in mentions[1:]] + [len(text)]
     judged = [
-        _judgement(lower[mention.end : end]) if style else None
+        _judgement(lower[mention.end : end]) if style else Force.NONE
         for mention, style, end in zip(mentions, styles, ends, strict=True)
     ]
     listed = _listed(mentions, styles, judged, lower)
     claims, previous_end = [], 0
+    heading: Mention | None = None
+    item_end = "\n"
     for index, mention in enumerate(mentions):
         lead = lower[max(previous_end, mention.start - REACH) : mention.start]
         sentence = wording.sentence_before(lower, mention.start)
         force = _force(mention, text, lower, lead, sentence, first=index == 0)
-        if index in listed and not wording.CHOSEN_AFTER.match(lower[mention.end : mention.end + REACH]):
-            corrected = force >= Force.IMPLIED and index > 0 and wording.CORRECTION.search(lead)
-            force = force if corrected else judged[index] or min(max(force, Force.MENTIONED), Force.MENTIONED)
-            force = Force.REJECTED if judged[index] is Force.REJECTED else force
-        elif styles[index] and force is Force.NONE and lower[mention.start].isalpha() and lead.rstrip(" (").endswith("\n"):
+        if item_end in lower[previous_end : mention.start]:
+            heading = None
+        if index in listed:
+            heading, item_end = mention, "\n\n" if lower.startswith("\n", mention.end) else "\n"
+            chosen = wording.CHOSEN_AFTER.match(lower[mention.end : mention.end + REACH])
+            if not (chosen or (force >= Force.IMPLIED and wording.CORRECTION.search(lead))):
+                force = judged[index]
+        elif heading and heading.labels == mention.labels and Force.IMPLIED <= force < Force.EXPLICIT:
+            # "NEUTRAL: the sentence is neutral" only fills in its item.
+            force = force if wording.CONCLUSION.search(sentence) and not mention.named else Force.MENTIONED
+        elif (
+            styles[index]
+            and force is Force.NONE
+            and lower[mention.start].isalpha()
+            and _OWN_LINE.search(lead)
+        ):
             force = Force.MENTIONED
         claims.append(Claim(mention.labels, force, mention.start, lead, sentence))
         previous_end = mention.end
@@ -85,8 +113,17 @@ def _force(mention: Mention, text: str, lower: str, lead: str, sentence: str, *,
     if force is not None:
         supposed = force > Force.REJECTED and wording.SUPPOSED_BEFORE.search(sentence)
         return Force.SUPPOSED if supposed else force
-    bracketed = lead.endswith(("(", "[", "【")) and after.startswith((")", "]", "】")) and not text[mention.start].isdigit()
-    if not (mention.named or bracketed or wording.TAG_BEFORE.search(lead[-16:]) or after.startswith(("项", "选项"))):
+    bracketed = (
+        lead.endswith(("(", "[", "【"))
+        and after.startswith((")", "]", "】"))
+        and not text[mention.start].isdigit()
+    )
+    if not (
+        mention.named
+        or bracketed
+        or wording.TAG_BEFORE.search(lead[-16:])
+        or after.startswith(("项", "选项"))
+    ):
         return Force.NONE
     return Force.CONCEDED if wording.CONCEDED_BEFORE.search(sentence) else Force.MENTIONED
 
@@ -107,15 +144,20 @@ def _stated(mention: Mention, text: str, lead: str, after: str, *, opens: bool) 
     if (closed or mention.named) and wording.VERDICT_BEFORE.search(lead):
         return Force.VERDICT
     if wording.AFFIRMED_AFTER.match(after):
-        return Force.EXPLICIT if re.search(r"(?:\bonly|只有|仅)(?: option|选项)? ?\(?$", lead) else Force.IMPLIED
+        return (
+            Force.EXPLICIT
+            if re.search(r"(?:\bonly|只有|仅)(?: option|选项)? ?\(?\Z", lead)
+            else Force.IMPLIED
+        )
     if not closed:
         return None
     if wording.DISTANT_CUE_BEFORE.search(lead):
         return Force.EXPLICIT
     last = _NOTHING_MORE.fullmatch(after)
-    if last and re.search(rf"(?:\n|[.。!] ?|[^\d]:\s)[{OPENERS}]*$", lead) and not (digit and lead.rstrip().endswith(":")):
+    if last and _OWN_SENTENCE.search(lead) and not (digit and lead.rstrip().endswith(":")):
         return Force.VERDICT
-    cued = wording.WEAK_BEFORE.search(lead) or (mention.named and wording.NAME_BEFORE.search(lead))
+    looser = wording.NAME_BEFORE if mention.named else wording.LETTER_BEFORE
+    cued = wording.WEAK_BEFORE.search(lead) or (not digit and looser.search(lead))
     return Force.IMPLIED if cued else None
 
 
@@ -144,16 +186,16 @@ def _heading_style(mention: Mention, text: str, lower: str) -> tuple[str, str] |
     return None
 
 
-def _judgement(item: str) -> Force | None:
+def _judgement(item: str) -> Force:
     """What the text under a heading says of it."""
     item = item[: 4 * REACH].partition("\n\n")[0]
     if _WRONG.search(item):
         return Force.REJECTED
-    return Force.IMPLIED if _RIGHT.search(item) else None
+    return Force.IMPLIED if _RIGHT.search(item) else Force.LISTED
 
 
 def _listed(
-    mentions: list[Mention], styles: list[tuple[str, str] | None], judged: list[Force | None], lower: str
+    mentions: list[Mention], styles: list[tuple[str, str] | None], judged: list[Force], lower: str
 ) -> set[int]:
     """The headings of a walk through several labels, none of which is an answer for being there."""
     headings: dict[tuple[str, str], list[int]] = {}
@@ -167,10 +209,14 @@ def _listed(
             continue
         listed.update(others)
         between = lower[mentions[first].end : mentions[others[0]].start]
-        walk_follows_answer = first == 0 and judged[first] is not Force.REJECTED and (
-            (times[mentions[first].labels] == 2 and len(times) == len(others) > 2)
-            or all(judged[index] is Force.REJECTED for index in others)
-            or (not mentions[first].named and _EXPLANATION.search(between))
+        walk_follows_answer = (
+            first == 0
+            and judged[first] is not Force.REJECTED
+            and (
+                (times[mentions[first].labels] == 2 and len(times) == len(others) > 2)
+                or all(judged[index] is Force.REJECTED for index in others)
+                or (not mentions[first].named and _EXPLANATION.search(between))
+            )
         )
         if not walk_follows_answer:
             listed.add(first)

@@ -57,7 +57,10 @@ class EntityReader:
         section = None
         for piece in _pieces(reply):
             if heading := self._heading.fullmatch(piece):
-                found = [(name, heading[1]) for name in re.split(r"[,、](?! ?(?:inc|ltd|llc)\b)", heading[2], flags=re.I)]
+                found = [
+                    (name, heading[1])
+                    for name in re.split(r"[,、](?! ?(?:inc|ltd|llc)\b)", heading[2], flags=re.I)
+                ]
                 section = None if heading[2].strip() else heading[1]
             else:
                 found = list(self._typed_names(piece)) or ([(piece, section)] if section else [])

@@ -65,7 +65,9 @@ class LabelReader:
                 elif claim.force >= Force.VERDICT and len(claim.labels) == 1:
                     asserted |= claim.labels
         # Stating each label in turn is a list, not a series of corrections.
-        return Choice(frozenset(asserted), Force.MENTIONED) if len(asserted) == self._label_count > 2 else held
+        return (
+            Choice(frozenset(asserted), Force.MENTIONED) if len(asserted) == self._label_count > 2 else held
+        )
 
     def _after(self, held: Choice, claim: Claim) -> Choice:
         """The answer that stands once `claim` has followed `held`."""
@@ -87,6 +89,7 @@ class LabelReader:
 
 def _only_one_left(claims: list[Claim]) -> Choice:
     rejected = {label for claim in claims if claim.force is Force.REJECTED for label in claim.labels}
+    rejected -= {label for claim in claims if claim.force is Force.LISTED for label in claim.labels}
     for weakest in (Force.MENTIONED, Force.CONCEDED):
         named = {label for claim in claims if claim.force >= weakest for label in claim.labels}
         if left := named - rejected:

@@ -14,18 +14,20 @@ _GAP = re.compile(r"[\s_/-]+")
 # Ordinary words, which like a bare letter or digit are a label only after a cue.
 _EVERYDAY_NAMES = {"up", "down"}
 
-_IN_NUMBER_BEFORE = re.compile(r"(?:\d[.,:/]|[-−+$¥€£#第]|\btop ?|\bstep )$")
+_IN_NUMBER_BEFORE = re.compile(r"(?:\d[.,:/]|[-−+$¥€£#第]|\btop ?|\bstep )\Z")
 _IN_NUMBER_AFTER = re.compile(r"[.,:/-]\d|-[a-z]| ?[%年月日号个条次万亿元倍成股天周季点只家分名位]")
-_IN_WORD_BEFORE = re.compile(r"(?:[a-z]['.&-]|\b[e-z]/|&)$")
+_IN_WORD_BEFORE = re.compile(r"(?:[a-z]['.&-]|\b[e-z]/|&)\Z")
 _IN_WORD_AFTER = re.compile(r"&|\+|-[a-z\d]|\.[a-z]\.|股|公司|企业|轮|级|类|产品|银行")
 _WORD_AFTER = re.compile(r" ([\"'$]?[a-z\d]+)")
-_AFTER_OPTION_A = re.compile(r"is|isn|and|or|nor|because|since|as|seems|looks|would|was|has|does|fits|but|vs|[b-e]")
+_AFTER_OPTION_A = re.compile(
+    r"is|isn|and|or|nor|because|since|as|seems|looks|would|was|has|does|fits|but|vs|[b-e]"
+)
 _AFTER_NO = re.compile(r"it|the|this|that|there|i|because|since|as|is|or|and|nor|yes|no|but|based|given")
-_STARTS_SENTENCE = re.compile(rf"(?:^|[.!?:\n。])[{OPENERS}-]*$")
+_STARTS_SENTENCE = re.compile(rf"(?:^|[.!?:\n。])[{OPENERS}-]*\Z")
 
 _JOINER = re.compile(
     rf"(?:[{OPENERS}{CLOSERS},;、/|&:=+•—–-]|\b(?:or|and|nor|to|vs\.?|versus|maybe|perhaps|possibly|even|an?"
-    r"|option|choice)\b|或者?是?|还是|以及|[和与及到至]|也?有?可能是?|也许|选?项|\d[.)](?= ))*"
+    r"|option|choice|for|means)\b|表示|代表|或者?是?|还是|以及|[和与及到至]|也?有?可能是?|也许|选?项|\d[.)](?= ))*"
 )
 _CONJUNCTION = re.compile(r"\b(?:or|and|nor)\b|[或和与及、/]|还是|可能")
 _FULL_STOP = re.compile(r"[.。]\s*")
@@ -97,7 +99,9 @@ def _means_something_else(name: str, text: str, lower: str, start: int, end: int
     next_word = _WORD_AFTER.match(text, end)
     if name == "no":
         determiner = _WORD_AFTER.match(lower, end) if text[start:end] != "NO" else next_word
-        return bool(determiner and not _AFTER_NO.fullmatch(determiner[1])) or bool(re.match(r"-\w", text[end : end + 2]))
+        return bool(determiner and not _AFTER_NO.fullmatch(determiner[1])) or bool(
+            re.match(r"-\w", text[end : end + 2])
+        )
     if len(name) > 1 or not name.isascii():
         return False
     if _IN_WORD_BEFORE.search(before) or _IN_WORD_AFTER.match(lower, end):
@@ -117,7 +121,9 @@ def _is_list_number(number: int, lower: str, start: int, end: int) -> bool:
     item = r"(?:^|[\s。;:(]){}[.)、] ?[^\d\s]"
     reach = 10 * REACH
     follows = number > 0 and re.search(item.format(number + 1), lower[end : end + reach])
-    return bool(follows or (number > 1 and re.search(item.format(number - 1), lower[max(0, start - reach) : start])))
+    return bool(
+        follows or (number > 1 and re.search(item.format(number - 1), lower[max(0, start - reach) : start]))
+    )
 
 
 def _continues(run: list[Mention], mention: Mention, following: Mention | None, lower: str) -> bool:
@@ -126,25 +132,37 @@ def _continues(run: list[Mention], mention: Mention, following: Mention | None, 
         return False
     if _FULL_STOP.fullmatch(gap):
         return bool(_ALONE_AFTER.match(lower, mention.end))
-    if not _JOINER.fullmatch(gap):
+    if not _JOINER.fullmatch(gap) or (":" in gap and len(_joined(run[-3:]).labels) > 1):
         return False
     if "\n" in gap:
         # The next line belongs to the list only if it holds nothing else.
         rest = lower[mention.end : mention.end + REACH].partition("\n")[0]
         return not rest.strip(" .。,;)]'\"")
-    if _CONJUNCTION.search(gap) or mention.labels == run[-1].labels or _LISTED_AFTER.match(lower, mention.end):
+    if (
+        _CONJUNCTION.search(gap)
+        or mention.labels == run[-1].labels
+        or _LISTED_AFTER.match(lower, mention.end)
+    ):
         return True
     # "Positive, negative words are absent" goes on with a sentence, where "A B C" goes on with the list.
     return len(run) > 1 or bool(following and _JOINER.fullmatch(lower[mention.end : following.start][:25]))
 
 
 def _split_statement(run: list[Mention], lower: str) -> list[list[Mention]]:
-    """In "the answer is B, A and C are wrong", the comma ends the statement."""
-    if len(run) > 1 and re.search("[,;]", lower[run[0].end : run[1].start]):
-        after = lower[run[-1].end : run[-1].end + REACH]
-        stated = wording.EXPLICIT_BEFORE.search(lower[max(0, run[0].start - REACH) : run[0].start])
-        if stated and (wording.REJECTED_AFTER.match(after) or _VERB_AFTER.match(after)):
-            return [run[:1], run[1:]]
+    """In "the answer is B, A and C are wrong" and "not positive, negative", the comma ends a statement."""
+    if len(run) == 1 or not re.fullmatch(
+        r"\W*[,;.。\n]\W*(?:option |选项)?", lower[run[0].end : run[1].start]
+    ):
+        return [run]
+    before, after = (
+        lower[max(0, run[0].start - REACH) : run[0].start],
+        lower[run[-1].end : run[-1].end + REACH],
+    )
+    goes_on = wording.REJECTED_AFTER.match(after) or _VERB_AFTER.match(after)
+    if (goes_on and wording.EXPLICIT_BEFORE.search(before)) or (
+        len(run) == 2 and wording.NEGATED_BEFORE.search(before)
+    ):
+        return [run[:1], run[1:]]
     return [run]
 
 

@@ -21,23 +21,28 @@ _FILL = (
     rf"(?:[{wording.OPENERS}:=≈~,+]|[—–-] |(?:approximately|approx\.?|about|around|roughly|nearly|exactly|equal to"
     r"|therefore|thus|indeed|then|simply|just|actually|an? (?:increase|total|gain) of)|大?约[为是]?|等于|是|为)*+"
 )
-_CUE = re.compile(rf"{wording.ANSWER_CUE}|\b(?:final|the) result(?:{wording.IS}|:)|(?:最终)?结果[是为:]")
+_CUE = re.compile(rf"{wording.ANSWER_CUE}|(?:\bfinal |^the |^)result(?:{wording.IS}|:)|(?:最终|^)结果[是为:]")
 _FILLER = re.compile(_FILL)
 _CORRECTED = re.compile(
     rf"(?:{wording.CORRECTION.pattern})(?:[ ,:.!—–-]|no\b|actually\b)*+"
-    rf"(?:(?:it|that){wording.IS}|应该?[是为]|[是为])?{_FILL}$"
+    rf"(?:(?:it|that){wording.IS}|应该?[是为]|[是为])?{_FILL}\Z"
 )
-_CLAUSE_END = re.compile(rf"{_UNIT}[{wording.CLOSERS}]*(?:$|\n|[.,;](?!\d)|[。!(]|[—–-] [a-z]|because\b|since\b)")
+_CLAUSE_END = re.compile(
+    rf"{_UNIT}[{wording.CLOSERS}]*(?:$|\n|[.,;](?!\d)|[。!(]|[—–-] [a-z]|because\b|since\b)"
+)
 _WORKING = re.compile(rf"{_UNIT}[ )]*(?:[-−–+×x/÷^=≈][ (]*[-−$(]*[\d.][\d.,%]*{_UNIT}[ )]*)*?[=≈] ?")
 _ALTERNATIVE = re.compile(rf"{_UNIT},? ?(?:or|或者?|to|and) ?")
-_NEGATED = re.compile(r"(?:\bnot|n't|rather than|instead of|不是|而非) ?$")
-_MONTH = r"\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|tember|ober|ember)?\.?"
+_NEGATED = re.compile(r"(?:\bnot|n't|rather than|instead of|不是|而非) ?\Z")
+_MONTH = (
+    r"\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|tember|ober|ember)?\.?"
+)
 _YEAR = r"(?:19|20)\d\d(?![\d%]|[.,]\d| (?:million|billion|thousand))"
 _DATES = re.compile(
     rf"(?:\b(?:in|for|during|since|from|between|year|fiscal|end of|as of)|{_MONTH}(?: \d\d?,?)?) {_YEAR}"
     rf"(?: ?(?:to|and|through|[-–]) ?{_YEAR})?|(?<!\d){_YEAR} ?年(?:\d\d?月)?(?:\d\d?日)?"
 )
 _WORKING_IN_BRACKETS = re.compile(r"(?<=[\d%a-z]) \((?=[^()=≈]{0,60}\d ?[-−+×/÷] ?\$?\d)[^()=≈]{1,80}\)")
+_CUE_OPENS = len("therefore, the correct ") + 1
 # FinQA's gold answers are a program's results, rounded to this many decimals.
 _GOLD_DECIMALS = 5
 
@@ -100,22 +105,31 @@ def read_number(reply: str) -> NumberReading:
 
 
 def _stated(lower: str) -> NumberReading | None:
-    best, best_rank = _opening(lower), 1
+    best = _opening(lower)
     for cue in _CUE.finditer(lower):
         start = _FILLER.match(lower, cue.end(), cue.end() + REACH).end()  # type: ignore[union-attr]
         # The filler takes a currency mark, which may carry the sign, as in "$(3.2)".
         mark = lower.rfind("$", cue.end(), start)
         match = (_NUMBER.match(lower, mark) if mark >= 0 else None) or _NUMBER.match(lower, start)
-        number = _worked_out(_number(match), lower) if match else _last(lower, start, wording.sentence_end(lower, start))
+        number = (
+            _worked_out(_number(match), lower)
+            if match
+            else _last(lower, start, wording.sentence_end(lower, start))
+        )
         sentence = wording.sentence_before(lower, cue.start())
         if number is None or wording.NEGATED_BEFORE.search(sentence[-40:].removesuffix("the ")):
             continue
-        rank = 0 if wording.SUPPOSED_BEFORE.search(sentence) or not (match or len(sentence) < 12) else 2 if match else 1
-        if rank >= best_rank or (best is None and rank):
-            best, best_rank = number, rank
+        # A number further on in the sentence counts only if the sentence opens with the cue.
+        direct = match is not None or sentence.strip() in ("", "final")
+        if (direct or (best is None and len(sentence) < _CUE_OPENS)) and not wording.SUPPOSED_BEFORE.search(
+            sentence
+        ):
+            best = number
     if best is None:
         return None
     for match in _NUMBER.finditer(lower, best.end):
+        if match.start() > best.end + 2 * REACH:
+            break
         lead = lower[max(best.end, match.start() - 40) : match.start()]
         if _CLAUSE_END.match(lower, match.end()) and _CORRECTED.search(lead):
             best = _number(match)
@@ -161,7 +175,9 @@ def _last(lower: str, start: int, end: int) -> Number | None:
     if not matches:
         return None
     begins = matches[-1].start() - len(wording.sentence_before(lower, matches[-1].start()))
-    asides = [aside.span() for kind in (_DATES, _WORKING_IN_BRACKETS) for aside in kind.finditer(lower, begins, end)]
+    asides = [
+        aside.span() for kind in (_DATES, _WORKING_IN_BRACKETS) for aside in kind.finditer(lower, begins, end)
+    ]
     for match in reversed(matches):
         if match.start() < begins:
             break

@@ -13,7 +13,9 @@ _CUE = re.compile(
 )
 _EXPLANATION = re.compile(rf"(?:[\n.。,;(]| (?=because)) ?{wording.EXPLANATION}")
 _RESTATED = re.compile(r"(?:[^,。\n]{0,30},)?([^,。?\n]{2,80}?)(?:分别)?[是为:]")
-_BULLET = re.compile(r"(?:^|(?<=[;,]))[ ]?(?:[-•+] |\(\d{1,2}\) ?|\d{1,2}(?:\.(?!\d)|[)、]) ?(?=[^\d\s]))", re.M)
+_BULLET = re.compile(
+    r"(?:^|(?<=[;,]))[ ]?(?:[-•+] |\(\d{1,2}\) ?|\d{1,2}(?:\.(?!\d)|[)、]) ?(?=[^\d\s]))", re.M
+)
 _THOUSANDS = re.compile(r"(?<![\d.])\d{1,3}(?:,\d{3})+(?!\d)")
 _SEPARATOR = re.compile(r"[,;、。|\n]|(?<=[”\"」》])\s*(?=[“\"「《])")
 _QUOTES = re.compile(r"""["“”‘「」『』《》【】\[\]{}]|(?<![a-z])'|'(?![a-z])""")
@@ -34,7 +36,9 @@ def answer_part(reply: str, question: str = "") -> str:
     if cues := list(re.finditer(wording.ANSWER_CUE, given)) or list(_CUE.finditer(given)):
         given = given[cues[-1].end() :].lstrip(" :\n").partition("\n\n")[0]
     restated = _RESTATED.match(given) if question else None
-    if restated and re.search(rf"{re.escape(restated[1])}[是为有]?(?:什么|哪|谁|多少|[?？])", question.lower()):
+    if restated and re.search(
+        rf"{re.escape(restated[1])}[是为有]?(?:什么|哪|谁|多少|[?？])", question.lower()
+    ):
         return given[restated.end() :].lstrip(" :\n")
     return given
 

@@ -9,7 +9,9 @@ _HEADING = re.compile(
     r"|摘要|总结|答案[是为]?)\*{0,2} ?[:：]\*{0,2}\s*",
     re.I,
 )
-_ANSWER_CUE = re.compile(r"(?:\bthe (?:final )?answer is\b:?|\banswer\*{0,2}:|答案\*{0,2}(?:[是为][:：]?|[:：]))\*{0,2}", re.I)
+_ANSWER_CUE = re.compile(
+    r"(?:\bthe (?:final )?answer is\b:?|\banswer\*{0,2}:|答案\*{0,2}(?:[是为][:：]?|[:：]))\*{0,2}", re.I
+)
 
 
 def read_text(reply: str, chain_of_thought: bool = False) -> str:

@@ -15,14 +15,16 @@ _ADVERB = (
 )
 _TAG = r"(?:(?:option|choice|letter|label|class|answer|category)s?\b|选项|类别|标签|数字)"
 _ZH_ADVERB = r"应该|应当|应|就|则|仍然|仍|还|也|最终|显然|明显|肯定|大概率|很可能|可能|比较|较为|非常|偏向于?|偏|总体上?|整体上?"
-_FILL = rf"(?:[{OPENERS}”:=→—–,-]|{_ADVERB}|{_TAG}|(?:the|an?|as|be|of)\b|{_ZH_ADVERB}|一[个种条则])*+$"
+_FILL = rf"(?:[{OPENERS}”:=→—–,-]|{_ADVERB}|{_TAG}|(?:the|an?|as|be|of)\b|{_ZH_ADVERB}|一[个种条则])*+\Z"
 IS = (
     rf"(?:\s*+{_ADVERB})*?(?:'s\b|\s*+\b(?:is|are|was|remains?|becomes|seems|appears|looks|sounds|leans"
     rf"|(?:would|should|must|will|has to)(?: {_ADVERB})? be)\b(?: to be\b| towards?\b| considered\b)?)"
 )
 _ZH_IS = rf"(?:{_ZH_ADVERB})*+(?:是|为|属于|倾向于|呈现?)"
 _COLON = r"""["'”\])】]? ?[:=]"""
-_ABOUT = r"(?: (?:to|for|of|in|expressed|conveyed|behind|from|among|here)\b[^.,;\n]{0,60}?)?"
+_ABOUT = (
+    r"(?: (?:to|for|of|in|expressed|conveyed|behind|from|among|here|between|that best)\b[^.,;\n]{0,80}?)?"
+)
 
 # The start of an answer that is stated as such, whatever its kind.
 ANSWER_CUE = (
@@ -50,7 +52,7 @@ DISTANT_CUE_BEFORE = re.compile(rf"(?:{ANSWER_CUE})[^.。\n]{{1,80}},{_FILL}")
 VERDICT_BEFORE = re.compile(
     rf"(?:\b{_FIELD}{_ABOUT}{IS}|\b(?:making|makes) (?:it|this|the (?:overall )?{_FIELD})"
     r"|\b(?:classif|label|categori[sz]|designat|rat(?:e|ing)|mark|tag|assess|judg|regard|deem)\w*"
-    r"(?: [^.,;\n]{0,50}?)? as\b"
+    r"(?: [^.,;\n]{0,50}?)? as\b|\b(?:labell?ed|classified|rated|marked)\b"
     rf"|{_WE} (?:say|predict|expect|forecast|conclude|lean(?: towards?)?|(?:call|consider|rate|label) (?:it|this))\b"
     rf"|{_ZH_FIELD}(?:{_ZH_IS}|偏)|(?:归类?|判定|判|标记|标注|视|认定|划分|评定?)为|应(?:该|当)?(?:是|为|属于)){_FILL}"
 )
@@ -66,7 +68,8 @@ WEAK_BEFORE = re.compile(
 )
 # Too common to make an answer of a bare digit or letter.
 NAME_BEFORE = re.compile(rf"(?:(?<![但还或于总])是|(?<![因作行])为|属于|\bbut\b|:){_FILL}")
-TAG_BEFORE = re.compile(rf"(?:{_TAG}|答案)[{OPENERS}]*$")
+LETTER_BEFORE = re.compile(rf"{IS}{_FILL}")
+TAG_BEFORE = re.compile(rf"(?:{_TAG}|答案)[{OPENERS}]*\Z")
 
 _NOT = (
     r"(?:\b(?:not(?! only| just| merely)|cannot|never|neither|nor|hardly|barely|unlikely|nothing|lacks?|lacking"
@@ -82,16 +85,18 @@ NEGATED_BEFORE = re.compile(
     r"|(?:(?<!不得)不(?!得不)|(?<!除)非|没有?|未|无|难以|很难|排除|缺乏|勿)"
     r"(?:[是会太算能应该可为属于选择项有再够像很大的上得出说]|明显|任何|存在|具有|带有|出现|表现|表达|看到|构成|继续|那么|答案)*"
     r"|不(?:认为|觉得|代表|意味着|看好)[^,。;但\n]{0,10})"
-    rf"[{OPENERS}]*$"
+    rf"[{OPENERS}]*\Z"
 )
-QUESTIONED_BEFORE = re.compile(r"(?:\bwhether\b|是否|能否|会不会|是不是)[^.,;:。\n]{0,60}$")
-_UNTIL_CONTRAST = r"(?:(?!\b(?:but|however|yet|so|therefore)\b|但|然而|所以|因此)[^.;。\n])*$"
+QUESTIONED_BEFORE = re.compile(r"(?:\bwhether\b|是否|能否|会不会|是不是)[^.,;:。\n]{0,60}\Z")
+_UNTIL_CONTRAST = r"(?:(?!\b(?:but|however|yet|so|therefore)\b|但|然而|所以|因此)[^.;。\n])*\Z"
 SUPPOSED_BEFORE = re.compile(
     r"(?:\b(?:if|unless|suppose|otherwise|initially|at first|tempt\w+|some(?:one| \w+)? (?:would|might|may|could|say)"
     r"|(?:might|may|could) (?:think|say|argue|be|also|seem)|(?:wrong|incorrect|common|tempting) (?=answer))\b"
     rf"|如果|若|假如|假设|除非|否则|有人|乍一?看|起初|一开始|看似|误(?:以为|认为)?(?=[选是])|错误的?(?=答案)){_UNTIL_CONTRAST}"
 )
-CONCEDED_BEFORE = re.compile(r"(?:\b(?:despite|although|though|while|in spite of)\b|虽然?|尽管|即使)[^.,;。\n]*$")
+CONCEDED_BEFORE = re.compile(
+    r"(?:\b(?:despite|although|though|while|in spite of)\b|虽然?|尽管|即使)[^.,;。\n]*\Z"
+)
 
 _NOUN = r"(?:sentiment|stance|tone|loan|one|label|outlook|signal|(?:monetary )?policy(?: stance)?|overall)\b"
 _ZH_NOUN = r"的?(?:情感|情绪|态度|评论|评价|倾向|趋势|类别?|关系|事件|选?项|的)"
@@ -118,7 +123,7 @@ CHOSEN_AFTER = re.compile(
     r"|[才就]?[是为](?:本题的?)?(?:正确|最佳|最终|最合适)?的?(?:答案|选项|选择)|最(?:合适|恰当|准确|符合)"
     r"|[^。\n;a-d]{0,60}?(?<!不)(?:当选|符合题意))"
 )
-RIGHT_WORDS = r"\b(?:correct|right|true)\b|正确|(?<![相绝针面应])对(?:的|(?![\u4e00-\u9fff]))"
+RIGHT_WORDS = r"\b(?:correct|right|true)\b|正确|(?<![相绝针面应])对"
 AFFIRMED_AFTER = re.compile(
     rf"{_IT}(?:(?:{IS} |[:—–-] ?)(?:{_ADVERB} )*?(?:correct|right|true|best|expected|(?:more|most) likely)\b"
     rf"|(?:fits|best)\b|[才就]?[是为]?(?:正确|对的)|的?(?:可能性|概率)[较更很]?[大高])"
@@ -153,6 +158,7 @@ EXPLANATION = (
 )
 
 _SENTENCE_END = re.compile(r"[.!?](?=\s)|[。!?\n]")
+_ABBREVIATED = re.compile(r"(?:(?<=\b(?:inc|ltd|u\.s))|(?<=\bcorp)|(?<=\bco)|(?<=\b[a-e]))\. ")
 # How far wording is looked for around a candidate. The bound keeps reading linear in the reply's length.
 REACH = 120
 
@@ -162,8 +168,9 @@ def sentence_before(text: str, position: int) -> str:
 
 
 def sentence_end(text: str, position: int) -> int:
-    end = _SENTENCE_END.search(text, position, position + 3 * REACH)
-    return end.start() if end else min(len(text), position + 3 * REACH)
+    limit = min(len(text), position + 3 * REACH)
+    ends = (end.start() for end in _SENTENCE_END.finditer(text, position, limit))
+    return next((end for end in ends if not _ABBREVIATED.match(text, end)), limit)
 
 
 def lowered(text: str) -> str:

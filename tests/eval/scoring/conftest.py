@@ -1,0 +1,16 @@
+import pytest
+
+from touchstone_eval.catalog import TASKS
+from touchstone_eval.replies import Reply
+from touchstone_eval.scoring.strict import strict_marker
+
+
+@pytest.fixture(scope="session")
+def mark():
+    """What `strict` makes of one reply."""
+
+    def mark(task, reply, gold, prompt=""):
+        row = Reply(id="1", prompt=prompt, reply=reply, gold=gold)
+        return strict_marker(TASKS[task], [row]).mark(reply, row)
+
+    return mark
