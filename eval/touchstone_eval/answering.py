@@ -56,8 +56,8 @@ class Answering:
             setup=setup,
         )
 
-    def start(self) -> None:
-        """Leave in the folder only the replies that these very prompts would get."""
+    def start(self) -> int:
+        """Leave in the folder only the replies that these very prompts would get, and count them."""
         self._journal = Journal(self._assignment.folder / REPLIES_FILE, RepliesHeader, Reply)
         self._replies: dict[int, Reply] = {}
         for index, (row, request) in enumerate(zip(self._rows, self._requests, strict=True)):
@@ -66,6 +66,7 @@ class Answering:
                 answer = Answer(**{field.name: getattr(stored, field.name) for field in fields(Answer)})
                 self._replies[index] = _reply(row, request, answer)
         self._journal.rewrite(self._header, list(self._replies.values()))
+        return len(self._replies)
 
     def finish(self) -> list[Reply]:
         title = self._assignment.task.id + (

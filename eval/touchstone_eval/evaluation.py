@@ -88,8 +88,9 @@ def evaluate_splits(
         for split, plan in plans.items():
             stack.enter_context(exclusive(outs[split]))
             _clear_other_work(outs[split], plan, setups[split], candidate)
-        for _, answering in work:
-            answering.start()
+        reused = [answering.start() for _, answering in work]
+        if any(reused) and settings.backend == "api":
+            say("Stored replies are reused. If the server's weights have changed, use a new --out.")
         with candidate:
             answered = _answer_all(work)
             if texts and settings.perplexity and isinstance(candidate, LocalModel):

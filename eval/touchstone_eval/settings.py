@@ -142,9 +142,10 @@ class EvalSettings(ModelSettings):
     @field_validator("tasks", mode="before")
     @classmethod
     def _split_at_commas(cls, tasks: Any) -> Any:
-        if isinstance(tasks, str):
-            return [name.strip() for name in tasks.split(",") if name.strip()]
-        return tasks
+        listed = [tasks] if isinstance(tasks, str) else tasks
+        if not isinstance(listed, list | tuple):
+            return tasks
+        return [name.strip() for names in listed for name in str(names).split(",") if name.strip()]
 
     @model_validator(mode="after")
     def _consistent_method(self) -> Self:

@@ -92,14 +92,14 @@ class ApiModel(Model):
 
     def _ask(self, prompt: Prompt) -> Answer:
         """Only the server knows its limit for certain, so a prompt shrinks until it is accepted."""
-        question, kept = prompt.question, prompt.question.spare_characters
+        question, kept = prompt.question, None
         while True:
             try:
                 return self._request(prompt)
             except PromptTooLong as error:
                 if question.shots:
                     shorter = question = question.without_last_shot()
-                elif kept:
+                elif kept := question.spare_characters if kept is None else kept:
                     kept = int(kept * _SHARE_KEPT_WHEN_TOO_LONG) if kept > 100 else 0
                     shorter = question.keeping(kept)
                 else:
@@ -155,7 +155,8 @@ def _text(choice: dict[str, Any]) -> str:
         text = "".join(part["text"] for part in text if part.get("type") == "text")
     if not isinstance(text, str):
         raise TypeError(text)
-    return text
+    # JSON can carry half of a surrogate pair, which no tokenizer takes.
+    return text.encode(errors="replace").decode()
 
 
 def _count(value: object) -> int | None:

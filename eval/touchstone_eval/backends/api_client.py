@@ -75,7 +75,7 @@ class ApiClient:
             sleep=self._sleep,
             reraise=True,
         )
-        return retrying(self._attempt, f"{self._settings.url}{path}", body, parse)
+        return retrying(lambda: self._attempt(f"{self._settings.url}{path}", body, parse))
 
     def _sleep(self, seconds: float) -> None:
         if self.stopping.wait(seconds):

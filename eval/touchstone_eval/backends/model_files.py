@@ -89,7 +89,7 @@ class ModelFiles:
             return asked
         config = self.config
         stated: int | None = next((config[key] for key in _CONTEXT_KEYS if config.get(key)), None)
-        stretched = "factor" in (config.get("rope_parameters") or config.get("rope_scaling") or {})
+        stretched = "yarn" in str(config.get("rope_parameters") or config.get("rope_scaling"))
         if asked and stated and asked > stated and not stretched:
             raise UserError(f"context_tokens is {asked:,}, and {self.weights} takes at most {stated:,}.")
         return asked or stated or _ASSUMED_CONTEXT

@@ -34,7 +34,7 @@ def generate(
     while True:
         for row, token in zip(rows, latest.tolist(), strict=True):
             replies[row].append(token)
-        done = np.array([finished(jobs[row], replies[row]) for row in rows])
+        done = np.array([finished(jobs[row], replies[row]) for row in rows.tolist()])
         if done.any():
             yield {row: replies[row] for row in rows[done].tolist()}
         rows, latest = rows[~done], latest[~done]
@@ -83,7 +83,7 @@ def _greedy(logits: Tensor) -> Ints:
 def obstacle(model: Any) -> str | None:
     """Why this model cannot be run over a tree, if it cannot. Ends with a trial against its own attention."""
     config = model.config.get_text_config()
-    if not getattr(model, "_supports_attention_backend", False):
+    if not getattr(model, "_supports_attention_backend", False) or config._attn_implementation != "sdpa":
         return "its attention cannot be replaced"
     kinds = set(getattr(config, "layer_types", None) or ())
     if is_stateful(model) or kinds - {"full_attention", "sliding_attention", "chunked_attention"}:

@@ -42,7 +42,8 @@ class Encoder:
 
     def fit(self, question: Question) -> Prompt:
         choice_ids = self._encode_choices(question.choices)
-        reply_tokens = max(map(len, choice_ids), default=question.max_new_tokens)
+        # vLLM scores a label only if it may write one token after it.
+        reply_tokens = max((len(ids) + 1 for ids in choice_ids), default=question.max_new_tokens)
         room = self.context_tokens - reply_tokens
         if room < 1:
             raise UserError(

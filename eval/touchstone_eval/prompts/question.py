@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from touchstone_core.errors import UserError
 
@@ -10,11 +11,14 @@ CUT_MARK = " [...] "
 # A question stands before its passage (FinQA-CN) or on the lines after it (FinQA, options).
 _OPENING_QUESTION = re.compile(r"[^\n?？]{1,200}[?？]")
 _CLOSING_QUESTION = re.compile(
-    r"(\n[^\n]{1,400}|[^\n.。]{1,300}[?？])"  # A short line, or a long one's last sentence if it asks.
-    r"(\n[A-E][.．、:][^\n]{1,400})*"  # Options.
-    r"(\n[^\n]{1,20}| [^\n]{1,20}[:：])?\s*\Z"  # A cue such as "Answer:".
+    r"(?:[^\n]{1,300}(?:\n[A-E][.．、:][^\n]{1,400})+"  # Options, with the end of their stem;
+    r"|\n[^\n]{1,400}"  # or a short line;
+    r"|[^\n.。]{1,300}[?？])"  # or a long line's last sentence, if it asks.
+    r"(?:\n[^\n]{1,20}| [^\n]{1,20}[:：])?\s*\Z"  # Then perhaps a cue, such as "Answer:".
 )
 _CLOSING_SEARCH_CHARACTERS = 2500
+# Other tasks put what they ask about at one end, unmarked: FinRE's entities, FinESE's event type.
+_KEPT_AT_EACH_END = 24
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Question:
     @property
     def spare_characters(self) -> int:
         """How much of the context lies between the ends that must stay."""
-        start, end = self._middle()
+        start, end = _middle(self.context)
         return end - start
 
     def without_last_shot(self) -> "Question":
@@ -54,16 +58,19 @@ class Question:
 
     def keeping(self, characters: int) -> "Question":
         """Keep this many of the spare characters, half at each end."""
-        start, end = self._middle()
+        start, end = _middle(self.context)
         head, tail = start + characters // 2, end - (characters + 1) // 2
         return replace(self, context=self.context[:head] + CUT_MARK + self.context[tail:], cut=True)
 
-    def _middle(self) -> tuple[int, int]:
-        opening = _OPENING_QUESTION.match(self.context)
-        start = opening.end() if opening else 0
-        searched = max(start, len(self.context) - _CLOSING_SEARCH_CHARACTERS)
-        closing = _CLOSING_QUESTION.search(self.context, searched)
-        return start, closing.start() if closing else len(self.context)
+
+@lru_cache(maxsize=16)
+def _middle(context: str) -> tuple[int, int]:
+    """Where the text that may be cut starts and ends."""
+    opening = _OPENING_QUESTION.match(context)
+    start = max(opening.end() if opening else 0, _KEPT_AT_EACH_END)
+    closing = _CLOSING_QUESTION.search(context, max(0, len(context) - _CLOSING_SEARCH_CHARACTERS))
+    end = min(closing.start() if closing else len(context), len(context) - _KEPT_AT_EACH_END)
+    return start, max(start, end)
 
 
 def shorten(question: Question, fits: Callable[[Question], bool], limit: str) -> Question:

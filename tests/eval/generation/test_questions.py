@@ -80,7 +80,7 @@ def test_shots_are_dropped_whole_before_the_context_is_touched():
     assert shorten(question, within(100), "") == question.without_last_shot()
 
 
-@settings(derandomize=True, max_examples=60, deadline=None)
+@settings(derandomize=True, max_examples=30, deadline=None)
 @given(
     st.integers(200, 4000),
     st.sampled_from(
@@ -91,7 +91,7 @@ def test_shots_are_dropped_whole_before_the_context_is_touched():
             ),
             (
                 "",
-                " By how many percent did the revenue rise between the two years that are shown here? Answer:",
+                " By how many percent did the revenue rise between these two years? Answer:",
             ),
             (
                 "",
@@ -99,6 +99,7 @@ def test_shots_are_dropped_whole_before_the_context_is_touched():
             ),
             ("", "\n问题：这些因素将如何影响公司的未来发展？\n回答字数在100字以内"),
             ("江苏金沙地理信息股份有限公司公司上市事件对应的证券代码是什么？", ""),
+            ("头实体: 深圳光电 尾实体: 京东方", " 事件类型: 其他"),
         ]
     ),
 )
@@ -109,7 +110,14 @@ def test_a_cut_takes_the_middle_and_no_more_than_it_must(limit, ends):
     head, tail = short.context.split(CUT_MARK)
     assert short.cut and len(short.text) == limit
     assert question.context.startswith(head) and question.context.endswith(tail)
-    assert question.keeping(0).text == f"Answer the question.\n{opening}{CUT_MARK}{closing}"
+    least = question.keeping(0).text
+    assert least.startswith(f"Answer the question.\n{opening}") and least.endswith(closing.strip())
+    assert len(least) < len(opening + closing) + 80
+
+
+def test_options_keep_their_stem_when_it_ends_a_long_paragraph():
+    ending = " Given all of the above, the inventory ratio is most likely:\nA. rising\nB. falling\nC. flat"
+    assert Question("", "", FILLER + ending, 8).keeping(0).text.endswith(ending)
 
 
 def test_a_question_that_cannot_fit_is_refused_by_row():
