@@ -112,9 +112,9 @@ def main():
     parser.add_argument(
         "--model", type=Path, help="a Qwen2 folder; default: random weights, 0.5B or on a CPU 135M"
     )
-    parser.add_argument("--sequence-length", type=int, default=4096 if GPU else 512)
+    parser.add_argument("--sequence-length", type=int, default=4096 if GPU else 256)
     parser.add_argument("--batch-size", type=int, default=8 if GPU else 2)
-    parser.add_argument("--steps", type=int, default=10 if GPU else 3)
+    parser.add_argument("--steps", type=int, default=10 if GPU else 4)
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     # Gloo and DeepSpeed print to standard output, one of them from C++.

@@ -68,7 +68,7 @@ def check_weights(folder: Path, *, biases: bool = True) -> None:
         name: size for name, size in hugging_face_shapes(shape).items() if biases or "bias" not in name
     }
     found = {name: size for name, size in weights.shapes.items() if not name.endswith("rotary_emb.inv_freq")}
-    stored_twice = shape.tie_word_embeddings and found.pop(HEAD, None) and EMBEDDING in found
+    stored_twice = shape.tie_word_embeddings and found.pop(HEAD, None) is not None and EMBEDDING in found
     if stored_twice and not weights.read(HEAD).equal(weights.read(EMBEDDING)):
         raise UserError(
             f"{folder} has an {HEAD} of its own, but its config.json ties it to the embeddings. "

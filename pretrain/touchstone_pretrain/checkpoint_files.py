@@ -31,6 +31,8 @@ class TrainingState(Stored):
     # Of the last step's tokens. It shows a change in the token files or in the way they are shuffled.
     batch_digest: str
     digests: dict[str, str]
+    # How long the save took, so that the next job knows how early to stop for its time limit.
+    save_seconds: float | None = None
 
 
 def digests_of(folder: Path, names: Iterable[str]) -> dict[str, str]:

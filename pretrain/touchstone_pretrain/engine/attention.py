@@ -1,6 +1,6 @@
 """Attention that keeps packed documents apart. A micro batch is one long row of documents."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
@@ -17,7 +17,7 @@ _FUSED = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
 class Documents(PackedSeqParams):  # type: ignore[misc]
     """The lengths are a list, so that no layer waits to read them back from the GPU."""
 
-    lengths: list[int] | None = None
+    lengths: list[int] = field(default_factory=list)
     positions: torch.Tensor | None = None
 
 
@@ -60,9 +60,8 @@ class DocumentAttention(torch.nn.Module):
             repeats = query.shape[2] // key.shape[2]
             key, value = key.repeat_interleave(repeats, dim=2), value.repeat_interleave(repeats, dim=2)
         grouped = query.shape[2] != key.shape[2]
-        parts = (
-            each.permute(1, 2, 0, 3).split(packed_seq_params.lengths, dim=2) for each in (query, key, value)
-        )  # type: ignore[no-untyped-call]
+        lengths = packed_seq_params.lengths
+        parts = (torch.split(each.permute(1, 2, 0, 3), lengths, dim=2) for each in (query, key, value))
         with sdpa_kernel(_FUSED):
             outputs = [
                 scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=grouped).permute(2, 0, 1, 3)

@@ -2,6 +2,7 @@
 
 import queue
 import shutil
+import time
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ _PROBE_TOKENS = 256
 
 
 def save_checkpoint(job: Job, trainer: Trainer, data: Data) -> None:
+    started = time.perf_counter()
     checkpoint = checkpoint_at(job.out, trainer.step)
     folder = checkpoint.folder
     probe = trainer.probe(data.batch(1, 0, job.settings.global_batch_size)[0].tokens[:_PROBE_TOKENS])
@@ -50,6 +52,7 @@ def save_checkpoint(job: Job, trainer: Trainer, data: Data) -> None:
             identity=job.identity(),
             batch_digest=data.digest(trainer.step),
             digests=digests,
+            save_seconds=time.perf_counter() - started,
         ).save(folder / STATE)
         checkpoint.mark_complete(job.holds)
         prune(job.out, job.settings.keep_last)
@@ -62,11 +65,11 @@ def save_checkpoint(job: Job, trainer: Trainer, data: Data) -> None:
     on_first(lambda: finish({name: digest for share in shares for name, digest in share.items()}))
 
 
-def resume(job: Job, trainer: Trainer, data: Data) -> None:
+def resume(job: Job, trainer: Trainer, data: Data) -> TrainingState | None:
     """Go on from the last intact checkpoint, if there is one."""
     checkpoint = _last_intact(job.out)
     if checkpoint is None:
-        return
+        return None
     state = TrainingState.load(checkpoint.folder / STATE)
     if data.digest(state.step) != state.batch_digest:
         raise UserError(
@@ -83,6 +86,7 @@ def resume(job: Job, trainer: Trainer, data: Data) -> None:
     )
     trainer.schedule.step(state.step)
     trainer.step = state.step
+    return state
 
 
 def _write(shards: dict[str, Any], folder: Path) -> None:

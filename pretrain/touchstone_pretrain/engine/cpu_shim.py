@@ -14,7 +14,7 @@ from torch.utils._device import _device_constructors
 def install() -> None:
     # torch remembers these functions on first use. Were it to remember the wrappers below,
     # `with torch.device(...)` would miss them, and transformers would load garbage rotary frequencies.
-    _device_constructors()  # type: ignore[no-untyped-call]
+    _device_constructors()
     replacements: list[tuple[Any, str, Any]] = [
         (torch.cuda, "current_device", lambda: "cpu"),
         (torch.cuda, "synchronize", lambda *_, **__: None),

@@ -83,8 +83,9 @@ class Data:
             if building:
                 index_token_files(self._job.blend, files, index / name)
             documents = TokenFiles(self._job.blend, files, index / name)
-            if torch.distributed.get_rank() == 0:
-                documents.check_sizes()
+            if not building:
+                on_first(documents.check_sizes)
+            # Only building needs the list of documents, which is large.
             everything = np.arange(len(documents.sequence_lengths) if building else 0, dtype=np.int32)
             seed = self._job.seed + number if split == Split.train else _VALIDATION_SEED
             # A name in place of the path keeps the index valid when the run's folder is moved.

@@ -48,7 +48,8 @@ class _Loop:
     def run(self) -> str | None:
         """Returns why it stopped, if it stopped early."""
         trainer, steps = self._trainer, self._data.steps
-        resume(self._job, trainer, self._data)
+        if state := resume(self._job, trainer, self._data):
+            self._save_seconds = state.save_seconds or self._save_seconds
         if is_first():
             print(f"From step {trainer.step} on {dist.get_world_size()} x {device_name()}, {trainer.kernels}")
             start_log(self._job.out, steps, trainer.step)
@@ -85,8 +86,9 @@ class _Loop:
     def _reason_to_stop(self) -> str | None:
         if stop_requested(self._job.out):
             return "on request"
-        # Going on can take a regular save, a step, a validation and the last save before the next chance.
-        needed = 1.5 * (2 * self._save_seconds + max(self._step_seconds) + self._validation_seconds)
+        # Going on means this step's regular save, another step, perhaps a validation, and a last save.
+        saves = 1 + (self._trainer.step % self._settings.save_every == 0)
+        needed = 1.5 * (saves * self._save_seconds + max(self._step_seconds) + self._validation_seconds)
         if self._job.deadline and time.time() + needed > self._job.deadline:
             return "before its time limit"
         return None

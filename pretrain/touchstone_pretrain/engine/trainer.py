@@ -102,7 +102,7 @@ class Trainer:
     def probe(self, tokens: torch.Tensor) -> dict[str, torch.Tensor]:
         """The logits at a few positions of one document, on every process."""
         tokens = tokens[: len(tokens) - len(tokens) % self.settings.tensor_parallel]
-        positions = torch.linspace(0, len(tokens) - 1, _PROBE_POSITIONS).long().unique()
+        positions = torch.linspace(0, len(tokens) - 1, min(len(tokens), _PROBE_POSITIONS)).long()
 
         def keep(logits: torch.Tensor, _: Any) -> tuple[torch.Tensor, torch.Tensor]:
             whole = gather_from_tensor_model_parallel_region(logits[0, positions.to(device())])

@@ -77,11 +77,18 @@ def is_first() -> bool:
 
 
 def on_first(work: Callable[[], T]) -> T:
-    """Do `work` in the first process, and give its result to all once it is done."""
-    result: list[Any] = [work() if is_first() else None]
-    dist.broadcast_object_list(result)
-    shared: T = result[0]
-    return shared
+    """Do `work` in the first process. All get its result, or its refusal, so that no node is left waiting."""
+    outcome: list[Any] = [None, None]
+    if is_first():
+        try:
+            outcome[0] = work()
+        except UserError as error:
+            outcome[1] = str(error)
+    dist.broadcast_object_list(outcome)
+    if outcome[1] is not None:
+        raise UserError(outcome[1])
+    result: T = outcome[0]
+    return result
 
 
 def from_all(value: T) -> list[T]:
