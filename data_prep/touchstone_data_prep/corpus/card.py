@@ -95,7 +95,7 @@ def _write_validation(layout: Layout, plan: Plan, shards: int) -> dict[str, list
 def _parts(
     plan: Plan, reports: list[ShardReport], validation: dict[str, list[CheckedTokenFile]]
 ) -> list[Part]:
-    train = defaultdict(list)
+    train: dict[str, list[CheckedTokenFile]] = defaultdict(list)
     for report in reports:
         for name, files in report.token_files.items():
             train[name] += files

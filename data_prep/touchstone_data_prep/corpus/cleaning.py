@@ -8,6 +8,7 @@ from functools import lru_cache
 from statistics import median
 
 from touchstone_data_prep.corpus.markup import holds_html, markup_text
+from touchstone_data_prep.corpus.navigation import without_navigation
 from touchstone_data_prep.corpus.pages import without_page_furniture
 
 _HAN = "\u3400-\u9fff"
@@ -20,11 +21,6 @@ _INVISIBLE = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\xad\u200b\u2060\ufeff\ufff
 _ODD_SPACE = re.compile("[\xa0\u2000-\u200a\u202f]")
 _ENTITY = re.compile(r"&(?:[a-z]{2,8}|#\d{2,6}|#x[0-9a-fA-F]{2,5});")
 _COMMENT = re.compile(r"<!--[^\0]{0,2000}?-->")
-_CONTENTS_ENTRY = re.compile(r"[.…·]{6} ?(?:\d{1,3}|[IVXivx]{1,5})$")
-_NAVIGATION_LINES = {
-    *("table of contents", "back to top", "return to text", "skip to main content", "skip to content"),
-    *("返回顶部", "返回首页", "打印本页", "关闭窗口"),
-}
 _HAS_HAN = re.compile(f"[{_HAN}]")
 _CLAUSE_MARK = re.compile("[，。；]")
 _SENTENCE_ENDS = tuple("。！？：；!?:;…") + tuple(end + quote for end in "。！？" for quote in "”’」）)")
@@ -44,7 +40,8 @@ def clean_text(text: str, edits: Counter[str]) -> str:
         text, count = _COMMENT.subn("", text)
         edits["comments removed"] += count
     text, has_pages = without_page_furniture(text, edits)
-    lines = _without_navigation([line.rstrip() for line in text.split("\n")], edits)
+    lines = without_navigation([line.rstrip() for line in text.split("\n")])
+    edits["contents and navigation lines removed"] += text.count("\n") + 1 - len(lines)
     if _HAS_HAN.search(text):
         text = _unwrap_chinese(lines, edits)
     else:
@@ -84,22 +81,6 @@ def _without_mojibake(run: str) -> str:
     mended = fix_encoding(f"a{run}a")[1:-1] if run in ("Â ", "Ã ") else fix_encoding(run)
     # Where the space stood for the last byte, the words around it still need one.
     return mended + " " if run.endswith(" ") and not mended[-1:].isspace() else mended
-
-
-def _without_navigation(lines: list[str], edits: Counter[str]) -> list[str]:
-    kept = [
-        line.removesuffix(" Return to text")
-        for line in lines
-        if not (len(line) < 30 and line.lstrip().lower() in _NAVIGATION_LINES)
-        and not (("..." in line or "……" in line or "···" in line) and _is_contents_entry(line))
-    ]
-    edits["contents and navigation lines removed"] += len(lines) - len(kept)
-    return kept
-
-
-def _is_contents_entry(line: str) -> bool:
-    """Old filings draw dot leaders in financial tables too, but leave a gap before the figure."""
-    return bool(_CONTENTS_ENTRY.search(line[-20:])) and (line[-5:].count(" ") == 0 or not line.isascii())
 
 
 def _unwrap_chinese(lines: list[str], edits: Counter[str]) -> str:

@@ -34,7 +34,8 @@ class Decontaminator:
         while matches := list(self._matches(fold(text))):
             hits.update(number for number, _, _ in matches)
             at = origins(text)
-            kept, done = [], 0
+            kept: list[str] = []
+            done = 0
             for first, last in sorted((start, end - 1) for _, start, end in matches):
                 start, end = _with_punctuation(text, int(at[first]), int(at[last]) + 1)
                 if start > done or not kept:

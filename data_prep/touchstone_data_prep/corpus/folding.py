@@ -40,13 +40,14 @@ def fold(text: str) -> bytes:
     if text.isascii():
         return text.encode().translate(_LOWER, _NOT_ALPHANUMERIC)
     folded = _folding_table().take(code_points(text))
-    return folded[folded != 0].tobytes().decode("utf-32-le").encode()
+    return str(folded[folded != 0].tobytes(), "utf-32-le").encode()
 
 
 def origins(text: str) -> NDArray[np.intp]:
     """For each byte of `fold(text)`, the position in `text` that it came from."""
     starts_character = np.frombuffer(fold(text), dtype=np.uint8) & 0xC0 != 0x80
-    return np.flatnonzero(_folding_table().take(code_points(text)))[np.cumsum(starts_character) - 1]
+    positions = np.flatnonzero(_folding_table().take(code_points(text)))
+    return np.asarray(positions[np.cumsum(starts_character) - 1])
 
 
 @lru_cache(maxsize=1)

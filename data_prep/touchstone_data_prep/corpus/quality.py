@@ -39,7 +39,7 @@ def language_of(text: str) -> Language:
     if not sample.isascii():
         codes = code_points(sample)
         han, kana, hangul, other = (
-            np.count_nonzero((codes >= first) & (codes <= last))
+            int(np.count_nonzero((codes >= first) & (codes <= last)))
             for first, last in ((0x3400, 0x9FFF), (0x3041, 0x30FA), (0xAC00, 0xD7A3), (0x370, 0x1DFF))
         )
         if hangul + other / 3 > max(han, len(words)) or (kana > 0.3 * han and kana > len(words)):

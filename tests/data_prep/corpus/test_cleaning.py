@@ -26,6 +26,7 @@ def clean(text):
         ("# 标题\n\n<!-- INFO END -->\n\n正文。", "# 标题\n\n正文。"),
         ("a guest @-@ starring role for 1 @,@ 200 days", "a guest-starring role for 1,200 days"),
         ("目录\n一、货币总量平稳增长..................1\n正文。", "目录\n正文。"),
+        ("Skip to content\nHome\nAbout Us\nSearch\nOpening Remarks\nGood day.", "Opening Remarks\nGood day."),
         ("<p>Profit <b>rose</b>.</p><p>Costs fell.</p>", "Profit rose.\n\nCosts fell."),
     ],
 )
@@ -38,7 +39,7 @@ def test_dirt_is_removed(dirty, expected):
     [
         "Un café « très » chaud à São Paulo, IRMÃ E MÃE.",
         "Margin < 5% and growth > 3%; use <br> for a line break.",
-        "Net sales.............. 412\nCost of sales.......... 280",
+        "Net sales..............412\nCost of sales.......... 280\n营业收入………………412",
         "一、货币总量平稳增长\n二、金融机构存款增长有所放缓\n三、金融机构贷款平稳较快增长",
         "项目 | 本期金额，含税金额合计 | 上期\n营业收入合计 | 1,234 | 1,100",
         "排名\n1\n甲银行\n2\n乙银行\n3\n丙银行\n4\n丁银行",
@@ -104,7 +105,8 @@ def test_tags_that_never_close_lose_no_text(tag):
 def test_an_edgar_filing_loses_its_wrapper_and_attachments():
     filing = (
         "<SEC-DOCUMENT>1.txt\n<SEC-HEADER>CIK: 1</SEC-HEADER>\n<DOCUMENT>\n<TYPE>8-K\n<TEXT>\nSales rose.\n"
-        "<TABLE>\n<S>Net<C> 5\n</TABLE>\n</TEXT></DOCUMENT><DOCUMENT><TEXT>\nbegin 644 logo.gif\nM1TE&\n</TEXT>"
+        "<TABLE>\n<S>Net<C> 5\n</TABLE>\n</TEXT></DOCUMENT>"
+        "<DOCUMENT><TEXT>\nbegin 644 logo.gif\nM1TE&\n</TEXT>"
     )
     assert markup_text(filing, Counter()).split() == ["Sales", "rose.", "Net", "5"]
 

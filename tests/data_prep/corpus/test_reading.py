@@ -68,10 +68,12 @@ def test_usual_shapes_of_rows_need_no_settings(build, tokenizer):
     fragments = [("页眉", "招股书"), ("text", other), ("excel", "['项目', '2009年']"), ("页脚", "1-1-1")]
     out = build(
         {
-            "a.csv": f",日期,正负面,标题,正文\n1,2018年,0,股东减持,{body}\n2,2018年,1,{body[:31]},{body[:31]}\n",
+            "a.csv": f",日期,正负面,标题,正文\n1,2018年,0,股东减持,{body}\n"
+            f"2,2018年,1,{body[:31]},{body[:31]}\n",
             "b.jsonl": [{"page": 1, "type": kind, "inside": text} for kind, text in fragments],
             "c.json": json.dumps({"cik": "1", "item_1": english(1), "item_1A": "", "item_7": english(2)}),
-            "d.csv": ",speaker,sentence\n0,CHAIR,Good afternoon.\n1,CHAIR,We held rates.\n2,PRESS,Why is that?\n",
+            "d.csv": ",speaker,sentence\n0,CHAIR,Good afternoon.\n1,CHAIR,We held rates.\n"
+            "2,PRESS,Why is that?\n",
         }
     )
     assert set(read_texts(out, tokenizer)) == {

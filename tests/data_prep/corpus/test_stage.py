@@ -17,6 +17,8 @@ from touchstone_data_prep.corpus import card, shards, steps
 from touchstone_data_prep.corpus.build import corpus_counts, phases, run_phase
 from touchstone_data_prep.corpus.settings import CorpusSettings
 
+pytestmark = pytest.mark.slow
+
 FILES = {
     "filings/a.jsonl": [english(seed, 1200) for seed in range(60)] + ["Too short."],
     "filings/b.jsonl": [english(seed, 1200) for seed in range(50, 80)],
@@ -136,7 +138,6 @@ def test_the_shipped_sample_passes_the_filters(build):
     ]
 
 
-@pytest.mark.slow
 def test_the_command_survives_kills_and_ends_with_the_bytes_of_one_worker(build, tmp_path, tokenizer):
     expected = contents(build(FILES, out="whole", shards=12, validation_share=0.1))
     out = tmp_path / "out"
