@@ -3,19 +3,26 @@
 import csv
 import html
 import json
+import math
 import re
 import shutil
 import statistics
 
 import pytest
 import yaml
+from matplotlib.figure import Figure
 
 from tests.support.environment import touchstone
 from tests.support.reports import label_replies, label_results, write_results, write_run, write_study
 from touchstone_core.errors import UserError
+from touchstone_core.journal import write_journal
+from touchstone_eval.judge.verdicts import ERRORS_FILE, VERDICTS_FILE, VerdictsHeader, judged_digest
+from touchstone_eval.replies import Reply
 from touchstone_eval.report import build, row_data
 from touchstone_eval.report.build import write_report
 from touchstone_eval.report.drawing import Drawn
+from touchstone_eval.report.sections.task_types import task_types_section
+from touchstone_eval.report.sources import load_sources
 from touchstone_eval.report.study import study_table
 from touchstone_eval.results import load_results
 from touchstone_eval.statistics import compare
@@ -49,8 +56,10 @@ def test_tables_hold_the_scorers_and_the_comparisons_numbers(tmp_path):
     expected = [overall.strict, overall.low, overall.high]
     assert [float(best[f"Overall: Strict{end}"]) for end in ("", " low", " high")] == expected
     fpb = table(out, "scores")[0]
-    assert fpb["weak: Strict marks"] == "trivial" and "strong: Strict marks" not in fpb
-    difference, shown = compare(a, b).tasks["fpb"], table(out, "differences")[1]
+    assert (fpb["weak: Strict marks"], fpb["strong: Strict marks"]) == ("partial trivial", "partial")
+    lines = {line["Task"]: line for line in table(out, "differences")}
+    assert list(lines) == ["Overall", "English", "Chinese", "FPB", "FinFE"]
+    difference, shown = compare(a, b).tasks["fpb"], lines["FPB"]
     assert (float(shown["Difference"]), float(shown["Difference low"])) == (difference.delta, difference.low)
     assert (shown["Verdict"], shown["Rows fixed"], shown["Rows broken"]) == ("better", "35", "0")
 
@@ -74,6 +83,13 @@ def test_samples_and_leaks_are_marked_with_the_clean_score(tmp_path):
     assert table(tmp_path, "leaderboard")[0]["Overall: Strict marks"] == "partial leaked"
 
 
+def test_fewer_rows_than_the_paper_scored_are_partial_even_if_the_file_does_not_say_so(tmp_path):
+    replies = {task: label_replies(task, 90, rows=100) for task in ("fpb", "cfa")}
+    write_report([write_results(tmp_path, "m", replies)], tmp_path)
+    marks = {row["Task"]: row["m: Strict marks"] for row in table(tmp_path, "scores")}
+    assert marks == {"FPB": "partial", "CFA": ""}
+
+
 def test_other_prompts_give_no_verdict(tmp_path):
     reworded = label_replies("fpb", 58)
     for reply in reworded:
@@ -84,7 +100,7 @@ def test_other_prompts_give_no_verdict(tmp_path):
     ]
     write_report(folders, tmp_path)
     assert "b and a were not measured alike" in words(tmp_path) and "is better than" not in words(tmp_path)
-    assert table(tmp_path, "scores")[0]["b: Strict marks"] == "unlike"
+    assert table(tmp_path, "scores")[0]["b: Strict marks"] == "partial unlike"
 
 
 def test_models_with_no_task_in_common_and_one_name_are_still_reported(tmp_path):
@@ -118,6 +134,44 @@ def test_fineval_by_subject_group_and_part_beside_the_table_of_its_setting(tmp_p
     ours, first, *_ = table(tmp_path, "published-fineval-table-5")
     assert float(ours["Weighted average"]) == pytest.approx((4661 * 75 + 1434 * 75 + 1640 * 25) / 7735)
     assert (ours["Weighted average marks"], first["Weighted average"]) == ("partial", "73.2")
+
+
+def test_the_agent_part_names_its_judge_and_counts_unreadable_verdicts_and_kinds_of_error(tmp_path):
+    task = "fineval/agent/findiag"
+    replies = [Reply(id=str(row), prompt="问题", reply=f"回答 {row}", gold="参考") for row in range(4)]
+    header = VerdictsHeader(task=task, judge={"name": "the-judge"}, scale=5)
+    for file, scores in ((VERDICTS_FILE, [5, 2, 2, None]), (ERRORS_FILE, [None, 1, 1, None])):
+        verdicts = [
+            {"id": reply.id, "judged": judged_digest(reply), "score": score}
+            for reply, score in zip(replies, scores, strict=True)
+            if score or file == VERDICTS_FILE
+        ]
+        write_journal(tmp_path / task / file, header, verdicts)
+    write_report([write_results(tmp_path, "m", {task: replies})], tmp_path)
+    assert "judged by the-judge" in words(tmp_path)
+    (line,) = table(tmp_path, "fineval-agent")
+    assert (line["m: Strict"], line["m: Strict marks"], line["m: Paper marks"]) == (
+        "0.6",
+        "partial",
+        "unlike",
+    )
+    assert table(tmp_path, "fineval-errors")[0]["Logical reasoning"] == "2"
+    assert table(tmp_path, "row-counts")[0]["Unjudged"] == "1"
+    ours = table(tmp_path, "published-fineval-table-1")[0]
+    assert (ours["Agent"], ours["Weighted average"]) == ("60.0", "")
+
+
+def test_the_radar_draws_each_types_score_and_a_gap_for_a_missing_one(tmp_path):
+    rights = {"fpb": 60, "fomc": 30, "cfa": 48}
+    a = write_results(tmp_path / "a", "a", {task: label_replies(task, n) for task, n in rights.items()})
+    b = label_results(tmp_path / "b", "b", 60, ["fpb", "cfa"])
+    radar, figure = task_types_section(load_sources([a, b])).blocks[0], Figure()
+    radar.draw(figure, str)
+    (axes,) = figure.axes
+    spokes = [" ".join(text.get_text().split()) for text in axes.get_xticklabels()]
+    assert spokes == ["Sentiment analysis", "Classification", "Multiple choice"]
+    assert list(axes.lines[0].get_ydata()) == pytest.approx([1, 0.5, 0.8, 1])
+    assert list(axes.lines[1].get_ydata()) == pytest.approx([1, math.nan, 1, 1], nan_ok=True)
 
 
 @pytest.mark.slow
@@ -213,6 +267,12 @@ def test_a_parent_folder_is_refused_with_the_cure(tmp_path):
     with pytest.raises(UserError, match=f"Name the folders inside it, such as {tmp_path / 'a'}"):
         write_report([tmp_path], tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_unscored_replies_are_refused_with_the_cure(tmp_path):
+    (label_results(tmp_path, "a", 20) / "results.json").unlink()
+    with pytest.raises(UserError, match="has replies and no scores"):
+        write_report([tmp_path], tmp_path)
 
 
 def test_only_the_longest_texts_lose_their_middles():

@@ -9,7 +9,7 @@ from touchstone_eval.report.blocks import Chart
 
 
 def titled(text):
-    return Chart("chart", "", (2, 1), lambda figure, label: figure.text(0.1, 0.5, label(text)))
+    return Chart("chart", "", (2, 1), lambda figure, label: figure.add_subplot().set_title(label(text)))
 
 
 @pytest.fixture(autouse=True)

@@ -34,6 +34,7 @@ class Finding:
 class Card:
     """The answer, for one model, to "is it better, and where does it fail?"."""
 
+    model: str
     title: str
     verdict: Verdict | None
     figure: Number | None

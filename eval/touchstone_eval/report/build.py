@@ -1,8 +1,9 @@
 """From folders to `report.html`, `tables/` and `figures/`."""
 
-from collections.abc import Sequence
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from touchstone_core.errors import UserError
 from touchstone_core.locking import exclusive
@@ -49,8 +50,7 @@ def write_report(folders: Sequence[Path], out: Path) -> Path:
     sources = load_sources(folders)
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file. Name a folder for the report.")
-    with exclusive(out, "report-lock", wait=True), TemporaryDirectory(prefix=".report-", dir=out) as name:
-        scratch = Path(name)
+    with exclusive(out, "report-lock", wait=True), _scratch_folder(out) as scratch:
         contrasts = _contrasts(sources)
         outcomes = [study_outcome(study) for study in sources.studies]
         rows = pack_rows(sources, contrasts)
@@ -74,10 +74,23 @@ def write_report(folders: Sequence[Path], out: Path) -> Path:
         images = _write_figures(sections, scratch / "figures")
         page = render_page(", ".join(sources.names), sections, images, rows)
         (scratch / PAGE_FILE).write_text(page, "utf-8", errors="backslashreplace")
+        for run in sources.runs:
+            # Beside other folders, a run's models have longer names than its own card should use.
+            write_model_card(run, contrasts, overwrite=len(sources.names) == 1)
         _publish(scratch, out)
-    for run in sources.runs:
-        write_model_card(run, contrasts)
     return out / PAGE_FILE
+
+
+@contextmanager
+def _scratch_folder(out: Path) -> Iterator[Path]:
+    """One fixed name, so that what a killed report left is cleared by the next."""
+    scratch = out / ".report.partial"
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir()
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _contrasts(sources: Sources) -> list[Contrast]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from touchstone_core.errors import UserError
 from touchstone_core.fingerprint import fingerprint
-from touchstone_eval.catalog import PART_SIZES
+from touchstone_eval.catalog import PART_SIZES, SUITES
 from touchstone_eval.report.scores import LANGUAGES, some_tasks
 from touchstone_eval.report.sources import Model
 from touchstone_eval.report.table import Mark, Number, Verdict, counted
@@ -44,13 +44,18 @@ def _compare(references: tuple[Path, ...], candidates: tuple[Path, ...], content
         return str(error)
 
 
-def delta(difference: Difference, comparison: Comparison | None = None) -> Number:
-    """Pass the comparison for an average, which takes on the marks of its tasks."""
-    remarks = [m for d in (comparison.tasks.values() if comparison else [difference]) for m in d.marks]
-    if comparison and comparison.skipped:
-        remarks.append(f"without {counted(len(comparison.skipped), 'task')} that one side lacks")
+def average_delta(average: Difference, comparison: Comparison, suite: str | None = None) -> Number:
+    """An average takes on the marks of its tasks: those of one suite, or all."""
+    ids = SUITES[suite] if suite else [*comparison.tasks, *comparison.skipped]
+    remarks = [remark for id in ids if id in comparison.tasks for remark in comparison.tasks[id].marks]
+    if skipped := [id for id in ids if id in comparison.skipped]:
+        remarks.append(f"without {counted(len(skipped), 'task')} that one side lacks")
+    return delta(average.model_copy(update={"marks": remarks}))
+
+
+def delta(difference: Difference) -> Number:
     by_mark: dict[Mark, list[str]] = {}
-    for remark in dict.fromkeys(remarks):
+    for remark in dict.fromkeys(difference.marks):
         by_mark.setdefault(_mark(remark), []).append(remark)
     marks = {mark: "; ".join(by_mark[mark]) for mark in Mark if mark in by_mark}
     return Number(difference.delta, difference.low, difference.high, signed=True, marks=marks)
@@ -88,12 +93,17 @@ def overall_verdict(comparison: Comparison, significant: bool | None = None) -> 
     return verdict(comparison.overall, significant)
 
 
-def main_averages(comparison: Comparison) -> list[tuple[str, Difference, Verdict]]:
+def main_averages(comparison: Comparison) -> list[tuple[str, Difference, Number, Verdict]]:
     """The languages and FinEval's parts, by title, where they do not just repeat the overall figure."""
     titles = LANGUAGES | {f"fineval/{part}": f"FinEval {part}" for part in PART_SIZES}
     rows = comparison.overall.n if comparison.overall else 0
     return [
-        (titles[name], difference, NOT_ALIKE if comparison.warnings else verdict(difference))
+        (
+            titles[name],
+            difference,
+            average_delta(difference, comparison, name),
+            NOT_ALIKE if comparison.warnings else verdict(difference),
+        )
         for name in titles
         if (difference := comparison.averages.get(name)) and difference.n < rows
     ]

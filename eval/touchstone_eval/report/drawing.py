@@ -72,16 +72,16 @@ def draw(chart: Chart) -> Drawn:
     def drawable_text(text: str) -> str:
         return stand_ins.get(_shortened(text), _shortened(text))
 
-    with matplotlib.rc_context(), warnings.catch_warnings():
+    with matplotlib.rc_context():
         # A user's matplotlibrc may ask for TeX, which would run names as commands.
         matplotlib.rcdefaults()
         matplotlib.rcParams.update({**_STYLE, "font.family": [*fonts, "sans-serif"]})
-        figure = _figure(chart, own_text)
-        if stand_ins:
-            # As text rather than outlines, the SVG is drawn with the fonts of whoever opens it.
-            matplotlib.rcParams["svg.fonttype"] = "none"
+        with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing from")
-        svg = _saved(figure, format="svg", metadata={"Date": None, "Creator": None})
+            figure = _figure(chart, own_text)
+            # As text rather than outlines, the SVG is drawn with the fonts of whoever opens it.
+            matplotlib.rcParams["svg.fonttype"] = "none" if stand_ins else "path"
+            svg = _saved(figure, format="svg", metadata={"Date": None, "Creator": None})
         if stand_ins:
             figure = _figure(chart, drawable_text)
         png = _saved(figure, format="png", dpi=200, pil_kwargs={"compress_level": 3})

@@ -8,8 +8,9 @@ from pathlib import PurePath
 import yaml
 
 from touchstone_core.atomic import write_text
-from touchstone_core.checkpoints import Checkpoint
+from touchstone_core.models import looks_like_path
 from touchstone_core.progress import warn
+from touchstone_eval.report.blocks import Finding
 from touchstone_eval.report.contrasts import Contrast
 from touchstone_eval.report.sections.corpus import corpus_sentence, sources_table
 from touchstone_eval.report.sections.fineval import fineval_parts
@@ -29,17 +30,15 @@ _LIMITS = (
 )
 
 
-def write_model_card(run: Run, contrasts: Sequence[Contrast]) -> None:
+def write_model_card(run: Run, contrasts: Sequence[Contrast], *, overwrite: bool) -> None:
     summary = run.summary
     # A run that trains nothing ends with the user's own model, whose README is not ours to replace.
-    if not summary.final_model or any(m.name == summary.final and m.stage == "base" for m in summary.models):
+    if not summary.final_model or not summary.curves:
         return
     folder = run.folder / summary.final_model
     if not folder.is_dir():
         warn(f"{folder} does not exist, so no model card was written.")
-    elif Checkpoint(0, folder).complete and (folder / "README.md").exists():
-        warn(f"{folder} is a checkpoint whose files must not change, so no model card was written.")
-    else:
+    elif overwrite or not (folder / "README.md").exists():
         try:
             write_text(folder / "README.md", model_card_text(run, contrasts))
         except OSError as error:
@@ -49,7 +48,7 @@ def write_model_card(run: Run, contrasts: Sequence[Contrast]) -> None:
 def model_card_text(run: Run, contrasts: Sequence[Contrast]) -> str:
     base = dotted(run.summary.config).get("model.base", "")
     header: dict[str, object] = {"pipeline_tag": "text-generation", "tags": ["finance", "touchstone-gpt"]}
-    if _HUB_NAME.fullmatch(base):
+    if _HUB_NAME.fullmatch(base) and not looks_like_path(base):
         header["base_model"] = base
     else:
         # A card gets published, and a local path means nothing to its readers.
@@ -62,11 +61,8 @@ def model_card_text(run: Run, contrasts: Sequence[Contrast]) -> str:
         *(_scores(run, run.final, contrasts) if run.final else ["This model has not been scored."]),
         "## Training",
         "\n".join(_stages(run)),
-        *(
-            [markdown_text(f"Corpus: {corpus_sentence(run.card)}"), markdown(sources_table(run.card))]
-            if run.card
-            else []
-        ),
+        markdown_text(f"Corpus: {corpus_sentence(run.card)}") if run.card else "",
+        markdown(sources_table(run.card)) if run.card else "",
         "## Limits",
         _LIMITS,
         "## Provenance",
@@ -78,16 +74,7 @@ def model_card_text(run: Run, contrasts: Sequence[Contrast]) -> str:
 def _scores(run: Run, final: Model, contrasts: Sequence[Contrast]) -> list[str]:
     against_base = [c for c in contrasts if c.candidate is final and c.reference is run.base]
     card = contrast_card(against_base[0]) if against_base else model_card(final)
-    points = [
-        " ".join(
-            [
-                finding.text,
-                ", ".join(plain(link) for link in finding.links),
-                f"and {finding.more} more" * bool(finding.more),
-            ]
-        )
-        for finding in [*card.findings, *card.failures]
-    ]
+    points = [_sentence(finding) for finding in [*card.findings, *card.failures]]
     models = [model for model in (run.base, final) if model]
     tables = [replace(leaderboard(models), notes=()), scores_by_task(models)]
     if "fineval" in final.results.averages:
@@ -99,6 +86,11 @@ def _scores(run: Run, final: Model, contrasts: Sequence[Contrast]) -> list[str]:
         "\n".join(f"- {markdown_text(point)}" for point in [*points, *card.warnings]),
         *(markdown(table) for table in tables if table),
     ]
+
+
+def _sentence(finding: Finding) -> str:
+    more = f" and {finding.more} more" if finding.more else ""
+    return f"{finding.text} {', '.join(map(plain, finding.links))}{more}"
 
 
 def _stages(run: Run) -> list[str]:

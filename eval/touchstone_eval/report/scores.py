@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from touchstone_eval.catalog import TASKS
+from touchstone_eval.data.counts import paper_counts
 from touchstone_eval.report.sources import Model
 from touchstone_eval.report.table import Mark, Number, counted
 from touchstone_eval.results import Protocol, TaskResult
@@ -56,7 +57,7 @@ def task_score(
         metric = task.headline if task.headline in scores else next(iter(scores), "")
     if metric not in scores:
         return None
-    marks = _row_marks(task)
+    marks = _row_marks(id, task)
     if protocol == "strict" and metric == task.headline and task.baseline and not task.beats_baseline:
         marks[Mark.TRIVIAL] = (
             f"The interval does not lie above {task.baseline.value:.3f}, the score of: {task.baseline.name}."
@@ -76,7 +77,7 @@ def average_score(model: Model, name: str, protocol: Protocol, peers: Sequence[M
         return None
     tasks = {id: model.results.tasks[id] for id in average.tasks}
     marks = {}
-    sampled = [id for id, task in tasks.items() if Mark.PARTIAL in _row_marks(task)]
+    sampled = [id for id, task in tasks.items() if Mark.PARTIAL in _row_marks(id, task)]
     lacks = [
         f"No score for {some_tasks(average.missing)}." if average.missing else "",
         f"Only some of the rows of {some_tasks(sampled)}." if sampled else "",
@@ -99,16 +100,19 @@ def average_score(model: Model, name: str, protocol: Protocol, peers: Sequence[M
     return None if average.paper is None else Number(average.paper, marks=marks)
 
 
-def _row_marks(task: TaskResult) -> dict[Mark, str]:
+def _row_marks(id: str, task: TaskResult) -> dict[Mark, str]:
     marks = {}
+    # A file of predictions does not say how much of the split it covers.
+    whole = paper_counts(id).get("eval", 0)
+    fewer = f"{task.n:,} rows, where the paper scored {whole:,}." if task.n < whole else ""
     lacks = [
         f"The {task.split} split, not the reported one." if task.split != "eval" else "",
         f"A sample of {task.n:,} of {task.split_rows:,} rows." if task.limited else "",
         f"{counted(task.unjudged_rows, 'row')} without a verdict." if task.unjudged_rows else "",
         task.partial or "",
     ]
-    if any(lacks):
-        marks[Mark.PARTIAL] = " ".join(filter(None, lacks))
+    if reason := " ".join(filter(None, lacks)) or fewer:
+        marks[Mark.PARTIAL] = reason
     if task.leaked_rows:
         marks[Mark.LEAKED] = f"{task.leaked_rows:,} of {task.n:,} rows occur in training data."
     return marks

@@ -14,6 +14,7 @@ from touchstone_core.summaries import (
     RunSummary,
     StudySummary,
 )
+from touchstone_eval.replies import REPLIES_FILE
 from touchstone_eval.results import RESULTS_FILE, Results, load_results
 
 _MARKERS = (STUDY_SUMMARY_FILE, RUN_SUMMARY_FILE, RESULTS_FILE, DATA_CARD_FILE)
@@ -178,6 +179,11 @@ def _make_names_distinct(models: list[Model]) -> None:
 
 
 def _not_reportable(folder: Path) -> UserError:
+    if any(folder.glob(f"*/{REPLIES_FILE}")) or any(folder.glob(f"fineval/*/*/{REPLIES_FILE}")):
+        return UserError(
+            f"{folder} has replies and no scores. Run its `touchstone eval` command again to finish it, "
+            f"or `touchstone score {folder} --out {folder}`."
+        )
     inside = sorted({str(file.parent) for marker in _MARKERS for file in folder.glob(f"*/{marker}")})
     cure = (
         f"Name the folders inside it, such as {inside[0]}."

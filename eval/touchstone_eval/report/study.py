@@ -9,7 +9,13 @@ from pydantic import BaseModel
 from touchstone_core.progress import progress
 from touchstone_core.stored import Stored
 from touchstone_core.summaries import Arm
-from touchstone_eval.report.contrasts import caveats, compare_models, delta, overall_verdict, tasks_judged
+from touchstone_eval.report.contrasts import (
+    average_delta,
+    caveats,
+    compare_models,
+    overall_verdict,
+    tasks_judged,
+)
 from touchstone_eval.report.sources import Study, load_study
 from touchstone_eval.report.table import (
     Cell,
@@ -47,7 +53,7 @@ class ArmOutcome(BaseModel):
         if not self.comparison or not self.comparison.overall or self.p_adjusted is None:
             return None
         judged = overall_verdict(self.comparison, self.p_adjusted < SIGNIFICANCE)
-        return delta(self.comparison.overall, self.comparison), judged
+        return average_delta(self.comparison.overall, self.comparison), judged
 
 
 class StudyOutcome(Stored):

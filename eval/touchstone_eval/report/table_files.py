@@ -113,18 +113,19 @@ def latex(table: Table) -> str:
     legend = [f"$^{{\\mathrm{{{mark.letter}}}}}$\\,{latex_text(mark.meaning)}." for mark in table.marks]
     caption = " ".join([f"{latex_text(table.title)}.", *map(latex_text, table.notes), *legend])
     lines = [
-        "% Needs the booktabs package; Chinese text needs ctex or xeCJK too.",
+        "% Needs the booktabs and graphicx packages; Chinese text needs ctex or xeCJK too.",
         r"\begin{table}",
         r"\centering\small",
         rf"\caption{{{caption}}}",
         rf"\label{{tab:{table.name}}}",
+        r"\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
         *head,
         r"\midrule",
         *body,
         r"\bottomrule",
-        r"\end{tabular}",
+        r"\end{tabular}}",
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"

@@ -45,7 +45,7 @@ def _changes(outcome: StudyOutcome, name: str) -> Table:
 def _by_task(study: Study, outcome: StudyOutcome, name: str) -> Table:
     compared = {arm.name: arm.comparison for arm in outcome.arms if arm.comparison}
     averages = [
-        {part: (delta(average), judged) for part, average, judged in main_averages(comparison)}
+        {part: (change, judged) for part, _, change, judged in main_averages(comparison)}
         for comparison in compared.values()
     ]
     lines = [

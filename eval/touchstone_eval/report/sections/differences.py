@@ -9,6 +9,7 @@ from touchstone_eval.report.blocks import Block, Chart, Fold, Label, Section, nu
 from touchstone_eval.report.contrasts import (
     METHOD_NOTE,
     Contrast,
+    average_delta,
     caveats,
     delta,
     main_averages,
@@ -39,10 +40,16 @@ def differences_section(contrasts: Sequence[Contrast]) -> Section:
 def _table(name: str, title: str, contrast: Contrast, comparison: Comparison) -> Table:
     lines = []
     if overall := comparison.overall:
-        cells: list[Cell] = ["Overall", "", Number(overall.a), Number(overall.b), delta(overall, comparison)]
+        cells: list[Cell] = [
+            "Overall",
+            "",
+            Number(overall.a),
+            Number(overall.b),
+            average_delta(overall, comparison),
+        ]
         lines.append(Line([*cells, PValue(overall.p), overall_verdict(comparison), None, None], strong=True))
-    for part, average, judged in main_averages(comparison):
-        cells = [part, "", Number(average.a), Number(average.b), delta(average)]
+    for part, average, change, judged in main_averages(comparison):
+        cells = [part, "", Number(average.a), Number(average.b), change]
         lines.append(Line([*cells, PValue(average.p_adjusted), judged, None, None]))
     for id, task in all_tasks([contrast.candidate]).items():
         if difference := comparison.tasks.get(id):
@@ -65,9 +72,7 @@ def _table(name: str, title: str, contrast: Contrast, comparison: Comparison) ->
 
 def _chart(name: str, title: str, contrast: Contrast, comparison: Comparison) -> Chart:
     tasks = {id: task for id, task in all_tasks([contrast.candidate]).items() if id in comparison.tasks}
-    bars = [
-        (f"{part} average", (delta(average), judged)) for part, average, judged in main_averages(comparison)
-    ]
+    bars = [(f"{part} average", (change, judged)) for part, _, change, judged in main_averages(comparison)]
     for id, task in tasks.items():
         if len(tasks) <= _MOST_BARS or task.benchmark != "fineval":
             bars.append((task_title(id, task), (delta(comparison.tasks[id]), verdict(comparison.tasks[id]))))

@@ -8,6 +8,7 @@ from touchstone_eval.report.blocks import Block, Facts, Fold, Section, numbered
 from touchstone_eval.report.scores import all_tasks
 from touchstone_eval.report.sources import Model, Run, Sources
 from touchstone_eval.report.table import Cell, Line, Table, columns
+from touchstone_eval.results import TaskResult
 
 
 def provenance_section(sources: Sources) -> Section:
@@ -47,7 +48,6 @@ def _model(model: Model, index: int) -> list[Block]:
     lines = []
     for id, task in tasks.items():
         own = "; ".join(f"{key}={value}" for key, value in described[id].items() if key not in common)
-        signatures = dotted({protocol: names for protocol, names in task.signatures.items() if names})
         cells: list[Cell] = [
             id,
             task.split,
@@ -57,15 +57,30 @@ def _model(model: Model, index: int) -> list[Block]:
             task.replies_digest,
         ]
         notes = " ".join(filter(None, [task.partial, *task.notes]))
-        lines.append(Line([*cells, own, "; ".join(f"{k}: {v}" for k, v in signatures.items()), notes]))
+        lines.append(Line([*cells, task.baseline.name if task.baseline else None, own, notes]))
     digests = ("Rows digest", "Prompts digest", "Replies digest")
-    header = columns("Task", "Split", "Rows", *digests, "Own settings", "Metric signatures", "Notes")
+    header = columns("Task", "Split", "Rows", *digests, "Trivial baseline", "Own settings", "Notes")
     return [
         Facts(
             "Weights, settings and versions", {key: value for key, value in facts.items() if value != "{}"}
         ),
-        Table(numbered("provenance", index), f"Data, prompts and metrics of {model.name}", header, lines),
+        Table(numbered("provenance", index), f"Data and prompts of {model.name}", header, lines),
+        _signatures(tasks, numbered("signatures", index)),
     ]
+
+
+def _signatures(tasks: dict[str, TaskResult], name: str) -> Table:
+    users: dict[tuple[str, str, str], list[str]] = {}
+    for id, task in tasks.items():
+        for protocol, signatures in task.signatures.items():
+            for metric, signature in signatures.items():
+                users.setdefault((protocol, metric, signature), []).append(id)
+    lines = [
+        Line([metric, how, ", ".join(ids)], protocol)
+        for (protocol, metric, how), ids in sorted(users.items())
+    ]
+    header = columns("Metric", "Signature", "Tasks")
+    return Table(name, "How each metric was computed", header, lines, section_name="Protocol")
 
 
 def _run(run: Run) -> list[Block]:

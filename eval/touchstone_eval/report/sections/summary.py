@@ -54,7 +54,16 @@ def model_card(model: Model, warnings: Sequence[str] = ()) -> Card:
         Finding(f"Above the trivial baseline on {sum(t.beats_baseline for t in tasks)} of {len(tasks)}."),
     ]
     title = "Strict overall score"
-    return Card(model.name, None, overall, title, findings, failures(model), [*warnings, *_cautions(model)])
+    return Card(
+        model.name,
+        model.name,
+        None,
+        overall,
+        title,
+        findings,
+        failures(model),
+        [*warnings, *_cautions(model)],
+    )
 
 
 def contrast_card(contrast: Contrast) -> Card:
@@ -78,7 +87,7 @@ def contrast_card(contrast: Contrast) -> Card:
     figure = delta(overall) if overall else None
     name = f"The strict overall score goes from {overall.a:.3f} to {overall.b:.3f}" if overall else ""
     warnings = [*caveats(comparison), *_cautions(candidate)]
-    return Card(title, judged, figure, name, findings, failures(candidate), warnings)
+    return Card(candidate.name, title, judged, figure, name, findings, failures(candidate), warnings)
 
 
 def failures(model: Model) -> list[Finding]:
