@@ -52,9 +52,7 @@ def main():
         start, wall = time.process_time(), time.perf_counter()
         comparison = compare(*folders)
         seconds, wall = time.process_time() - start, time.perf_counter() - wall
-        print(
-            f"{comparison.overall.n:,} rows of {len(comparison.tasks)} tasks: {seconds:.1f} CPU-s, {wall:.1f} s"
-        )
+        print(f"{comparison.overall.n:,} rows: {seconds:.1f} CPU-s, {wall:.1f} s")
         plain = plain_seconds(folders, comparison.resamples)
         print(f"scikit-learn on Headlines alone: {plain:.0f} CPU-s; ratio {seconds / plain:.2f}")
 

@@ -92,7 +92,7 @@ class TaskResult(BaseModel):
 
     # How each metric was computed: `signatures["strict"]["bleu"]`.
     signatures: dict[Protocol, dict[str, str]]
-    # Of what in the task decides a score; of the ids, groups and gold answers; of the prompts; of the replies.
+    # Of the task's labels and kind; of the ids, groups and gold answers; of the prompts; of the replies.
     task_digest: str = ""
     rows_digest: str
     prompts_digest: str

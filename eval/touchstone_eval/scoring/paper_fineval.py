@@ -12,7 +12,7 @@ from touchstone_eval.scoring.strict import options_of
 from touchstone_eval.statistics.metrics import f1, item_counts
 from touchstone_eval.task import Task
 
-# The authors' cues in their order, `#` being the letter. The first cue that occurs decides, not the last answer.
+# The authors' cues, `#` being the letter. The first of these that occurs decides, not the last answer.
 _TIGHT_CUES = "#是正确的 选项#正确 答案为# 答案是# 答案# 选择# 答案：# 选择答案# ^选# ^选项#"
 _LOOSE_CUES = """答案是 答案为 答案应为 答案选 答案是: 答案应该是: 正确的一项是 答案为: 答案应为: 答案:
     答案是： 答案应该是： 答案为： 答案应为： 答案："""

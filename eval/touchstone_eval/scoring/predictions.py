@@ -113,6 +113,7 @@ def _with_tags(replies: list[Reply], task: Task, data: Path, path: Path) -> list
     if len(replies) > len(rows) or alike < 0.9 * len(replies):
         raise UserError(
             f"{path} does not follow the {task.id} rows in {data}: it has {len(replies):,} rows against "
-            f"{len(rows):,}, and {alike:,} gold answers agree in order. Without --data, `strict` is still scored."
+            f"{len(rows):,}, and {alike:,} gold answers agree in order. "
+            "Without --data, `strict` is still scored."
         )
     return [reply.model_copy(update={"input": row.input, "meta": row.meta}) for reply, row in pairs]

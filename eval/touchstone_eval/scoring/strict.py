@@ -20,6 +20,7 @@ from touchstone_eval.statistics.metrics import class_counts, f1, item_counts
 from touchstone_eval.task import Task
 
 _YES_NO: dict[str, tuple[str, ...]] = {"yes": (), "no": ()}
+_SHORTEST_ECHO = 40
 _SHARE_RIGHT = "share of rows that are right; unparsed is wrong"
 
 
@@ -54,7 +55,7 @@ def options_of(row: Reply) -> dict[str, str]:
 
 def _labels(task: Task, rows: Sequence[Reply]) -> Marker:
     reader = LabelReader.of(task.labels)
-    # Some of the authors' CPA questions have several right options. Only such a set may be answered with a list.
+    # Some of the authors' CPA questions have several right options. Only there is a list an answer.
     several = task.kind == "option" and any(len(reader.read(row.gold).labels) > 1 for row in rows)
 
     def read(text: str) -> str | None:
@@ -62,6 +63,8 @@ def _labels(task: Task, rows: Sequence[Reply]) -> Marker:
         return ",".join(sorted(choice.labels)) if several and choice.force > Force.IMPLIED else choice.label
 
     def mark(text: str, row: Reply) -> Mark:
+        # A prompt's own examples are no answer, where a model repeats the prompt before it answers.
+        text = text.removeprefix(row.prompt) if len(row.prompt) > _SHORTEST_ECHO else text
         answer = read(text)
         if task.kind == "option" and not reader.read(text).labels:
             answer = read_option_text(text, options_of(row))

@@ -200,7 +200,7 @@ def _refusal(conflicts: dict[str, list[str]]) -> UserError:
 
 
 def _shared_rows(runs: list[_Run], id: str) -> list[list[ScoredRow]]:
-    """Each run's rows, in one order. Predictions are numbered by line, so an id alone does not make a pair."""
+    """Each run's rows, in one order. Predictions are numbered by line, so a pair needs one gold too."""
     scored = [
         {(row.id, row.gold): row for row in load_scored(run.folder, id, run.results) if row.score is not None}
         for run in runs

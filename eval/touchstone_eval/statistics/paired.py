@@ -80,7 +80,7 @@ def infer(draws: PairedDraws, rng: np.random.Generator) -> tuple[float, float, f
 
 
 def _seed_noise(draws: PairedDraws, rng: np.random.Generator) -> Array | float:
-    """Rows are not the only chance: another training seed gives another score. Pooled, as in Student's test."""
+    """Another training seed gives another score. The runs' spread is pooled, as in Student's test."""
     degrees = len(draws.a) + len(draws.b) - 2
     if not degrees:
         return 0.0

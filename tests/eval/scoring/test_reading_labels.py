@@ -31,6 +31,16 @@ STATED_BEATS_MENTIONED = [
     ("fpb", "Negative is the best label, as the positive part is small.", "negative"),
     ("fpb", "positive\n\nText: Losses widened.\nAnswer: negative", "positive"),
     ("fpb", "Text: Sales were negative last year.\nAnswer: neutral", "neutral"),
+    ("fpb", "It is more positive than negative.", "positive"),
+    ("fpb", "Neutral at first sight, yet ultimately negative.", "negative"),
+    ("cfa", "A firm should choose C.", "C"),
+    ("cfa", "Between A and C, C is better.", "C"),
+    ("finfe", "积极情绪不明显，整体中性", "1"),
+    ("finfe", "看起来积极，实则消极", "0"),
+    ("fpb", "Sales did not grow\nNegative", "negative"),
+    ("fpb", "Negative - not the outcome that investors wanted", "negative"),
+    ("cfa", "Option A assumes tax. If we assume none, the answer is B.", "B"),
+    ("cpa", "选项A涉及股东，债券持有人应选择B", "B"),
     ("fomc", "DOVISH The bank drops its hawkish wording.", "dovish"),
     ("fomc", "Although it sounds hawkish, the stance is dovish.", "dovish"),
     (
@@ -122,6 +132,9 @@ CORRECTIONS = [
     ),
     ("fpb", "At first I thought the sentiment is positive, but it is neutral.", "neutral"),
     ("fpb", "Answer: positive\nCorrection: negative", "negative"),
+    ("fpb", "positive, though I should correct that: negative", "negative"),
+    ("fpb", "Positive. No, negative.", "negative"),
+    ("cfa", "B? No, C.", "C"),
     ("headlines", "Yes. Sorry, I meant no.", "No"),
     ("headlines", "Yes. Actually, no.", "No"),
     ("headlines", "No. Wait, yes.", "Yes"),
@@ -196,6 +209,7 @@ NO_ANSWER = [
     ("fpb", "There are positive words, but I can't tell.", None),
     ("fpb", "Is it positive?", None),
     ("fpb", "I can't be sure, but it seems positive.", "positive"),
+    ("fpb", "Not sure. Maybe neutral.", "neutral"),
     ("headlines", "Yes or No", None),
     ("headlines", "Yes and no.", None),
     ("headlines", "Yes No", None),
@@ -281,3 +295,11 @@ def test_a_reply_is_read_as_a_careful_reader_would(task, reply, label):
 def test_an_options_text_stands_for_its_letter(reply, letter):
     options = {"A": "during an expansion.", "B": "As a contraction unfolds.", "C": "10%"}
     assert read_option_text(reply, options) == letter
+
+
+def test_a_repeated_prompt_is_not_the_answer(mark):
+    prompt = "Assess the loan. For instance, a stable income should be classified as 'good'.\nIncome: none."
+    assert [mark("lendingclub", prompt + rest, "bad", prompt).answer for rest in ("", "\nbad")] == [
+        None,
+        "bad",
+    ]

@@ -35,10 +35,10 @@ DRESSINGS = [
     lambda text: "".join(chr(ord(c) + 0xFEE0) if c.isascii() and c.isalnum() else c for c in text),
 ]
 FRAGMENTS = [
-    *"A B a 0 1 2 , . : ; ( ) % - − $ * _ { } \" ' = \\ / 、 。 ， ： İ ß \ud800 \x00 1e99 00.5 9,999".split(),
-    *"positive|not |no|Yes|the answer is |答案|积极|<think>|</think>|\\boxed{|PER|owned_by|wait|和|\n| ".split(
-        "|"
-    ),
+    *"A B a 0 1 2 , . : ; ( ) % - − $ * _ { } \" ' =".split(),
+    *"\\ / 、 。 ， ： İ ß \ud800 \x00 1e99 00.5 9,999".split(),
+    *"positive|not |no|Yes|the answer is |答案|积极|<think>|</think>".split("|"),
+    *"\\boxed{|PER|owned_by|wait|和|\n| ".split("|"),
 ]
 
 

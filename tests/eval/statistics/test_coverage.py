@@ -18,8 +18,8 @@ def labels(rng, skill, ease):
     luck, guess = rng.random((2, 5))
     return [
         [
-            class_counts(str(g), str(g if l < level * ease else int(3 * s)))
-            for g, l, s in zip(gold, luck, guess, strict=True)
+            class_counts(str(g), str(g if u < level * ease else int(3 * s)))
+            for g, u, s in zip(gold, luck, guess, strict=True)
         ]
         for level in skill
     ]

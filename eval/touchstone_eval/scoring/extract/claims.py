@@ -24,7 +24,8 @@ _EXPLANATION = re.compile(
 # An option's own text may hold such words too: "the right to vote", 错报风险.
 _WRONG, _RIGHT = (
     re.compile(
-        rf"(?:{words})(?:误|的|题意| ?(?:answer|choice|option))?(?: ?(?:$|[\n.,;:!。()—–-])| (?:because|as|since)\b)"
+        rf"(?:{words})(?:误|的|题意| ?(?:answer|choice|option))?"
+        r"(?: ?(?:$|[\n.,;:!。()—–-])| (?:because|as|since)\b)"
     )
     for words in (wording.WRONG_WORDS, wording.RIGHT_WORDS)
 )
@@ -132,9 +133,9 @@ def _stated(mention: Mention, text: str, lead: str, after: str, *, opens: bool) 
     if wording.CHOSEN_AFTER.match(after):
         return Force.EXPLICIT
     closed = wording.CLAUSE_END_AFTER.match(after)
-    # "Answer: B, 错误的是..." and "C: incorrect pricing" give the option's text, not a judgement of it.
+    # In "Answer: C - incorrect pricing", what follows is the option's text and not a judgement of it.
     explicit = not opens and wording.EXPLICIT_BEFORE.search(lead)
-    if wording.REJECTED_AFTER.match(after) and not (explicit and closed):
+    if wording.REJECTED_AFTER.match(after) and not ((explicit or opens) and closed):
         return Force.REJECTED
     digit = not mention.named and text[mention.start].isdigit()
     if explicit and (closed or not digit or after.startswith((" for ", " meaning", "表示", "代表"))):

@@ -13,7 +13,8 @@ _BULLET = re.compile(r"^ ?(?:[-•+] |\(?\d{1,2}[.)] )")
 _EXPLANATION = re.compile(rf"\n{wording.EXPLANATION}", re.I)
 _FINAL = re.compile(r"(?:^|\n)(?:final )?answer ?:|\bthe (?:final )?answer is\b|答案[是为:]", re.I)
 _JSON_KEY = re.compile(
-    r"""(,\s*)?["']?\b(?:(?:entity[ _])?(?:name|type)|entity|text|label|relation|head|tail|subject|object)["']? ?: ?""",
+    r"""(,\s*)?["']?\b(?:(?:entity[ _])?(?:name|type)|entity|text|label|relation|head|tail"""
+    r"""|subject|object)["']? ?: ?""",
     re.I,
 )
 _ARGUMENTS = re.compile(r"([^,]{1,200}),(.{1,200})")

@@ -88,6 +88,9 @@ class LabelReader:
 
 
 def _only_one_left(claims: list[Claim]) -> Choice:
+    if claims and claims[-1].force is Force.SUPPOSED and wording.ANSWER.search(claims[-1].lead):
+        # "If we assume no tax, the answer is B" is the answer when nothing follows it.
+        return Choice(claims[-1].labels, Force.SUPPOSED)
     rejected = {label for claim in claims if claim.force is Force.REJECTED for label in claim.labels}
     rejected -= {label for claim in claims if claim.force is Force.LISTED for label in claim.labels}
     for weakest in (Force.MENTIONED, Force.CONCEDED):

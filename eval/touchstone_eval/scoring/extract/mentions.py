@@ -27,7 +27,8 @@ _STARTS_SENTENCE = re.compile(rf"(?:^|[.!?:\n。])[{OPENERS}-]*\Z")
 
 _JOINER = re.compile(
     rf"(?:[{OPENERS}{CLOSERS},;、/|&:=+•—–-]|\b(?:or|and|nor|to|vs\.?|versus|maybe|perhaps|possibly|even|an?"
-    r"|option|choice|for|means)\b|表示|代表|或者?是?|还是|以及|[和与及到至]|也?有?可能是?|也许|选?项|\d[.)](?= ))*"
+    r"|option|choice|for|means)\b"
+    r"|表示|代表|或者?是?|还是|以及|[和与及到至]|也?有?可能是?|也许|选?项|\d[.)](?= ))*"
 )
 _CONJUNCTION = re.compile(r"\b(?:or|and|nor)\b|[或和与及、/]|还是|可能")
 _FULL_STOP = re.compile(r"[.。]\s*")
@@ -138,6 +139,9 @@ def _continues(run: list[Mention], mention: Mention, following: Mention | None, 
         # The next line belongs to the list only if it holds nothing else.
         rest = lower[mention.end : mention.end + REACH].partition("\n")[0]
         return not rest.strip(" .。,;)]'\"")
+    repeats = mention.labels < _joined(run[-4:]).labels
+    if "," in gap and repeats and not _LISTED_AFTER.match(lower, mention.end):
+        return False  # "Between A and C, C is better."
     if (
         _CONJUNCTION.search(gap)
         or mention.labels == run[-1].labels

@@ -14,12 +14,17 @@ _NUMBER = re.compile(
     rf"(?P<sign>(?<![\w)%.-])[-−–‐‑]|(?<=[\u4e00-\u9fff])[-−]|− |(?<![\d%] )\b(?:negative|minus) |负)?"
     rf"(?:(?P<currency>{_CURRENCY})(?P<inner_sign>[-−–]|\((?=[\d., ]{{1,30}}\)) ?)?|(?<![a-z\d])(?<!\d\.))"
     r"(?P<digits>(?:\d{1,3}(?:,\d{3}){1,12}(?!\d)|\d{1,40})(?:\.\d{1,40})?|(?<![\w.)])\.\d{1,40})"
-    r"(?P<exponent>e[-+]?\d{1,2}\b)?(?!\d)(?P<percent> ?(?:%|percent\b|per cent\b|pct\b))?"
+    r"(?:(?P<exponent>e[-+]?\d{1,2}\b)|(?<![\d/]/\d)(?<![\d/]/\d\d)/(?P<divisor>[1-9]\d{0,11})(?![/\d]|[.,]\d))?"
+    r"(?!\d)(?P<percent> ?(?:%|percent\b|per cent\b|pct\b))?"
 )
-_UNIT = r"(?: ?(?:thousand|million|billion|trillion|dollars?|usd|shares|times|years|[kmbx]|bn|mm)s?\b|[万亿元倍])*"
+_UNIT = (
+    r"(?: ?(?:thousand|million|billion|trillion|dollars?|usd|shares|times|years|[kmbx]|bn|mm)s?\b"
+    r"|[万亿元倍])*"
+)
 _FILL = (
-    rf"(?:[{wording.OPENERS}:=≈~,+]|[—–-] |(?:approximately|approx\.?|about|around|roughly|nearly|exactly|equal to"
-    r"|therefore|thus|indeed|then|simply|just|actually|an? (?:increase|total|gain) of)|大?约[为是]?|等于|是|为)*+"
+    rf"(?:[{wording.OPENERS}:=≈~,+]|[—–-] |(?:approximately|approx\.?|about|around|roughly|nearly|exactly"
+    r"|equal to|therefore|thus|indeed|then|simply|just|actually|an? (?:increase|total|gain) of)"
+    r"|大?约[为是]?|等于|是|为)*+"
 )
 _CUE = re.compile(rf"{wording.ANSWER_CUE}|(?:\bfinal |^the |^)result(?:{wording.IS}|:)|(?:最终|^)结果[是为:]")
 _FILLER = re.compile(_FILL)
@@ -31,7 +36,7 @@ _CLAUSE_END = re.compile(
     rf"{_UNIT}[{wording.CLOSERS}]*(?:$|\n|[.,;](?!\d)|[。!(]|[—–-] [a-z]|because\b|since\b)"
 )
 _WORKING = re.compile(rf"{_UNIT}[ )]*(?:[-−–+×x/÷^=≈][ (]*[-−$(]*[\d.][\d.,%]*{_UNIT}[ )]*)*?[=≈] ?")
-_ALTERNATIVE = re.compile(rf"{_UNIT},? ?(?:or|或者?|to|and) ?")
+_ALTERNATIVE = re.compile(rf"{_UNIT}(?:,? ?(?:or|或者?|to|and) ?|, )")
 _NEGATED = re.compile(r"(?:\bnot|n't|rather than|instead of|不是|而非) ?\Z")
 _MONTH = (
     r"\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:uary|ruary|ch|il|e|y|ust|tember|ober|ember)?\.?"
@@ -43,6 +48,7 @@ _DATES = re.compile(
 )
 _WORKING_IN_BRACKETS = re.compile(r"(?<=[\d%a-z]) \((?=[^()=≈]{0,60}\d ?[-−+×/÷] ?\$?\d)[^()=≈]{1,80}\)")
 _CUE_OPENS = len("therefore, the correct ") + 1
+_CONTRASTED = re.compile(r"(?:,| \() ?(?:(?:up|down) from|compared (?:to|with)|versus|vs\.?) [^;\n]{1,40}")
 # FinQA's gold answers are a program's results, rounded to this many decimals.
 _GOLD_DECIMALS = 5
 
@@ -85,6 +91,9 @@ def _agree(value: Decimal, gold: Decimal) -> bool:
 def _number(match: re.Match[str]) -> Number:
     sign = "-" if match["sign"] or match["inner_sign"] else ""
     value = Decimal(sign + match["digits"].replace(",", "") + (match["exponent"] or ""))
+    if match["divisor"]:
+        # A fraction is exact, so it is given more decimals than any gold value has.
+        value = Decimal(f"{value / int(match['divisor']):.10f}")
     return Number(value, bool(match["percent"]), *match.span())
 
 
@@ -141,8 +150,8 @@ def _opening(lower: str) -> Number | None:
     match = _NUMBER.match(lower, len(lower) - len(lower.lstrip("\"'([≈~ ")))
     if not match or not _CLAUSE_END.match(lower, match.end()):
         return None
-    numbering = re.match(rf"\(?1[.)] *\S|{_YEAR}(?:,| ?\()", lower)
-    return None if numbering else _number(match)
+    numbering = re.match(rf"\(?1[.)] *[^\s\d]|{_YEAR}(?:,| ?\()", lower)
+    return None if numbering or re.match(r", \d", lower[match.end() : match.end() + 3]) else _number(match)
 
 
 def _worked_out(number: Number, lower: str) -> Number:
@@ -162,11 +171,14 @@ def _has_alternative(number: Number, lower: str) -> bool:
     if not match or not _CLAUSE_END.match(lower, match.end()):
         return False
     other = _number(match)
-    return not (other.equals(number) or number.equals(other))
+    rescaled = any(
+        a.value.scaleb(power) == b.value for a, b in ((number, other), (other, number)) for power in (3, 6, 9)
+    )
+    return not (rescaled or other.equals(number) or number.equals(other))
 
 
 def _last(lower: str, start: int, end: int) -> Number | None:
-    """The last number, passing over a date or a bracketed sum that trails another in its sentence."""
+    """The last number, passing over a date, sum or comparison that trails another in its sentence."""
     matches = [
         match
         for match in _NUMBER.finditer(lower, start, end)
@@ -176,7 +188,9 @@ def _last(lower: str, start: int, end: int) -> Number | None:
         return None
     begins = matches[-1].start() - len(wording.sentence_before(lower, matches[-1].start()))
     asides = [
-        aside.span() for kind in (_DATES, _WORKING_IN_BRACKETS) for aside in kind.finditer(lower, begins, end)
+        aside.span()
+        for kind in (_DATES, _WORKING_IN_BRACKETS, _CONTRASTED)
+        for aside in kind.finditer(lower, begins, end)
     ]
     for match in reversed(matches):
         if match.start() < begins:

@@ -8,7 +8,8 @@ from touchstone_eval.scoring.extract.cleaning import before_run_on, plain
 
 _CUE = re.compile(
     rf"{wording.ANSWER_CUE}|\b(?:labels?|categor(?:y|ies)|topics?|relation(?:ship)?|entity|subject|output)"
-    rf"(?:{wording.IS}|\"? ?:)|\bit is\b(?<![a-z] it is)|应(?:该|当)?(?:是|为)|(?:更正|修正|改)为|(?:归类?|划分)为"
+    rf"(?:{wording.IS}|\"? ?:)|\bit is\b(?<![a-z] it is)"
+    r"|应(?:该|当)?(?:是|为)|(?:更正|修正|改)为|(?:归类?|划分)为"
     r"|(?:主体|实体|关系|类别|分类|标签|主题|结果|结论|输出)(?:分别|应该?)?(?:是|为|包括|如下|\"? ?:)"
 )
 _EXPLANATION = re.compile(rf"(?:[\n.。,;(]| (?=because)) ?{wording.EXPLANATION}")
@@ -31,9 +32,9 @@ def answer_part(reply: str, question: str = "") -> str:
     explanation = _EXPLANATION.search(text)
     given, reasons = (text[: explanation.start()], text[explanation.start() :]) if explanation else (text, "")
     # Reasons may come first, and then only an outright "answer" in or after them is a cue.
-    if cues := list(re.finditer(wording.ANSWER_CUE, reasons)):
+    if cues := list(wording.ANSWER.finditer(reasons)):
         return _EXPLANATION.split(reasons[cues[-1].end() :], maxsplit=1)[0].lstrip(" :\n")
-    if cues := list(re.finditer(wording.ANSWER_CUE, given)) or list(_CUE.finditer(given)):
+    if cues := list(wording.ANSWER.finditer(given)) or list(_CUE.finditer(given)):
         given = given[cues[-1].end() :].lstrip(" :\n").partition("\n\n")[0]
     restated = _RESTATED.match(given) if question else None
     if restated and re.search(
