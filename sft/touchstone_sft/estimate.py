@@ -61,10 +61,10 @@ def estimate_tuning(
         "weights": share(frozen * width + trainable * trained_width, 3),
         "gradients": share(trainable * trained_width, 2),
         "optimizer": share(optimizer, 1),
-        "buffers": _buffers(settings, shape, share(trainable, 1), width),
+        "buffers": _buffers(settings, shape, trainable, world_size, width),
         "activations": _activations(settings, shape, settings.micro_batch_size * max_length, width),
-        # The logits, their fp32 copy, and the log-probabilities with their gradient.
-        "logits": settings.micro_batch_size * max_length * shape.vocab_size * (width + 8),
+        # The logits, and in fp32 the log-probabilities, their gradient and the logits' gradient.
+        "logits": settings.micro_batch_size * max_length * shape.vocab_size * (width + 12),
     }
     # Weights are saved twice under ZeRO-1 and -2: for Hugging Face, and in DeepSpeed's own format.
     checkpoint = trainable * trained_width * (2 if stage in (1, 2) else 1) + optimizer
@@ -83,12 +83,14 @@ def _adapter_parameters(settings: SftSettings, shape: ModelShape) -> int:
     return shape.num_hidden_layers * sides * settings.lora_rank + embeddings * shape.embedding_parameters
 
 
-def _buffers(settings: SftSettings, shape: ModelShape, own_parameters: int, width: int) -> int:
-    """The reduction bucket, this rank's gradients in fp32 for the step, and what ZeRO-3 has gathered."""
+def _buffers(settings: SftSettings, shape: ModelShape, trainable: int, world_size: int, width: int) -> int:
+    largest = max(shape.embedding_parameters, shape.layer_parameters)
     if not settings.zero_stage:
-        return 0
-    gathered = 2 * max(shape.embedding_parameters, shape.layer_parameters) * (settings.zero_stage == 3)
-    return (bucket_size(shape) + gathered) * width + own_parameters * 4
+        # A gradient before it is added up, data parallelism's copy of them all, and autocast's weights.
+        return 4 * largest + 4 * trainable * (world_size > 1) + 2 * trainable * (width == 2)
+    # The reduction bucket, what ZeRO-3 has gathered, and this rank's gradients in fp32 for the step.
+    gathered = 2 * largest * (settings.zero_stage == 3)
+    return (bucket_size(shape) + gathered) * width + 4 * trainable // world_size
 
 
 def _activations(settings: SftSettings, shape: ModelShape, tokens: int, width: int) -> int:

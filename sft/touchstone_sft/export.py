@@ -9,7 +9,7 @@ from typing import Any
 from touchstone_core.atomic import atomic_folder, link, write_json
 
 _ADAPTER = "adapter_config.json"
-_TRAINING_STATE = ("*.pt", "*.pth", "trainer_state.json", "latest", "zero_to_fp32.py", ".*")
+_TRAINING_STATE = ("*.pt", "*.pth", "trainer_state.json", "latest", "*_to_*.py", ".*")
 
 
 def make_loadable(folder: Path, base: Path, end_id: int) -> None:

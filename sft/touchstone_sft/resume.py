@@ -15,7 +15,7 @@ from touchstone_core.fingerprint import fingerprint
 from touchstone_core.mix import MixCard
 from touchstone_core.progress import say, warn
 from touchstone_core.stored import Stored
-from touchstone_sft.job import MODEL_FOLDER, TuningJob
+from touchstone_sft.job import TuningJob
 
 _FILE = "recipe.json"
 
@@ -46,7 +46,7 @@ def refuse_changes(out: Path, recipe: Recipe, *, steps_left: bool) -> None:
     before = Recipe.load(out / _FILE)
     if changed := [key for key, value in before.values.items() if recipe.values.get(key) != value]:
         raise UserError(
-            f"The checkpoints in {out} were trained before a change to {', '.join(changed)}. "
+            f"What {out} holds was trained before a change to {', '.join(changed)}. "
             "Undo the change, or delete that folder to tune from the start."
         )
     if steps_left and before.world_size != recipe.world_size:
@@ -63,7 +63,6 @@ def clear_after(out: Path, last: Checkpoint | None, recipe: Recipe) -> None:
             if checkpoint.complete:
                 warn(f"{checkpoint.folder.name} is damaged and will be trained again: {checkpoint.damage()}.")
             remove_folder(checkpoint.folder)
-    remove_folder(out / MODEL_FOLDER)
     if last:
         say(f"Tuning goes on from step {last.step}.")
     else:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue, field_validator
 
 from touchstone_core.settings import Operational, Settings
-from touchstone_sft.pass_through import refusal
+from touchstone_sft.pass_through import checked_argument
 
 
 class SftSettings(Settings):
@@ -45,11 +45,8 @@ class SftSettings(Settings):
 
     @field_validator("llamafactory")
     @classmethod
-    def _refuse_our_keys(cls, arguments: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        for key in arguments:
-            if reason := refusal(key):
-                raise ValueError(f"'{key}' cannot be passed through: {reason}.")
-        return arguments
+    def _check_arguments(cls, arguments: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        return {key: checked_argument(key, value) for key, value in arguments.items() if value is not None}
 
     def total_steps(self, rows: int) -> int:
         # Rounded, since 1.1 * 100 is a little over 110 in floating point.

@@ -12,7 +12,7 @@ from llamafactory.hparams import get_train_args
 from llamafactory.model import load_model, load_tokenizer
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
-from touchstone_core.checkpoints import complete_checkpoints
+from touchstone_core.checkpoints import Checkpoint, checkpoint_at, complete_checkpoints
 from touchstone_core.errors import Paused, UserError
 from touchstone_core.mix import MIX_CARD_FILE, MixCard, end_of_turn_id
 from touchstone_core.models import read_model_shape
@@ -30,8 +30,7 @@ def train(job: TuningJob) -> None:
     card = MixCard.load(job.mix / MIX_CARD_FILE)
     steps = job.settings.total_steps(card.train_rows)
     arguments = _parse(job, card)
-    # The first node has cleared away damaged checkpoints before any worker could start.
-    last = max(complete_checkpoints(job.out), default=None)
+    last = _last_checkpoint(job)
     if last is None or last.step < steps:
         trainer = _build_trainer(job, card, *arguments)
         trainer.train(resume_from_checkpoint=str(last.folder) if last else None)
@@ -45,7 +44,7 @@ def train(job: TuningJob) -> None:
     unset_hf_deepspeed_config()
     if dist.get_rank() == 0:
         export_model(
-            complete_checkpoints(job.out)[-1].folder,
+            checkpoint_at(job.out, steps).folder,
             job.base,
             job.out / MODEL_FOLDER,
             bf16=job.settings.precision == "bf16",
@@ -62,6 +61,13 @@ def _parse(job: TuningJob, card: MixCard) -> tuple[Any, Any, Any, Any]:
     except (ValueError, TypeError, ImportError) as error:
         raise UserError(f"LlamaFactory refuses the sft settings: {error}") from None
     return model_args, data_args, training_args, finetuning_args
+
+
+def _last_checkpoint(job: TuningJob) -> Checkpoint | None:
+    """As the first node sees it, which has cleared away damaged ones: others may have a stale listing."""
+    found = [max(complete_checkpoints(job.out), default=None)]
+    dist.broadcast_object_list(found)
+    return found[0]
 
 
 def _build_trainer(

@@ -8,6 +8,7 @@ from typing import Any
 
 from touchstone_core.atomic import remove_folder
 from touchstone_core.chat import ChatFormat
+from touchstone_core.checkpoints import complete_checkpoints
 from touchstone_core.errors import UserError
 from touchstone_core.launch import Launch, run_workers
 from touchstone_core.locking import exclusive
@@ -65,15 +66,17 @@ def prepare(job: TuningJob, launch: Launch) -> bool:
     check_folder_name(job.out)
     card = MixCard.load(job.mix / MIX_CARD_FILE)
     context = read_model_shape(job.base).max_position_embeddings
-    if card.max_length > context and "rope_scaling" not in job.settings.llamafactory:
+    if card.max_length > context:
         raise UserError(f"The mix's max_length is {card.max_length}, and the model's context only {context}.")
     steps = job.settings.total_steps(card.train_rows)
     recipe = recipe_of(job, card, launch.world_size)
     last = last_sound_checkpoint(job.out)
-    if last:
-        refuse_changes(job.out, recipe, steps_left=last.step < steps)
-        if last.step == steps and (job.out / MODEL_FOLDER).is_dir():
-            return False
+    exported = (job.out / MODEL_FOLDER).is_dir()
+    if last or exported:
+        refuse_changes(job.out, recipe, steps_left=last is not None and last.step < steps)
+    # Checkpoints are large, and may have been deleted by hand once the model was there.
+    if exported and (last.step == steps if last else not complete_checkpoints(job.out)):
+        return False
     if launch.node_rank == 0:
         clear_after(job.out, last, recipe)
         say(f"Starting LlamaFactory: {steps:,} steps on {card.train_rows:,} rows.")

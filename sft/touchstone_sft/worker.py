@@ -16,5 +16,12 @@ def work(job: TuningJob) -> None:
     train(job)
 
 
+def _work_and_leave(job: TuningJob) -> None:
+    import torch.distributed
+
+    work(job)
+    torch.distributed.destroy_process_group()
+
+
 if __name__ == "__main__":
-    worker_main(TuningJob, work)
+    worker_main(TuningJob, _work_and_leave)

@@ -134,8 +134,7 @@ def _kept_leaks(index: LeakIndex, train: Rows) -> Leaks:
     for examples in train.values():
         for example in examples:
             for row in index.find(example):
-                if row.split == "eval":
-                    rows[row.task].add(row.id)
+                rows[row.task].add(row.id)
     return Leaks(rows={task: sorted(rows[task]) for task in sorted(rows)})
 
 

@@ -3,7 +3,6 @@
 import re
 from typing import Any
 
-from touchstone_core.errors import UserError
 from touchstone_core.reading import Record, as_text, parse_json
 from touchstone_data_prep.mix.examples import turn
 from touchstone_data_prep.mix.settings import FieldMap, Language
@@ -32,7 +31,6 @@ _ROLES = {"system": "system", "developer": "system", "user": "user", "human": "u
 )
 _HAN = re.compile("[\u3400-\u9fff]")
 _LATIN_WORD = re.compile("[A-Za-z]+")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def usual_fields(record: Record) -> list[FieldMap]:
@@ -64,10 +62,7 @@ def read_turns(record: Record, fields: FieldMap) -> list[dict[str, str]]:
     for message in turns:
         if not message["content"].strip():
             raise record.error(f"the {'request' if message['role'] == 'user' else 'answer'} is empty.")
-    turns = [turn("system", system), *turns] if system.strip() else turns
-    if any(_SURROGATE.search(message["content"]) for message in turns):
-        raise record.error("the text holds half of a character (a lone surrogate).")
-    return turns
+    return [turn("system", system), *turns] if system.strip() else turns
 
 
 def language_of(turns: list[dict[str, str]]) -> Language:
@@ -101,7 +96,6 @@ def _message(record: Record, message: Any) -> dict[str, str]:
 
 
 def _text(record: Record, value: Any) -> str:
-    try:
-        return "" if value is None else as_text(value)
-    except (UserError, TypeError, ValueError):
-        raise record.error("a turn holds something other than text.") from None
+    if isinstance(value, list | dict | bytes):
+        raise record.error("a turn holds something other than text.")
+    return "" if value is None else as_text(value)

@@ -34,7 +34,6 @@ Lines = tuple[str, ...]
 
 class ScoredRow(NamedTuple):
     task: str
-    split: Split
     id: str
 
 
@@ -95,7 +94,7 @@ def _scored_rows(data: Path, tasks: list[str]) -> Iterator[tuple[ScoredRow, Row,
     """Lines that many of a task's rows have are its template, and tell nothing."""
     for task in tasks:
         rows = [
-            (ScoredRow(task, split, row.id), row, _lines(row.input or row.instruction))
+            (ScoredRow(task, row.id), row, _lines(row.input or row.instruction))
             for split in _SCORED
             for row in load_rows(data, task, split)
         ]

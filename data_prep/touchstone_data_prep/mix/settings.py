@@ -35,6 +35,10 @@ class FieldMap(Settings):
             raise ValueError("name either `messages`, or `instruction` and `output`.")
         return self
 
+    @property
+    def columns(self) -> list[str]:
+        return [column for column in self.model_dump(exclude={"language"}).values() if column]
+
 
 class GeneralSource(Settings):
     """A file or folder of instructions. A bare path stands for `{path: ...}`."""
@@ -88,7 +92,7 @@ class MixSettings(Settings):
     @field_validator("general", "tasks", "languages", mode="before")
     @classmethod
     def _one_is_a_list(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str | Path) else value
+        return [value] if isinstance(value, str | Path | dict) else value
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:
