@@ -73,6 +73,18 @@ def test_the_verdict_follows_the_evidence(tmp_path, right, sentence):
     assert sentence in words(tmp_path) and "is better than" not in words(tmp_path)
 
 
+def test_beating_a_useless_model_is_not_called_a_plain_win(tmp_path):
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    folders = [
+        label_results(tmp_path / "without-shots", name, 0),
+        label_results(tmp_path / "with-five-shots", name, 20),
+    ]
+    write_report(folders, tmp_path)
+    assert "with-five-shots is better than without-shots, but not clearly above the trivial" in words(
+        tmp_path
+    )
+
+
 def test_samples_and_leaks_are_marked_with_the_clean_score(tmp_path):
     leaked = [f"fpb-{row}" for row in range(30)]
     label_results(tmp_path, "m", 45, tasks=["fpb"], split_rows=970, leaked=leaked)
@@ -129,6 +141,7 @@ def test_fineval_by_subject_group_and_part_beside_the_table_of_its_setting(tmp_p
     write_report([write_results(tmp_path, "m", replies, settings={"shots": 5})], tmp_path)
     parts = {row["Part"]: row["m: Strict"] for row in table(tmp_path, "fineval")}
     assert (parts["Academic"], parts["Academic: Finance"], parts["Agent"]) == ("0.75", "0.5", "not scored")
+    assert parts["Weighted average"] == "not scored"
     subjects = [(row["Group"], row["Task"]) for row in table(tmp_path, "fineval-academic")]
     assert subjects == [("Finance", "Finance"), ("Accounting", "Auditing")]
     ours, first, *_ = table(tmp_path, "published-fineval-table-5")

@@ -126,6 +126,9 @@ def _unlike(model: Model, id: str, peers: Sequence[Model]) -> str | None:
         "other prompts": ours.rows_digest == theirs.rows_digest
         and ours.prompts_digest != theirs.prompts_digest,
         "another number of shots": ours.shots[1] != theirs.shots[1],
+        "another way of asking": any(
+            ours.settings.get(key) != theirs.settings.get(key) for key in ("chain_of_thought", "method")
+        ),
         "another judge": (ours.judge or {}).get("name") != (theirs.judge or {}).get("name"),
         "another task definition": ours.task_digest != theirs.task_digest,
         "another scorer version": model.results.scorer_version != first.results.scorer_version,

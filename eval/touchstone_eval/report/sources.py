@@ -1,5 +1,6 @@
 """Finds out what each folder is, and which models a report shows and compares."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,7 @@ from touchstone_core.summaries import (
 from touchstone_eval.replies import REPLIES_FILE
 from touchstone_eval.results import RESULTS_FILE, Results, load_results
 
+_LONGEST_NAME = 30
 _MARKERS = (STUDY_SUMMARY_FILE, RUN_SUMMARY_FILE, RESULTS_FILE, DATA_CARD_FILE)
 
 
@@ -104,7 +106,7 @@ def load_sources(folders: Sequence[Path]) -> Sources:
             _add_run(sources, _load_run(folder, prefix))
         elif (folder / RESULTS_FILE).is_file():
             results = load_results(folder)
-            sources.main.append(Model(str(results.model.get("name") or label), folder, results))
+            sources.main.append(Model(_short_name(str(results.model.get("name") or label)), folder, results))
             sources.models.append(sources.main[-1])
             sources.names.append(label)
         elif (folder / DATA_CARD_FILE).is_file():
@@ -170,12 +172,18 @@ def _shortest_labels(folders: list[Path]) -> list[str]:
     return labels
 
 
+def _short_name(name: str) -> str:
+    """A hub name or a path without its folders. The provenance section has it whole."""
+    return (Path(name).name or name) if re.fullmatch(r"[\w./~-]+", name) else name
+
+
 def _make_names_distinct(models: list[Model]) -> None:
-    for name in {model.name for model in models}:
+    for name in dict.fromkeys(model.name for model in models):
         alike = [model for model in models if model.name == name]
         if len(alike) > 1:
             for model, label in zip(alike, _shortest_labels([m.folder for m in alike]), strict=True):
-                model.name = f"{name} ({label})"
+                taken = any(other.name == label for other in models)
+                model.name = f"{name} ({label})" if taken or len(name + label) <= _LONGEST_NAME else label
 
 
 def _not_reportable(folder: Path) -> UserError:

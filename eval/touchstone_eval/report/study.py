@@ -30,7 +30,7 @@ from touchstone_eval.report.table import (
     plain,
 )
 from touchstone_eval.statistics import Comparison, holm
-from touchstone_eval.statistics.comparison import SIGNIFICANCE
+from touchstone_eval.statistics.paired import SIGNIFICANCE
 
 
 class ArmOutcome(BaseModel):

@@ -26,12 +26,13 @@ def fineval_section(every_model: Sequence[Model]) -> Section:
 
 
 def fineval_parts(models: Sequence[Model]) -> Table:
-    def line(title: str, name: str, strong: bool = False) -> Line:
+    def line(title: str, name: str, strong: bool = False, needs: str = "fineval") -> Line:
         cells: list[Cell] = [title]
         for model in models:
             strict = average_score(model, name, "strict", models)
             paper = average_score(model, name, "paper", models)
-            cells += side_by_side(strict, paper) if strict else ["not scored", None]
+            scored = strict and needs in model.results.averages
+            cells += side_by_side(strict, paper) if scored else ["not scored", None]
         return Line(cells, strong=strong)
 
     lines = []
@@ -40,7 +41,7 @@ def fineval_parts(models: Sequence[Model]) -> Table:
         if part == "academic" and any("fineval/academic" in model.results.averages for model in models):
             lines += [line(f"Academic: {group}", f"fineval/academic/{group}") for group in ACADEMIC_SUBJECTS]
     lines.append(line("Weighted average without agent", "fineval without agent", strong=True))
-    lines.append(line("Weighted average", "fineval", strong=True))
+    lines.append(line("Weighted average", "fineval", strong=True, needs="fineval/agent"))
     weights = ", ".join(f"{part} {size:,}" for part, size in PART_SIZES.items())
     averages = (
         a for model in models for name, a in model.results.averages.items() if name.startswith("fineval")

@@ -13,7 +13,7 @@ from touchstone_eval.report.contrasts import (
 )
 from touchstone_eval.report.scores import all_tasks, average_score, task_title
 from touchstone_eval.report.sources import Model, Run, Sources
-from touchstone_eval.report.table import Mark, RowsLink, counted
+from touchstone_eval.report.table import Mark, RowsLink, Verdict, counted
 from touchstone_eval.results import TaskResult
 
 _OPEN_CARDS = 2
@@ -84,6 +84,9 @@ def contrast_card(contrast: Contrast) -> Card:
         title = f"No clear difference between {candidate.name} and {reference.name}"
     else:
         title = f"{candidate.name} is {judged.text} than {reference.name}"
+        if judged.tone == "good" and not any(t.beats_baseline for t in candidate.results.tasks.values()):
+            title += ", but not clearly above the trivial baseline on any task"
+            judged = Verdict(judged.text, "unclear")
     figure = delta(overall) if overall else None
     name = f"The strict overall score goes from {overall.a:.3f} to {overall.b:.3f}" if overall else ""
     warnings = [*caveats(comparison), *_cautions(candidate)]
