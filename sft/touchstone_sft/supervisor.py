@@ -102,7 +102,7 @@ class Supervisor(TrainerCallback):  # type: ignore[misc]
         self._require(math.isfinite(loss), "the held-out loss is", step)
         self._stop_rate = stops / ends
         sources = self._card.sources
-        parts = totals.split([source.validation_rows for source in sources])
+        parts = torch.split(totals, [source.validation_rows for source in sources])
         by_source = {
             source.name: float(part[:, 0].sum() / part[:, 1].sum())
             for source, part in zip(sources, parts, strict=True)

@@ -1,6 +1,6 @@
 """The tuning stage. It imports no engine: those run in the workers."""
 
-import glob
+import re
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -27,10 +27,11 @@ _LOW_STOP_RATE = 0.5
 
 
 def check_folder_name(folder: Path) -> None:
-    if glob.escape(path := str(folder.resolve())) != path or "::" in path:
+    """The engines expand wildcards, `$NAME` and chained file systems in the paths that they are given."""
+    if re.search(r"[*?[$]|::", path := str(folder.resolve())):
         raise UserError(
             f"LlamaFactory and DeepSpeed would read {path} as a pattern. "
-            "Use a folder without *, ?, [ or :: in its path."
+            "Use a folder without *, ?, [, $ or :: in its path."
         )
 
 

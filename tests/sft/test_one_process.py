@@ -186,7 +186,9 @@ def test_other_arguments_reach_llamafactory(runs):
 def test_the_arguments_that_pass_through_are_llamafactory_s(runs):
     declared = json.loads((runs["zero1"].out.parent / "driver/declared.json").read_text())
     for name, kind in ARGUMENT_TYPES.items():
-        assert kind.__name__ in declared[name].replace("enum", "str"), name
+        assert name in declared
+        # Text is also declared as enums and literals.
+        assert kind in (str, dict) or kind.__name__ in declared[name], name
         assert checked_argument(name, kind()) == kind()
 
 

@@ -92,8 +92,9 @@ def test_state_is_sharded_as_in_the_zero_paper():
 
 def test_a_folder_that_engines_would_read_as_a_pattern_is_refused(tmp_path):
     check_folder_name(tmp_path / "我的 run (1)")
-    with pytest.raises(UserError, match="as a pattern"):
-        check_folder_name(tmp_path / "run [1]")
+    for name in ("run [1]", "x $HOME", "${HOME}", "a::b"):
+        with pytest.raises(UserError, match="as a pattern"):
+            check_folder_name(tmp_path / name)
 
 
 def test_planning_and_preflight_import_no_engine():
