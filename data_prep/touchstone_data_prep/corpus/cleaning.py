@@ -20,6 +20,8 @@ _MOJIBAKE = re.compile(
 _INVISIBLE = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\xad\u200b\u2060\ufeff\ufffe\uffff]")
 _ODD_SPACE = re.compile("[\xa0\u2000-\u200a\u202f]")
 _ENTITY = re.compile(r"&(?:[a-z]{2,8}|#\d{2,6}|#x[0-9a-fA-F]{2,5});")
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+_INLINE_TAGS = re.compile(r"<(a|b|i|u|em|strong|span|font)(?: [^<>]*)?>([^<>]*)</\1>")
 _COMMENT = re.compile(r"<!--[^\0]{0,2000}?-->")
 _HAS_HAN = re.compile(f"[{_HAN}]")
 _CLAUSE_MARK = re.compile("[，。；]")
@@ -36,6 +38,8 @@ def clean_text(text: str, edits: Counter[str]) -> str:
     if holds_html(text):
         text = markup_text(text, edits)
     text = repair_characters(text, edits)
+    if "</" in text and "`" not in text:
+        text = _INLINE_TAGS.sub(r"\2", text)
     if "<!--" in text:
         text, count = _COMMENT.subn("", text)
         edits["comments removed"] += count
@@ -61,6 +65,8 @@ def repair_characters(text: str, edits: Counter[str]) -> str:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     if not text.isascii():
         text = _ODD_SPACE.sub(" ", _MOJIBAKE.sub(mend, text))
+    if "\x1b" in text:
+        text = _COLOUR_CODE.sub("", text)
     if " @" in text:
         # WikiText's spelling of a hyphen, comma or point inside a word or number.
         text = re.sub(" @([-,.])@ ", r"\1", text)

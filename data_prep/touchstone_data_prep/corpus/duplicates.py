@@ -16,7 +16,7 @@ SIGNATURES_FILE = "signatures.bin"
 _DUPLICATES_FILE = "duplicates.npy"
 _DOCUMENTS_PER_RUN = 100_000
 _KEYS_PER_PASS = 4_000_000
-_PAIRS_AT_ONCE = 200_000
+_PAIRS_AT_ONCE = 100_000
 # Besides the first of its group, a document meets this many of those just before it.
 _NEIGHBOURS = 3
 _SHARD_SIZE = np.uint64(document_number(1, 0))

@@ -11,11 +11,11 @@ from touchstone_data_prep.corpus.folding import fold, window_hashes
 
 BANDS = 16
 _WORDING_BINS = 128
-_FIGURE_BINS = 64
-_NO_FIGURE = 0xFFFF
+_FIGURES = 64
+_NO_FIGURE = 0xFFFFFFFF
 _EMPTY = np.iinfo(np.uint64).max
 _LOW_BITS = np.uint64(2**57 - 1)
-SIGNATURE = np.dtype([("exact", "<u8"), ("wording", "<u2", _WORDING_BINS), ("figures", "<u2", _FIGURE_BINS)])
+SIGNATURE = np.dtype([("exact", "<u8"), ("wording", "<u2", _WORDING_BINS), ("figures", "<u4", _FIGURES)])
 
 # Dates and times are matched whole, to be left out: a reprint differs in them and is still a copy.
 _FIGURE = re.compile(
@@ -47,13 +47,13 @@ def _wording(text: str, exact: int) -> NDArray[np.uint16]:
     return least.astype("<u2")
 
 
-def _figures(text: str) -> NDArray[np.uint16]:
-    least = [_NO_FIGURE] * _FIGURE_BINS
-    for figure in set(_FIGURE.findall(text)):
-        if not _DATE_OR_TIME.fullmatch(figure):
-            digest = xxhash.xxh3_64_intdigest(unicodedata.normalize("NFKC", figure).replace(",", ""))
-            least[digest % _FIGURE_BINS] = min(least[digest % _FIGURE_BINS], digest >> 48)
-    return np.array(least, dtype="<u2")
+def _figures(text: str) -> NDArray[np.uint32]:
+    """The 64 least hashes, in order: all figures of a short report, and a fair sample of a long one's."""
+    figures = (figure for figure in set(_FIGURE.findall(text)) if not _DATE_OR_TIME.fullmatch(figure))
+    hashes = {
+        xxhash.xxh32_intdigest(unicodedata.normalize("NFKC", each).replace(",", "")) for each in figures
+    }
+    return np.array((sorted(hashes) + [_NO_FIGURE] * _FIGURES)[:_FIGURES], dtype="<u4")
 
 
 def band_keys(signatures: NDArray[np.void]) -> NDArray[np.uint64]:
@@ -65,7 +65,7 @@ def band_keys(signatures: NDArray[np.void]) -> NDArray[np.uint64]:
 
 
 def figure_keys(signatures: NDArray[np.void]) -> NDArray[np.uint64]:
-    weighted = signatures["figures"] * _BAND_MULTIPLIERS[:_FIGURE_BINS]
+    weighted = signatures["figures"] * _BAND_MULTIPLIERS[:_FIGURES]
     keys: NDArray[np.uint64] = weighted.sum(axis=1, dtype=np.uint64)
     return keys
 
@@ -73,9 +73,13 @@ def figure_keys(signatures: NDArray[np.void]) -> NDArray[np.uint64]:
 def is_near_copy(later: NDArray[np.void], earlier: NDArray[np.void], similarity: float) -> NDArray[np.bool_]:
     """Alike in wording, and the later one brings next to no figure that the earlier one lacks."""
     alike = (later["wording"] == earlier["wording"]).mean(axis=1) >= similarity
-    new = (later["figures"] < earlier["figures"]).sum(axis=1)
-    gone = (earlier["figures"] < later["figures"]).sum(axis=1)
-    known = (later["figures"] != _NO_FIGURE).sum(axis=1)
-    has_a_stray_number = (new == 1) & (gone == 0)
+    ours, theirs = later["figures"], earlier["figures"]
+    # Up to this hash, both lists are complete.
+    limit = np.minimum(np.minimum(ours[:, -1:], theirs[:, -1:]), _NO_FIGURE - 1)
+    both = np.sort(np.hstack([ours, theirs]), axis=1)
+    shared = ((both[:, 1:] == both[:, :-1]) & (both[:, 1:] <= limit)).sum(axis=1)
+    known = (ours <= limit).sum(axis=1)
+    new, gone = known - shared, (theirs <= limit).sum(axis=1) - shared
+    has_a_stray_number = (new == 1) & (gone == 0) & (shared > 0)
     copies: NDArray[np.bool_] = alike & ((new <= 0.05 * known) | has_a_stray_number)
     return copies

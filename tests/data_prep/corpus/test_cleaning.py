@@ -27,6 +27,7 @@ def clean(text):
         ("a guest @-@ starring role for 1 @,@ 200 days", "a guest-starring role for 1,200 days"),
         ("目录\n一、货币总量平稳增长..................1\n正文。", "目录\n正文。"),
         ("Skip to content\nHome\nAbout Us\nSearch\nOpening Remarks\nGood day.", "Opening Remarks\nGood day."),
+        ("Profit <b>rose</b> \x1b[32m5%\x1b[0m.", "Profit rose 5%."),
         ("<p>Profit <b>rose</b>.</p><p>Costs fell.</p>", "Profit rose.\n\nCosts fell."),
     ],
 )

@@ -38,6 +38,21 @@ def test_reports_on_one_template_are_kept_unless_their_figures_agree(build, toke
     assert read_texts(out, tokenizer) == [*filings, REPORT.format("", "", ""), *reports]
 
 
+def test_one_figure_tells_notices_apart(build):
+    notices = [f"{chinese(1)}本次分红{amount}万元。" for amount in range(300)]
+    assert drops_of(build({"a.jsonl": [chinese(1), *notices]})) == {}
+
+
+def test_a_long_report_may_differ_in_a_few_figures_but_not_in_a_fifth(build):
+    def report(changed):
+        return " ".join(
+            f"{english(row, 24)} It was {row + (row < changed) / 2 + 0.25}." for row in range(400)
+        )
+
+    out = build({"a.txt": report(0), "b.txt": report(2), "c.txt": report(80)})
+    assert [drop.examples for drop in card_of(out).drops] == [["b.txt: repeats a.txt"]]
+
+
 def test_without_a_similarity_only_exact_copies_go(build):
     texts = [english(1), english(1), english(1) + " Updated."]
     assert drops_of(build({"a.jsonl": texts}, near_duplicate_similarity=None)) == {"exact duplicate": 1}

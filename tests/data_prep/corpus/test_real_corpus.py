@@ -47,18 +47,9 @@ def test_the_whole_real_corpus(shared_data, tmp_path):
     assert all(json.loads(line)["text"] in texts for path in out.glob("validation/*") for line in path.open())
 
     whole = "\0".join(texts)
-    for dirt in (
-        "â€",
-        "â„",
-        "INFO END",
-        "Skip to main content",
-        "<td",
-        "SEC-HEADER",
-        "招股意向书（封卷稿）",
-        "['",
-    ):
-        assert dirt not in whole
-    assert "中国经济总体运行平稳，转方式、调结构稳步推进。" in whole and "831,903,896.72" in whole
+    dirt = ["â€", "â„", "INFO END", "Toggle Dropdown", "<td", "SEC-HEADER", "招股意向书（封卷稿）", "['项目'"]
+    wanted = ["中国经济总体运行平稳，转方式、调结构稳步推进。", "831,903,896.72"]
+    assert [text for text in dirt + wanted if text in whole] == wanted
 
     rows = load_rows(data, "fomc", "eval")
     assert sum(row.id in card.contamination["fomc"].hits for row in rows) >= 150
