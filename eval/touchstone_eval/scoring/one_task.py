@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 from touchstone_core.errors import UserError
@@ -171,9 +172,7 @@ def _scored_rows(
             leaked=reply.id in leaked,
             counts=mark.counts,
         )
-        for reply, mark, theirs in zip(
-            replies, strict.marks, paper.marks or [None] * len(replies), strict=True
-        )
+        for reply, mark, theirs in zip_longest(replies, strict.marks, paper.marks)
     ]
     if answered.task.kind == "judged":
         verdicts = read_verdicts(answered.path.parent, replies)

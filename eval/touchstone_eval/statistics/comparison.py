@@ -19,6 +19,8 @@ from touchstone_eval.statistics.paired import SIGNIFICANCE, PairedDraws, draw_pa
 
 Folders = str | Path | Sequence[str | Path]
 
+# Below this, rows that happen to agree make the interval look far surer than it is.
+_FEWEST_GROUPS = 20
 # Ways of asking that may be the very thing compared, so they are marked and not refused.
 _ASKING = ("template", "shots", "chain_of_thought", "method", "max_new_tokens", "context_tokens")
 
@@ -116,6 +118,7 @@ def compare(
             tallies = [Tally.of([row.counts for row in run], groups) for run in rows]
             draws[id] = draw_pairs(tallies[:split], tallies[split:], name, resamples, _rng(seed, id))
             marks = conflicts[id] + _marks([run.results.tasks[id] for run in runs], len(rows[0]))
+            marks += ["too few rows for an interval"] if len(tallies[0].table) < _FEWEST_GROUPS else []
             flips = _flips(rows[:split], rows[split:])
             tasks[id] = _difference(draws[id], seed, metric=name, n=len(rows[0]), marks=marks, **flips)
     if not tasks:

@@ -21,6 +21,9 @@ class PairedDraws:
     errors: Array
     # The groups on which the two sides differ at all.
     differing: int
+    # The degrees of freedom behind `errors`, and the largest difference that the metric allows.
+    degrees: float
+    span: float
 
     @property
     def delta(self) -> float:
@@ -28,11 +31,16 @@ class PairedDraws:
 
     @classmethod
     def weighted_sum(cls, terms: Sequence[tuple[float, "PairedDraws"]]) -> "PairedDraws":
+        # Satterthwaite's degrees of freedom: many small tasks together are not a small sample.
+        variances = [(weight**2 * float(draws.errors.var()), draws.degrees) for weight, draws in terms]
+        spread = sum(variance**2 / degrees for variance, degrees in variances)
         return cls(
             np.sum([weight * draws.a for weight, draws in terms], axis=0),
             np.sum([weight * draws.b for weight, draws in terms], axis=0),
             np.sum([weight * draws.errors for weight, draws in terms], axis=0),
             sum(draws.differing for _, draws in terms),
+            max(1, sum(variance for variance, _ in variances) ** 2 / spread) if spread else 1,
+            sum(weight * draws.span for weight, draws in terms),
         )
 
 
@@ -46,16 +54,16 @@ def draw_pairs(
     resampled = np.array([run.values(metric, part) for run, part in zip(runs, parts, strict=True)])
     observed = np.array([run.value(metric) for run in runs])
     errors = resampled - observed[:, None]
-    # The bootstrap is too narrow on few groups. This is the widening of Hesterberg's expanded interval.
-    groups = len(runs[0].table)
-    widening = (
-        math.sqrt(groups / (groups - 1)) * t_quantile(groups - 1) / NORMAL_QUANTILE if groups > 1 else 1
-    )
+    degrees = max(1, len(runs[0].table) - 1)
+    # Resampling n groups gives (n - 1) / n of the true variance.
+    unbiased = math.sqrt((degrees + 1) / degrees)
     return PairedDraws(
         observed[: len(a)],
         observed[len(a) :],
-        widening * (errors[len(a) :].mean(axis=0) - errors[: len(a)].mean(axis=0)),
+        unbiased * (errors[len(a) :].mean(axis=0) - errors[: len(a)].mean(axis=0)),
         _differing_groups(a, b),
+        degrees,
+        span=2 if metric == "mcc" else 1,
     )
 
 
@@ -70,7 +78,9 @@ def _differing_groups(a: Sequence[Tally], b: Sequence[Tally]) -> int:
 
 def infer(draws: PairedDraws, rng: np.random.Generator) -> tuple[float, float, float]:
     """The 95% interval of the difference, and the two-sided p-value of there being none."""
-    differences = np.round(draws.delta + draws.errors + _seed_noise(draws, rng), 10)
+    # The bootstrap is too narrow on few groups. This is the widening of Hesterberg's expanded interval.
+    errors = draws.errors * t_quantile(draws.degrees) / NORMAL_QUANTILE + _seed_noise(draws, rng)
+    differences = np.round(np.clip(draws.delta + errors, -draws.span, draws.span), 10)
     low, high = np.quantile(differences, [0.025, 0.975])
     beyond = min((differences <= 0).sum(), (differences >= 0).sum())
     # However they fall, d differing groups can all favour one side by chance with probability 2 / 2^d.

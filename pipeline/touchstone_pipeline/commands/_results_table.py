@@ -76,7 +76,7 @@ def _distinct_averages(results: "Results") -> dict[str, "Average"]:
 def _average_row(name: str, average: "Average") -> list[str]:
     marks = [f"lacks {listed(average.missing, 3)}"] if average.missing else []
     marks += [f"{len(average.partial)} partial or sampled"] if average.partial else []
-    marks += ["paper figure not comparable"] if average.notes else []
+    marks += ["see note"] if average.notes else []
     counted = f"{len(average.tasks)} of {len(average.tasks) + len(average.missing)}"
     interval = f"{average.low:.3f} to {average.high:.3f}"
     return [name, counted, _figure(average.strict), interval, _figure(average.paper), "; ".join(marks)]
@@ -98,6 +98,9 @@ def _notes(results: "Results") -> list[str]:
             notes.append(f"Kinds of error: {', '.join(kinds)}.")
         for note in notes:
             tasks_of.setdefault(note, []).append(id)
+    for name, average in _distinct_averages(results).items() if len(results.tasks) > 1 else ():
+        for note in average.notes:
+            tasks_of.setdefault(note, []).append(name)
     for id, reason in results.not_scored.items():
         tasks_of.setdefault(f"Not scored: {reason}.", []).append(id)
     return [f"{listed(ids, 3)}: {note}" for note, ids in tasks_of.items()]

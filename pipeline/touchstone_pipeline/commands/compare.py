@@ -103,8 +103,6 @@ def _row(name: str, found: "Difference") -> list[str]:
 
 
 def _print_flips(comparison: "Comparison", a: Path, b: Path, most: int) -> None:
-    from textwrap import shorten
-
     from touchstone_eval.results import UNPARSED, load_scored
 
     lines = []
@@ -116,6 +114,11 @@ def _print_flips(comparison: "Comparison", a: Path, b: Path, most: int) -> None:
             for place, row in enumerate(ids[:most]):
                 texts = (was[row].gold, was[row].answer or UNPARSED, now[row].answer or UNPARSED)
                 heading = ["", ""] if place else [id, f"{len(ids):,} {change}"]
-                lines.append([*heading, row, *(shorten(text[:40], 41) for text in texts)])
+                lines.append([*heading, row, *map(_shortened, texts)])
     if lines:
         print_table("Rows that flipped", ["task", "change", "row", "gold", "A", "B"], lines)
+
+
+def _shortened(text: str, most: int = 40) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= most else f"{line[: most - 1]}…"

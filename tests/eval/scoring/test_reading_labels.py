@@ -1,8 +1,11 @@
 """Model-written replies, each with the label that a careful reader would take from it."""
 
+import re
+
 import pytest
 
 from touchstone_eval.catalog import TASKS
+from touchstone_eval.scoring.extract import claims, mentions, wording
 from touchstone_eval.scoring.extract.labels import LabelReader, read_option_text
 
 STATED_BEATS_MENTIONED = [
@@ -41,6 +44,17 @@ STATED_BEATS_MENTIONED = [
     ("fpb", "Negative - not the outcome that investors wanted", "negative"),
     ("cfa", "Option A assumes tax. If we assume none, the answer is B.", "B"),
     ("cpa", "选项A涉及股东，债券持有人应选择B", "B"),
+    ("fpb", "Positive words abound, but negative.", "negative"),
+    ("fpb", "Despite the positive words, a negative reading prevails", "negative"),
+    ("fpb", "If so, fine. The sentiment is neutral, with positive hints.", "neutral"),
+    ("fpb", "Negative the report says, with one positive note", "negative"),
+    ("fpb", "It is positive. However, it is negative.", "negative"),
+    ("cfa", "Option B covers tax", "B"),
+    ("cfa", "A. Too low.\nB. This one is correct.\nC. Too high.", "B"),
+    ("fpb", "Positive\nCosts rose as well. Therefore the sentiment is neutral.", "neutral"),
+    ("fpb", "Positive\nSo sales rose. For rivals the outlook is negative.", "positive"),
+    ("headlines", "No it does not", "No"),
+    ("cfa", "The answer is B, C is a close second", "B"),
     ("fomc", "DOVISH The bank drops its hawkish wording.", "dovish"),
     ("fomc", "Although it sounds hawkish, the stance is dovish.", "dovish"),
     (
@@ -234,6 +248,15 @@ NO_ANSWER = [
     ("cpa", "A股市场的CPI和GDP", None),
     ("cpa", "无法判断，可能是A也可能是B", None),
     ("djia", "0 or 1", None),
+    ("djia", "Answer: -1", None),
+    ("djia", "Answer: 0.5", None),
+    ("cfa", "The answer is R&D.", None),
+    ("cfa", "Answer: D&A", None),
+    ("cfa", "Answer: e.g.c", None),
+    ("cpa", "答案是A公司", None),
+    ("cpa", "答案是A股(B股除外)", None),
+    ("fpb", "We must ask whether it is positive.", None),
+    ("fpb", "The answer is positive. Negative.", None),
     ("djia", "0, 1", None),
     ("djia", "Rise 0", None),
     ("djia", "It moved 1.5% on 10 October, up to 1,000 points", None),
@@ -259,6 +282,7 @@ FORMS = [
     ("fpb", "The answer is negative, I guess.</think>\nneutral", "neutral"),
     ("fpb", "<think>The answer is positive", None),
     ("fpb", "### **Answer:** _Neutral_<|im_end|>negative", "neutral"),
+    ("fpb", "\x1b[32mneutral\x1b[0m\x00", "neutral"),
     ("fpb", "`NEGATIVE`", "negative"),
     ("fpb", "ｐｏｓｉｔｉｖｅ", "positive"),
     ("fpb", "~~positive~~ negative", "negative"),
@@ -274,10 +298,10 @@ FORMS = [
     ("finred", "Director/Manager", "director_/_manager"),
 ]
 
+CASES = [*STATED_BEATS_MENTIONED, *CORRECTIONS, *NEGATIONS, *NO_ANSWER, *FORMS]
 
-@pytest.mark.parametrize(
-    ("task", "reply", "label"), [*STATED_BEATS_MENTIONED, *CORRECTIONS, *NEGATIONS, *NO_ANSWER, *FORMS]
-)
+
+@pytest.mark.parametrize(("task", "reply", "label"), CASES)
 def test_a_reply_is_read_as_a_careful_reader_would(task, reply, label):
     assert LabelReader.of(TASKS[task].labels).read(reply).label == label
 
@@ -303,3 +327,18 @@ def test_a_repeated_prompt_is_not_the_answer(mark):
         None,
         "bad",
     ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("module", [wording, mentions, claims])
+def test_every_pattern_has_a_case_that_needs_it(monkeypatch, module):
+    """A dead pattern would otherwise hide behind a looser one."""
+    dead = []
+    for name in [name for name, value in vars(module).items() if isinstance(value, re.Pattern)]:
+        with monkeypatch.context() as patch:
+            patch.setattr(module, name, re.compile("(?!)"))
+            readers = {task: LabelReader.of(TASKS[task].labels) for task in {case[0] for case in CASES}}
+            if all(readers[task].read(reply).label == label for task, reply, label in CASES):
+                dead.append(name)
+    # That one serves the reader of numbers.
+    assert " ".join(dead) == ("_ABBREVIATED" if module is wording else "")

@@ -173,3 +173,20 @@ def test_wording_is_sought_only_near_a_mention(monkeypatch, unit):
     assert claims.wording is labels.wording is wording
     LabelReader.of(TASKS["cfa"].labels).read("Well now: " + unit * 200)
     assert 0 < max(longest) <= wording.REACH
+
+
+@pytest.mark.parametrize(
+    ("task", "answer", "unit"),
+    [
+        ("finqa", "5", " dollars"),
+        ("finqa", "5", "+(1"),
+        ("finfe", "2", "的"),
+        ("cfa", "B", " really"),
+        ("fpb", "neutral", " is"),
+    ],
+)
+def test_a_model_stuck_in_a_loop_does_not_hang_the_reader(mark, task, answer, unit):
+    """A pattern that can match the loop in two ways would never finish here."""
+    reply = f"The answer is {answer}.\nSo {answer}{unit * 200} x"
+    assert mark(task, f"{answer}{unit * 200} x\n{reply}", answer).score == 1
+    assert mark(task, f"The answer is {answer}{unit * 200} x", answer).score in (0, 1)

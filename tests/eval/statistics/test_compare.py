@@ -140,3 +140,16 @@ def test_the_command_is_a_gate(tmp_path):
     assert "better" in touchstone("compare", bad, good, "--fail-on-regression").stdout
     more = scored_folder(tmp_path / "more", {"finese": rows(range(80)), "finqa": rows([])})
     assert "no score for finqa" in touchstone("compare", more, good, "--fail-on-regression", expect=1).stderr
+
+
+def test_tiny_tasks_keep_to_the_metrics_range_and_add_up_to_a_sample(tmp_path):
+    tasks = [
+        f"fineval/security/{name}"
+        for name in ("malware", "pentest", "reveng", "vulnrb", "websafe", "syssafe")
+    ]
+    a = scored_folder(tmp_path / "a", dict.fromkeys(tasks, (("A", "A"), ("A", "B"))))
+    b = scored_folder(tmp_path / "b", dict.fromkeys(tasks, (("A", "A"), ("B", "B"))))
+    comparison = compare(a, b)
+    one = comparison.tasks[tasks[0]]
+    assert (one.low, one.high, one.marks) == (-1, 1, ["too few rows for an interval"])
+    assert -0.2 < comparison.overall.low < comparison.overall.delta == 0.5

@@ -14,6 +14,7 @@ _CIRCLED = {0x2460 + index: f"({index + 1}) " for index in range(20)}
 _REWRITES = [
     (re.compile(pattern, re.I | re.M), replacement)
     for pattern, replacement in (
+        (r"\x1b\[[\d;]*m|\x00", ""),
         (r"\\(?:text(?:bf|it|rm)?|math(?:bf|rm|it|sf)|mbox) ?\{([^{}]{0,200})\}", r"\1"),
         (r"\{,\}|,\\!", ","),
         (r"\\[dt]?frac\{([^{}]{1,40})\}\{([^{}]{1,40})\}", r"\1/\2"),
@@ -33,7 +34,7 @@ _REWRITES = [
         (r" ?\n\s*\n ?", "\n\n"),
     )
 ]
-_MARKUP = re.compile(r"[\\<\[{【#`*_~>’\u200b-\u200d\ufeff]|[^\S\n ]|\s\s")
+_MARKUP = re.compile(r"[\x00\\<\[{【#`*_~>’\u200b-\u200d\ufeff]|[^\S\n ]|\s\s")
 
 
 def without_thinking(reply: str) -> str:

@@ -18,8 +18,8 @@ _NUMBER = re.compile(
     r"(?!\d)(?P<percent> ?(?:%|percent\b|per cent\b|pct\b))?"
 )
 _UNIT = (
-    r"(?: ?(?:thousand|million|billion|trillion|dollars?|usd|shares|times|years|[kmbx]|bn|mm)s?\b"
-    r"|[万亿元倍])*"
+    r"(?: ?(?:thousand|million|billion|trillion|dollar|usd|share|time|year|[kmb]|bn|mm)s?\b"
+    r"|x\b|[万亿元倍])*+"
 )
 _FILL = (
     rf"(?:[{wording.OPENERS}:=≈~,+]|[—–-] |(?:approximately|approx\.?|about|around|roughly|nearly|exactly"
@@ -35,7 +35,7 @@ _CORRECTED = re.compile(
 _CLAUSE_END = re.compile(
     rf"{_UNIT}[{wording.CLOSERS}]*(?:$|\n|[.,;](?!\d)|[。!(]|[—–-] [a-z]|because\b|since\b)"
 )
-_WORKING = re.compile(rf"{_UNIT}[ )]*(?:[-−–+×x/÷^=≈][ (]*[-−$(]*[\d.][\d.,%]*{_UNIT}[ )]*)*?[=≈] ?")
+_WORKING = re.compile(rf"{_UNIT}[ )]*+(?:[-−–+×x/÷^=≈][-−$ (]*+[\d.][\d.,%]*+{_UNIT}[ )]*+)*?[=≈] ?")
 _ALTERNATIVE = re.compile(rf"{_UNIT}(?:,? ?(?:or|或者?|to|and) ?|, )")
 _NEGATED = re.compile(r"(?:\bnot|n't|rather than|instead of|不是|而非) ?\Z")
 _MONTH = (

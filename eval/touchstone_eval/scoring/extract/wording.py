@@ -112,7 +112,7 @@ CONCEDED_BEFORE = re.compile(
 _NOUN = r"(?:sentiment|stance|tone|loan|one|label|outlook|signal|(?:monetary )?policy(?: stance)?|overall)\b"
 _ZH_NOUN = r"的?(?:情感|情绪|态度|评论|评价|倾向|趋势|类别?|关系|事件|选?项|的)"
 CLAUSE_END_AFTER = re.compile(
-    rf"(?: ?{_NOUN}| (?:tomorrow|today|next \w+|instead|here|then|[a-z]{{2,14}}ly)\b|{_ZH_NOUN})*"
+    rf"(?: ?{_NOUN}| (?:tomorrow|today|next \w+|instead|here|then|[a-z]{{2,14}}ly)\b|{_ZH_NOUN})*+"
     rf"(?:[{CLOSERS}]*+(?:$|[\n.,;:!。、(\[|—–]|- |(?:because|since|as|given|due|based|with|but"
     r"|though|although|which|for the (?:following|reasons?))\b|因为|由于|理由|原因|解析)| ?[)\]】])"
 )
