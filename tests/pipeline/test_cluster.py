@@ -59,7 +59,7 @@ def wait_for_all(cluster, folder):
 
 @pytest.fixture(scope="module")
 def requeued_run(cluster, config):
-    folder = config.parent / 'a "quoted" 运行 $HOME'
+    folder = config.parent / 'a "quoted" 运行 $(false) 100%'
     touchstone("submit", config, "--out", folder)
     first = {name: job.job_id for name, job in jobs(folder).items()}
     touchstone("submit", config, "--out", folder)

@@ -77,8 +77,14 @@ def test_every_checkpoint_is_scored_on_all_task_types_in_both_languages(killed_r
 
 def test_wandb_has_each_curve_whole_and_each_checkpoint(folder):
     parts = read_parts(folder)
-    assert len({part["run"][0]["runGroup"] for part in parts}) == 1
-    raise AssertionError(json.dumps([(part["run"][0], part["rows"][:2]) for part in parts])[:5000])
+    assert len({part["run"][0]["run_group"] for part in parts}) == 1
+    rows = [row for part in parts for row in part["rows"]]
+    assert sorted(row["checkpoint_step"] for row in rows if "checkpoint_step" in row) == [0, 15, 20, 30, 40]
+    losses = {}
+    for part in parts:
+        steps = (row["step"] for row in part["rows"] if "train/loss" in row)
+        losses.setdefault(part["run"][0]["run_id"], set()).update(steps)
+    assert sorted(map(sorted, filter(None, losses.values()))) == [list(range(1, 31)), list(range(1, 41))]
 
 
 def test_a_second_run_redoes_nothing_even_in_a_moved_folder(folder):

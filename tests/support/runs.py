@@ -1,7 +1,9 @@
 """Helpers for tests of whole runs."""
 
+import signal
 import subprocess
 import sys
+from functools import partial
 
 from touchstone_core.checkpoints import checkpoint_at
 from touchstone_core.training_log import start_log
@@ -14,7 +16,9 @@ def set_flags(*overrides):
 def start_touchstone(*arguments, log):
     with log.open("ab") as output:
         command = [sys.executable, "-m", "touchstone_pipeline", *map(str, arguments)]
-        return subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT)
+        # A shell starts background commands deaf to Ctrl-C, and their children would inherit that.
+        hear_interrupts = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        return subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT, preexec_fn=hear_interrupts)
 
 
 def leave_checkpoints(run, stage, steps, holds=(), total=100):
