@@ -74,7 +74,8 @@ def _distinct_averages(results: "Results") -> dict[str, "Average"]:
 
 
 def _average_row(name: str, average: "Average") -> list[str]:
-    marks = [f"lacks {listed(average.missing, 3)}"] if average.missing else []
+    missing = [id.rpartition("/")[2] for id in average.missing]
+    marks = [f"lacks {listed(missing, 2)}"] if missing else []
     marks += [f"{len(average.partial)} partial or sampled"] if average.partial else []
     marks += ["see note"] if average.notes else []
     counted = f"{len(average.tasks)} of {len(average.tasks) + len(average.missing)}"

@@ -52,9 +52,10 @@ STATED_BEATS_MENTIONED = [
     ("cfa", "Option B covers tax", "B"),
     ("cfa", "A. Too low.\nB. This one is correct.\nC. Too high.", "B"),
     ("fpb", "Positive\nCosts rose as well. Therefore the sentiment is neutral.", "neutral"),
-    ("fpb", "Positive\nSo sales rose. For rivals the outlook is negative.", "positive"),
+    ("fpb", "Positive\nSo sales rose. For rivals the sentiment is negative.", "positive"),
     ("headlines", "No it does not", "No"),
     ("cfa", "The answer is B, C is a close second", "B"),
+    ("cfa", "The answer is B, A or C would ignore tax", "B"),
     ("fomc", "DOVISH The bank drops its hawkish wording.", "dovish"),
     ("fomc", "Although it sounds hawkish, the stance is dovish.", "dovish"),
     (
