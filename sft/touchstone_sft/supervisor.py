@@ -86,8 +86,7 @@ class Supervisor(TrainerCallback):  # type: ignore[misc]
             summary.save(job.out / SUMMARY_FILE)
         checkpoint = checkpoint_at(job.out, state.global_step)
         make_loadable(checkpoint.folder, job.base, self._end_id)
-        # A save on request is only for resuming: a run's scores must not depend on when it was stopped.
-        checkpoint.mark_complete(job.holds if self._due(state) else ())
+        checkpoint.mark_complete(job.holds)
         prune(job.out, job.settings.keep_last)
 
     def _due(self, state: Any) -> bool:
