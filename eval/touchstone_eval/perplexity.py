@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -89,9 +90,18 @@ def _documents(file: Path, named: bool) -> Iterator[tuple[Group, str]]:
     else:
         warn(f"{file} is not a text or table file, so perplexity leaves it out.")
         return
+    blank = 0
     for text, domain, language in found:
         if text.strip():
-            yield (domain or "text", language or _language(text)), text
+            yield (_name(domain) or "text", _name(language) or _language(text)), text
+        else:
+            blank += 1
+    if blank:
+        warn(f"{file}: documents without text, which perplexity leaves out: {blank:,}.")
+
+
+def _name(typed: str) -> str:
+    return unicodedata.normalize("NFKC", typed).strip().casefold()
 
 
 def _language(text: str) -> str:

@@ -1,6 +1,6 @@
 """Chat templates: a tokenizer's own, those of the paper's Table 8, and plain text for base models."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -115,6 +115,9 @@ def chat_format(tokenizer: Any, name: str | None) -> ChatFormat:
                 f"The template '{name}' needs the token {marker}, which {tokenizer.name_or_path} lacks. "
                 "Choose the template that the model was tuned with, or 'plain' for a base model."
             )
+    # Some tokenizers name a start token that their model was not trained to begin with.
+    if not template.markers and tokenizer.encode("a")[0] != tokenizer.bos_token_id:
+        template = replace(template, start="''")
     end_of_turn = template.end_of_turn or _end_of_text(tokenizer)
     return ChatFormat(name=name, jinja=template.jinja, end_of_turn=end_of_turn)
 

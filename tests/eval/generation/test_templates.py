@@ -56,6 +56,12 @@ def test_each_named_template_has_its_form_and_at_most_one_start_token(llama_like
     assert chat.render(llama_like, WITH_SHOT).startswith(shot)
 
 
+def test_a_start_token_that_the_tokenizer_does_not_add_is_not_written(llama_like):
+    tokenizer = copy.deepcopy(llama_like)
+    tokenizer.add_bos_token = False
+    assert chat_format(tokenizer, "plain").render(tokenizer, ONE_TURN).startswith("Do.")
+
+
 def test_chatml_is_qwen2s_own_template(shared_data):
     qwen2 = load_tokenizer(shared_data / "qwen2" / "Qwen2-7B")
     own, named = chat_format(qwen2, None), chat_format(qwen2, "qwen2")
