@@ -1,6 +1,7 @@
 """Rows, from every format and as people save them."""
 
 import csv
+import gzip
 import io
 import json
 from datetime import datetime
@@ -73,9 +74,9 @@ def test_what_the_standard_library_writes_is_read_back(tmp_path_factory, rows, s
             assert read(write(tmp_path_factory.getbasetemp(), name, content)) == rows
 
 
-def test_tables_without_a_header_quotes_or_a_second_name(tmp_path):
-    path = write(tmp_path, "a.tsv", '"Buy" he said\tup\n')
-    assert read(path, columns=["text", "label"]) == [('"Buy" he said', "up")]
+def test_tables_without_quotes_or_a_second_name(tmp_path):
+    path = write(tmp_path, "a.tsv", 'text\tlabel\n"Buy" he said\tup\n')
+    assert read(path) == [('"Buy" he said', "up")]
     path = write(tmp_path, "a.csv", ",text\n0,a\n1,b\n")
     assert [row.fields for row in read_records(path)] == [{"text": "a"}, {"text": "b"}]
 
@@ -171,3 +172,10 @@ def test_rows_of_several_megabytes_and_half_an_emoji(tmp_path):
     assert read(write(tmp_path, "a.csv", f"text,label\n{long},1\n")) == [(long, "1")]
     array = f'[{{"text": "{long}", "label": "\\ud83d \\ud83d\\ude00"}}]'
     assert read(write(tmp_path, "a.json", array)) == [(long, "\ufffd 😀")]
+
+
+def test_a_compressed_parquet_file_with_narrow_floats(tmp_path):
+    file = io.BytesIO()
+    pq.write_table(pa.table({"text": ["a"], "label": pa.array([0.145], pa.float32())}), file)
+    (tmp_path / "a.parquet.gz").write_bytes(gzip.compress(file.getvalue()))
+    assert read(tmp_path / "a.parquet.gz") == [("a", "0.145")]

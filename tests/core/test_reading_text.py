@@ -8,7 +8,7 @@ import pytest
 import zstandard
 
 from touchstone_core.errors import UserError
-from touchstone_core.reading import decode, open_text, parse_json, parse_yaml, read_text
+from touchstone_core.reading import open_text, parse_json, parse_yaml, read_text
 
 TEXTS = [
     "净利润同比增长12.5%，央行宣布降息。\n第二行\n",
@@ -19,16 +19,25 @@ TEXTS = [
 PACKERS = [gzip.compress, bz2.compress, lzma.compress, zstandard.compress]
 
 
+@pytest.fixture
+def decode(tmp_path):
+    def read(data, name="f.txt", **options):
+        (tmp_path / name).write_bytes(data)
+        return read_text(tmp_path / name, **options)
+
+    return read
+
+
 @pytest.mark.parametrize("text", TEXTS)
 @pytest.mark.parametrize(
     "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030"]
 )
-def test_every_encoding_and_line_end_gives_the_same_text(text, encoding):
+def test_every_encoding_and_line_end_gives_the_same_text(decode, text, encoding):
     for end in ("\n", "\r\n", "\r"):
         assert decode(text.replace("\n", end).encode(encoding)) == text
 
 
-def test_the_first_chinese_may_come_late_and_across_chunks():
+def test_the_first_chinese_may_come_late_and_across_chunks(decode):
     text = "x" * (2**19 - 1) + "\n" + "a央行宣布降息\n" * 60_000
     for encoding in ("gb18030", "utf-8"):
         assert decode(text.replace("\n", "\r\n").encode(encoding)) == text
@@ -47,12 +56,12 @@ def test_the_first_chinese_may_come_late_and_across_chunks():
         "中央銀行今天下午宣布一項新的政策".encode("big5"),
     ],
 )
-def test_bytes_that_fit_no_encoding_are_an_error_and_never_mojibake(second_line):
+def test_bytes_that_fit_no_encoding_are_an_error_and_never_mojibake(decode, second_line):
     with pytest.raises(UserError, match=r"f\.txt, line 2: .*UTF-8"):
         decode(b"first\n" + second_line + b"\nthird\n", "f.txt")
 
 
-def test_a_fallback_applies_only_to_what_is_nothing_else():
+def test_a_fallback_applies_only_to_what_is_nothing_else(decode):
     for encoding in ("latin-1", "utf-8"):
         assert decode("Pörssi écarté".encode(encoding), fallback="latin-1") == "Pörssi écarté"
 

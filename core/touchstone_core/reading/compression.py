@@ -4,10 +4,13 @@ import bz2
 import gzip
 import lzma
 import re
+import tempfile
 import zlib
 from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from io import BufferedIOBase, BufferedReader
 from pathlib import Path
+from typing import IO
 
 from touchstone_core.errors import UserError
 
@@ -41,6 +44,20 @@ def byte_chunks(path: Path) -> Generator[bytes, None, None]:
             yield from _unpacked(file)
         except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
             raise UserError(f"{path} is damaged or cut short ({error}). Copy or download it again.") from None
+
+
+@contextmanager
+def open_seekable(path: Path, head: bytes, scratch: Path | None = None) -> Iterator[IO[bytes]]:
+    """For formats that are read from their end. `head` is the first of `byte_chunks`."""
+    with open_binary(path) as file:
+        if file.read(len(head)) == head:
+            file.seek(0)
+            yield file
+            return
+    with tempfile.TemporaryFile(dir=scratch) as unpacked:
+        unpacked.writelines(byte_chunks(path))
+        unpacked.seek(0)
+        yield unpacked
 
 
 def _unpacked(file: BufferedReader) -> Iterator[bytes]:

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
@@ -21,9 +21,7 @@ _BAD_QUOTE = (
 )
 
 
-def delimited_records(
-    pieces: Iterator[str], path: Path, required: Required, columns: Sequence[str] | None
-) -> Iterator[Record | UserError]:
+def delimited_records(pieces: Iterator[str], path: Path, required: Required) -> Iterator[Record | UserError]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_ROW_CHARACTERS))
     lines = _lines(pieces, path)
     top = list(islice(lines, limits.MAX_TITLE_ROWS + 1))
@@ -33,13 +31,9 @@ def delimited_records(
     if not filled(top) and not any(map(str.strip, lines)):
         return
     samples = {separator: _sample(top, separator) for separator in separators}
-    if columns:
-        header = Header(0, list(columns))
-        separator = max(samples, key=lambda each: sum(len(row) == len(columns) for _, row in samples[each]))
-    else:
-        separator, header = _layout(samples, path, required)
+    separator, header = _layout(samples, path, required)
     # Where the header has a space after each separator, so have the rows.
-    heading = top[header.row - 1] if header.row else ""
+    heading = top[header.row - 1]
     spaced = 0 < heading.count(f"{separator} ") == heading.count(separator)
     rows = _rows(chain(top[header.row :], lines), header, separator, spaced, path)
     rows = (_unless_cut_short(row, header, required, path) for row in rows)

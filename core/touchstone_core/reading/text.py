@@ -21,13 +21,8 @@ BAD_BYTE_PROBLEM = (
 codecs.register_error("touchstone-mark", lambda error: (BAD_BYTE, error.end))
 
 
-def decode(data: bytes, source: str = "the text", *, fallback: str | None = None) -> str:
-    """`fallback` is the encoding to assume for bytes that are neither Unicode nor GB18030."""
-    chunks = (data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES))
-    return "".join(_refusing_bad_bytes(marked_text(chunks, source, fallback), source))
-
-
 def read_text(path: Path, *, fallback: str | None = None) -> str:
+    """`fallback` is the encoding to assume for bytes that are neither Unicode nor GB18030."""
     with open_text(path, fallback=fallback) as stream:
         return stream.read()
 
@@ -39,7 +34,7 @@ def open_text(path: Path, *, fallback: str | None = None) -> Iterator[TextIO]:
         yield io.TextIOWrapper(io.BufferedReader(_Utf8Stream(pieces)), encoding="utf-8", newline="\n")
 
 
-def marked_text(chunks: Iterator[bytes], source: str, fallback: str | None) -> Iterator[str]:
+def marked_text(chunks: Iterator[bytes], source: str, fallback: str | None = None) -> Iterator[str]:
     """Pieces of text, with BAD_BYTE wherever decoding failed."""
     line_ends = io.IncrementalNewlineDecoder(None, translate=True)
     for piece in _decoded(chunks, source, fallback):

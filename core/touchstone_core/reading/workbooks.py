@@ -3,54 +3,44 @@
 import re
 import warnings
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from decimal import Decimal
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from zipfile import BadZipFile
 
 from touchstone_core.errors import UserError
 from touchstone_core.reading import limits
-from touchstone_core.reading.compression import open_binary
 from touchstone_core.reading.record import Record, Required, as_text, listed
-from touchstone_core.reading.tables import Cells, Header, filled, find_header, no_header, table_records
+from touchstone_core.reading.tables import Cells, filled, find_header, no_header, table_records
 
 _PADDED_FORMAT = re.compile(r"(0+)(?:\.(0+))?(%?)")
 
 
-def workbook_records(
-    path: Path, required: Required, columns: Sequence[str] | None
-) -> Iterator[Record | UserError]:
+def workbook_records(file: IO[bytes], path: Path, required: Required) -> Iterator[Record | UserError]:
     import openpyxl
 
-    with open_binary(path) as file:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            with closing(book):
-                yield from _records(book, path, required, columns)
-        except (BadZipFile, EOFError, KeyError, OSError, SyntaxError, ValueError, zlib.error) as error:
-            raise UserError(
-                f"{path} is damaged, or is an archive and not a workbook ({error}). "
-                "Unpack it, or save it again as .xlsx or CSV."
-            ) from None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        with closing(book):
+            yield from _records(book, path, required)
+    except (BadZipFile, EOFError, KeyError, OSError, SyntaxError, ValueError, zlib.error) as error:
+        raise UserError(
+            f"{path} is damaged, or is an archive and not a workbook ({error}). "
+            "Unpack it, or save it again as .xlsx or CSV."
+        ) from None
 
 
-def _records(
-    book: Any, path: Path, required: Required, columns: Sequence[str] | None
-) -> Iterator[Record | UserError]:
+def _records(book: Any, path: Path, required: Required) -> Iterator[Record | UserError]:
     sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
     tops = {sheet: list(islice(_rows(sheet), limits.MAX_TITLE_ROWS + 1)) for sheet in sheets}
     tops = {sheet: top for sheet, top in tops.items() if top}
     if not tops:
         return
-    tables = {
-        sheet: header
-        for sheet, top in tops.items()
-        if (header := Header(0, list(columns)) if columns else find_header(top, required))
-    }
+    tables = {sheet: header for sheet, top in tops.items() if (header := find_header(top, required))}
     if not tables:
         raise no_header(path, [row for top in tops.values() for row in top], required)
     if not required:

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,10 @@ _STRETCH_BYTES = 100
 _TEMPLATE_ROWS = 100
 # Not after an initial or an option's letter: an option alone is often a term, such as a law's name.
 _SENTENCE_END = re.compile(r"(?<=[。！？\n])|(?<=[.!?])(?<!\b[A-Z]\.)(?= +[\"“(]?[A-Z])|(?<= [.!?]) ")
+# A field's name, as in `Question: `, `Top3: b'` or ` 事件类型: `. The text's source has no such thing.
+_FIELD_NAME = re.compile(
+    r"(^[^:\n]{1,30}: (?:b[\"'])?|(?<= )[\u4e00-\u9fff]{2,5}: |(?:^| )(?:文本|句子|事件类型)[:：])"
+)
 
 
 class BenchmarkRows(Stored):
@@ -93,15 +98,17 @@ class _Index:
 
     def _add(self, sentences: tuple[str, ...]) -> int | None:
         if sentences not in self._numbers:
-            folded = [fold(sentence) for sentence in sentences]
-            starts = np.cumsum([len(self._stream), *map(len, folded)]).tolist()
-            needles = list(_needles(sentences, folded, starts))
+            start = len(self._stream)
+            letters, starts, needles = _laid_out(sentences, start)
+            for offset, value in _field_values(sentences):
+                _, more_starts, more_needles = _laid_out(value, start + offset)
+                starts, needles = starts + more_starts, needles + more_needles
             self._numbers[sentences] = len(self._text_starts) if needles else None
             if needles:
-                self._text_starts.append(starts[0])
-                self._sentence_starts += starts
-                self._needles += needles
-                self._stream += b"".join(folded) + b"\0"
+                self._text_starts.append(start)
+                self._sentence_starts += sorted(set(starts))
+                self._needles += dict.fromkeys(needles)
+                self._stream += letters + b"\0"
         return self._numbers[sentences]
 
     def save(self, folder: Path) -> None:
@@ -140,7 +147,31 @@ def _sentences(text: str) -> list[str]:
     return [piece for piece in map(str.strip, pieces) if piece]
 
 
-def _needles(sentences: tuple[str, ...], folded: list[bytes], starts: list[int]) -> Iterator[tuple[int, int]]:
+def _field_values(sentences: Sequence[str]) -> list[tuple[int, list[str]]]:
+    """The sentences after each field name, and the number of folded bytes that come before them."""
+    split = [_FIELD_NAME.split(sentence) for sentence in sentences]
+    if all(len(pieces) == 1 for pieces in split):
+        return []
+    values: list[tuple[int, list[str]]] = [(0, [])]
+    offset = 0
+    for pieces in split:
+        for position, piece in enumerate(pieces):
+            offset += len(fold(piece))
+            if position % 2:
+                values.append((offset, []))
+            elif piece:
+                values[-1][1].append(piece)
+    return values
+
+
+def _laid_out(sentences: Sequence[str], start: int) -> tuple[bytes, list[int], list[tuple[int, int]]]:
+    """The folded text and, were it at `start` in the stream, the bounds of its sentences and its needles."""
+    folded = [fold(sentence) for sentence in sentences]
+    starts = list(accumulate(map(len, folded), initial=start))
+    return b"".join(folded), starts, list(_needles(sentences, folded, starts))
+
+
+def _needles(sentences: Sequence[str], folded: list[bytes], starts: list[int]) -> Iterator[tuple[int, int]]:
     """Each long sentence, and each run of short ones that is as long, as a range of the stream."""
     run_start, run_words, found = starts[0], 0.0, False
     for sentence, letters, start, end in zip(sentences, folded, starts, starts[1:], strict=False):

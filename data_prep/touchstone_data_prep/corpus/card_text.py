@@ -39,6 +39,7 @@ def card_markdown(card: DataCard) -> str:
         "## Set aside",
         _table(("File or row", "Problem"), ((item.location, item.reason) for item in card.set_aside)),
         "## Benchmark overlap",
+        "A task's evaluation and validation rows count together; `data-card.json` names each row found.",
         _table(
             ("Task", "Rows checked", "Too short to check", "Rows found", "Passages cut"),
             (

@@ -5,9 +5,10 @@ import re
 import unicodedata
 from collections import Counter
 from functools import lru_cache
+from html.entities import html5
 from statistics import median
 
-from touchstone_data_prep.corpus.markup import holds_html, markup_text
+from touchstone_data_prep.corpus.markup import without_html
 from touchstone_data_prep.corpus.navigation import without_navigation
 from touchstone_data_prep.corpus.pages import without_page_furniture
 
@@ -18,6 +19,10 @@ _MOJIBAKE = re.compile(
     f"[Â-ô](?:[{_CONTINUATION}]|(?<=[^A-Z][ÂÃ]) )(?:[Â-ô{_CONTINUATION}]|(?<=[à-ï][{_CONTINUATION}]) )*"
 )
 _INVISIBLE = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\xad\u200b\u2060\ufeff\ufffe\uffff]")
+# Separators keep figures apart. The upper controls are Windows-1252's dashes and quotes read as Latin-1.
+_STANDS_FOR = dict.fromkeys("\x1c\x1d\x1e\x1f", " ") | {
+    chr(code): bytes([code]).decode("cp1252", "ignore") for code in range(0x80, 0xA0)
+}
 _ODD_SPACE = re.compile("[\xa0\u2000-\u200a\u202f]")
 _ENTITY = re.compile(r"&(?:[a-z]{2,8}|#\d{2,6}|#x[0-9a-fA-F]{2,5});")
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
@@ -35,9 +40,7 @@ _MIN_WRAPPED_CHARACTERS = 10
 
 
 def clean_text(text: str, edits: Counter[str]) -> str:
-    if holds_html(text):
-        text = markup_text(text, edits)
-    text = repair_characters(text, edits)
+    text = repair_characters(without_html(text, edits), edits)
     if "</" in text and "`" not in text:
         text = _INLINE_TAGS.sub(r"\2", text)
     if "<!--" in text:
@@ -60,7 +63,7 @@ def repair_characters(text: str, edits: Counter[str]) -> str:
         return mended
 
     if "&" in text:
-        text = _ENTITY.sub(lambda match: html.unescape(match[0]), text)
+        text = _ENTITY.sub(_unescaped, text)
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     if not text.isascii():
@@ -70,7 +73,12 @@ def repair_characters(text: str, edits: Counter[str]) -> str:
     if " @" in text:
         # WikiText's spelling of a hyphen, comma or point inside a word or number.
         text = re.sub(" @([-,.])@ ", r"\1", text)
-    return _INVISIBLE.sub("", text)
+    return _INVISIBLE.sub(lambda match: _STANDS_FOR.get(match[0], ""), text)
+
+
+def _unescaped(entity: re.Match[str]) -> str:
+    """`html.unescape` alone would read the `&not` of `&notes;`."""
+    return html.unescape(entity[0]) if entity[0][1] == "#" else html5.get(entity[0][1:], entity[0])
 
 
 @lru_cache(maxsize=4096)
@@ -89,13 +97,17 @@ def _without_mojibake(run: str) -> str:
     return mended + " " if run.endswith(" ") and not mended[-1:].isspace() else mended
 
 
+def _is_table_row(line: str) -> bool:
+    return " | " in line or "\t" in line.lstrip() or line.startswith(("|", "│"))
+
+
 def _unwrap_chinese(lines: list[str], edits: Counter[str]) -> str:
     """Join a line to the next where it stops inside a sentence: headings and table rows hold no clause."""
     unfinished = [
         row
         for row, line in enumerate(lines[:-1])
         if len(line) >= _MIN_WRAPPED_CHARACTERS and lines[row + 1] and not line.endswith(_SENTENCE_ENDS)
-        if " | " not in line and not line.startswith(("#", "|")) and _HAS_HAN.search(line)
+        if not _is_table_row(line) and not line.startswith("#") and _HAS_HAN.search(line)
     ]
     prose = {row for row in unfinished if _CLAUSE_MARK.search(lines[row])}
     if not prose:
@@ -107,9 +119,10 @@ def _unwrap_chinese(lines: list[str], edits: Counter[str]) -> str:
         continues = row > 0 and ends[row - 1] != "\n"
         fills_a_line = 0.85 * width <= len(line) <= 1.5 * width and line.count(" ") <= 2
         is_wrapped = row in prose or (fills_a_line and (continues or not _NEW_ITEM.match(line.lstrip())))
-        if is_wrapped and not _NEW_ITEM.match(following) and " | " not in following:
+        if is_wrapped and not _NEW_ITEM.match(following) and not _is_table_row(following):
             # Two figures must not fuse into one.
-            ends[row] = " " if line[-1].isascii() and following[0].isascii() else ""
+            seam = line[-1] + following[0]
+            ends[row] = " " if seam.isascii() or seam.isdecimal() else ""
     joined = len(ends) - ends.count("\n")
     edits["wrapped lines joined"] += joined
     text = "".join(map(str.__add__, lines, ends))
@@ -119,7 +132,7 @@ def _unwrap_chinese(lines: list[str], edits: Counter[str]) -> str:
 def _unwrap_english(lines: list[str], edits: Counter[str]) -> str:
     ends = [
         " "
-        if len(line) > 50 and following[:1].islower() and "   " not in line and " | " not in line
+        if len(line) > 50 and following[:1].islower() and "   " not in line and not _is_table_row(line)
         else "\n"
         for line, following in zip(lines, [*lines[1:], ""], strict=False)
     ]

@@ -15,9 +15,10 @@ from touchstone_data_prep.corpus.stretches import in_stretches
 
 # A folder for each company or day would give thousands of sources, too small to weight or validate on.
 _MAX_SOURCES = 64
+# `README_zh` and `LICENSE-MIT`, and not a filing's `license-agreement`.
 _NOTE = re.compile(
-    r"(?i:readme|licen[cs]e|copying)([-_.][\w-]{1,10})?|SOURCES?|MANIFEST|NOTICE|CHANGELOG|CITATION"
-    r"|(SHA\d+|MD5)SUMS|dataset_infos?"
+    r"(?i:readme([-_.][\w-]{1,10})?|(licen[cs]e|copying)([-_.](mit|apache|bsd|l?gpl|cc|data|code)[\w.-]*)?)"
+    r"|SOURCES?|MANIFEST|NOTICE|CHANGELOG|CITATION|(SHA\d+|MD5)SUMS|dataset_infos?"
 )
 NOTE = "a note about the data"
 _LISTED_TWICE = "listed twice, read once"

@@ -2,7 +2,6 @@
 
 import codecs
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -12,7 +11,7 @@ from datatrove.pipeline.base import PipelineStep
 
 from touchstone_core.errors import UserError
 from touchstone_core.reading import RECORD_SUFFIXES, Record, format_suffix, open_text, read_records
-from touchstone_core.reading.compression import byte_chunks
+from touchstone_core.reading.compression import byte_chunks, open_seekable
 from touchstone_data_prep.corpus.hub import hub_records
 from touchstone_data_prep.corpus.layout import Input, SourcePlan
 from touchstone_data_prep.corpus.ledger import Ledger
@@ -102,7 +101,7 @@ class _Reading:
         with closing(byte_chunks(path)) as chunks:
             head = next(chunks, b"")[:4096]
         if suffix == ".pdf" or head.startswith(b"%PDF-"):
-            return self._pdf_texts()
+            return self._pdf_texts(head)
         if suffix not in RECORD_SUFFIXES + _TEXT_SUFFIXES + _MARKUP_SUFFIXES:
             raise UserError(
                 f"{suffix} files are not read. Unpack it, or convert it to txt, Markdown, HTML, PDF, CSV, "
@@ -146,12 +145,10 @@ class _Reading:
         if text := markup_text(markup, self._ledger.edits):
             yield "", text
 
-    def _pdf_texts(self) -> Texts:
+    def _pdf_texts(self, head: bytes) -> Texts:
         import pypdfium2
 
-        with tempfile.TemporaryFile(dir=self._ledger.folder) as unpacked:
-            unpacked.writelines(byte_chunks(self._path))
-            unpacked.flush()
+        with open_seekable(self._path, head, self._ledger.folder) as unpacked:
             try:
                 with closing(pypdfium2.PdfDocument(unpacked)) as pdf:
                     pages = []

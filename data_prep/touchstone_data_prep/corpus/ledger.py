@@ -51,15 +51,16 @@ class Ledger:
     def wants_example(self, step: str, reason: str) -> bool:
         return (step, reason) not in self._drops or len(self._drops[step, reason].examples) < EXAMPLES
 
-    def drop(self, step: str, reason: str, location: str, detail: str = "") -> None:
+    def drop(self, step: str, reason: str, location: str, detail: str = "", *, excerpt: str = "") -> None:
+        """`excerpt` is for the card's few examples alone."""
         if (step, reason) not in self._drops:
             self._drops[step, reason] = Drop(step=step, reason=reason, count=0, examples=[])
         drop = self._drops[step, reason]
         drop.count += 1
         if len(drop.examples) < EXAMPLES:
-            drop.examples.append(f"{location}: {detail}" if detail else location)
+            drop.examples.append(": ".join(filter(None, [location, detail, excerpt])))
         record = {"location": location, "step": step, "reason": reason}
-        self._dropped.write(encode_json(record | {"detail": detail} if reason == UNREADABLE else record))
+        self._dropped.write(encode_json(record | {"detail": detail} if detail else record))
 
     def set_aside(self, location: str, problem: str) -> None:
         self.drop("read", UNREADABLE, location, problem)

@@ -17,10 +17,30 @@ _NAVIGATION_NAMES = re.compile(
 )
 _PARAGRAPHS = {"p", "h", "h1", "h2", "h3", "h4", "h5", "h6", "table", "blockquote", "pre", "ul", "ol", "hr"}
 _LINES = {"div", "li", "tr", "dt", "dd", "center", "section", "article", "caption", "header", "footer"}
+_LINES |= {
+    "br",
+    "td",
+    "th",
+    "figure",
+    "figcaption",
+    "address",
+    "summary",
+    "details",
+    "main",
+    "form",
+    "legend",
+}
 # Old filings never close their font tags, and the parser ignores what follows a page's end.
 _UNWANTED_TAG = re.compile(r"</?(?:font|b|i|u)(?:\s[^<>]*)?>|</(?:html|body)\s*>", re.IGNORECASE)
 _HIDDEN = re.compile(r"display\s*:\s*none", re.IGNORECASE)
 _NEW_PAGE = re.compile(r"page-break-(?:before|after)\s*:\s*always", re.IGNORECASE)
+_RAISED = re.compile(r"vertical-align\s*:\s*super|(?<![\w-])top\s*:\s*-", re.IGNORECASE)
+# A block that is merely named like a menu, and holds no link, is prose from this length.
+_PROSE_CHARACTERS = 300
+_WHOLE_PAGE = re.compile(r"<(?:html|body|script|style)\b", re.IGNORECASE)
+_MARKDOWN = re.compile(r"^(?:#{1,6} |\|)|(?:\A|\n\n)[^<>\n]+(?:\n\n|\Z)", re.MULTILINE)
+_TABLE = re.compile(r"<table\b(?:(?!<table\b).)*?</table>", re.IGNORECASE | re.DOTALL)
+_BLOCK_TAG = re.compile(r"</?(?:p|div|center|ul|ol|li|h[1-6]|br|tr|td|table)(?:\s[^<>]*|/)?>", re.IGNORECASE)
 _HTML_START = re.compile(r"\s*(?:<\?xml[^>]*>\s*)?<(?:!doctype html|html|body|div|p|table)\b", re.IGNORECASE)
 _HTML_TAG = re.compile(r"</(?:p|div|td|li|span|font|a)>|<br\s*/?>", re.IGNORECASE)
 _EDGAR_START = re.compile(r"\s*(?:-----BEGIN PRIVACY-ENHANCED|<SEC-DOCUMENT>|<SEC-HEADER>|<DOCUMENT>)")
@@ -29,6 +49,8 @@ _EDGAR_ATTACHMENT = re.compile(r"\s*(?:<PDF>|<XBRL>|<XML>|begin \d{3} )", re.IGN
 
 # Private marks for the ends of blocks, so that the source's own white space can be collapsed around them.
 _LINE, _PARAGRAPH, _PAGE, _SPACE = "\ufdd0", "\ufdd1", "\ufdd2", "\ufdd3"
+# Around a superscript: a footnote's number must not become one more digit of a figure.
+_RAISE, _LOWER = "\ufdd4", "\ufdd5"
 _BREAKS = re.compile("[\ufdd0-\ufdd2][ \ufdd0-\ufdd2]*")
 
 
@@ -36,12 +58,25 @@ def is_markup(start: str) -> bool:
     return bool(_EDGAR_START.match(start) or _HTML_START.match(start))
 
 
-def holds_html(text: str) -> bool:
-    """Whether a row's text is itself HTML, and not prose or Markdown that mentions some."""
+def without_html(text: str, edits: Counter[str]) -> str:
+    """For text that is HTML, or is Markdown with HTML in it. Prose that mentions a tag stays as it is."""
     if "<" not in text or "```" in text:
-        return False
+        return text
     tags = len(_HTML_TAG.findall(text))
-    return bool(tags and _HTML_START.match(text)) or tags >= max(3, text.count("\n") / 2)
+    is_tagged = bool(tags and _HTML_START.match(text)) or tags >= max(3, text.count("\n") / 2)
+    if is_tagged and (_WHOLE_PAGE.search(text) or not _MARKDOWN.search(text)):
+        return markup_text(text, edits)
+    # PDF converters write Markdown with tables in HTML. Its own line ends mean something, unlike HTML's.
+    text = _TABLE.sub(lambda table: f"\n{_html_text(table[0], edits)}\n", text)
+    return "\n\n".join(_markdown_block(block, edits) for block in text.split("\n\n")) if is_tagged else text
+
+
+def _markdown_block(block: str, edits: Counter[str]) -> str:
+    if not _BLOCK_TAG.search(block):
+        return block
+    if block.lstrip().startswith("<"):
+        return _html_text(block, edits)
+    return "\n".join(_BLOCK_TAG.sub(" " if "|" in line else "\n", line) for line in block.split("\n"))
 
 
 def markup_text(markup: str, edits: Counter[str]) -> str:
@@ -75,7 +110,11 @@ def _html_text(markup: str, edits: Counter[str]) -> str:
     # Backwards, so that an element's children are finished before it is.
     for element in reversed(list(root.iter())):
         _mark_layout(element)
-    text = " ".join(_text(root).split())
+    text = _text(root)
+    if _RAISE in text:
+        text = re.sub(rf"{_RAISE}(?:(?<=\d.)|(?<=\d[.,].)){_RAISE}*(?=\d)", "^", text)
+        text = re.sub(rf"{_LOWER}(?=\d)", " ", text).replace(_RAISE, "").replace(_LOWER, "")
+    text = " ".join(text.split())
     return _BREAKS.sub(_break, text).replace(" \n", "\n").replace(_SPACE, " ").strip()
 
 
@@ -86,6 +125,7 @@ def _remove_navigation(root: Any, edits: Counter[str]) -> None:
     while pending:
         element = pending.pop()
         if _HIDDEN.search(element.get("style", "")) and _length(element) < whole / 2:
+            edits["hidden blocks removed"] += bool(_length(element))
             element.clear(keep_tail=True)
         elif _is_navigation(element, whole, has_main):
             edits["navigation blocks removed"] += bool(_length(element))
@@ -105,6 +145,8 @@ def _is_navigation(element: Any, whole: int, has_main: bool) -> bool:
     if tag not in ("div", "ul", "ol"):
         return False
     if _NAVIGATION_NAMES.search(f"{element.get('class', '')} {element.get('id', '')}"):
+        if element.find(".//a") is None and _length(element) >= _PROSE_CHARACTERS:
+            return False
         # A wrapper of the whole page can be called `has-sidebar`.
         return _length(element) < whole / 2 or _is_mostly_links(element)
     return len(element) >= 3 and _is_mostly_links(element)
@@ -125,7 +167,9 @@ def _mark_layout(element: Any) -> None:
         text = _text(element).replace("\n", _LINE).replace(" ", _SPACE)
         element.clear(keep_tail=True)
         element.text = _xml_safe(text)
-    mark = _PARAGRAPH if tag in _PARAGRAPHS else _LINE if tag in _LINES or tag in ("br", "td") else ""
+    elif tag == "sup" or (tag == "span" and _RAISED.search(element.get("style", ""))):
+        _surround(element, _RAISE, _LOWER)
+    mark = _PARAGRAPH if tag in _PARAGRAPHS else _LINE if tag in _LINES else ""
     if mark:
         new_page = _PAGE if _NEW_PAGE.search(element.get("style", "")) else ""
         _surround(element, mark + new_page, mark)

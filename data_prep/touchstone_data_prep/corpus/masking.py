@@ -34,10 +34,19 @@ _GAP = (
     r"(?:号码|号|方式|[是为]|\b(?:number|no|is|us|me|at|on|or)\b|\[PHONE\]|[\s:：.#|,，、/()（）或]){0,16}\Z"
 )
 _PHONE_LABEL = re.compile(
-    r"(?:电话|手机|传真|热线|致电|拨打?|联系(?:人[:：]?\w{2,4})?|先生|女士|微信|"
-    r"\b(?:tel|telephone|phone|fax|facsimile|mobile|cell|call))" + _GAP,
+    r"(?:电话|传真|热线|致电|拨打|手机号|联系方式|"
+    r"\b(?:tel|telephone|phone|fax|facsimile|call (?:us|me)|(?:mobile|cell) (?:number|no)))" + _GAP,
     re.IGNORECASE,
 )
+# These also name a row of figures: a segment, a shareholder, an option, a transfer.
+_LOOSE_LABEL = re.compile(
+    r"(?:手机|拨|联系(?:人[:：]?\w{2,4})?|先生|女士|微信|\b(?:mobile|cell|call))" + _GAP, re.IGNORECASE
+)
+_PHONE_SHAPE = re.compile(rf"[(（]?(?:\+|0\d).*|1[3-9]\d ?\d{{4}} ?\d{{4}}|\d+{_DASH}\d+{_DASH}\d+")
+_DATE_OR_YEARS = re.compile(rf"(?:19|20)\d\d(?:(?:{_DASH}\d\d){{2}}|(?:(?: |{_DASH})(?:19|20)\d\d)+)")
+_ROW_OF_FIGURES = re.compile(r"[\d ()]+ \d{1,3}|\d{4}(?: \d{4}){2,}|\d{5,}(?: \d{5,})+")
+_WIDE_DIGITS = re.compile("[０-９]{4}")
+_NARROW = str.maketrans("０１２３４５６７８９", "0123456789")
 _ID_LABEL = re.compile(r"(?:身份证|证件|\b(?:SSN|social security|ID card))" + _GAP, re.IGNORECASE)
 _RESIDENT_WEIGHTS = (7, 9, 10, 5, 8, 4, 2, 1, 6, 3, 7, 9, 10, 5, 8, 4, 2)
 _LABEL_REACH = 60
@@ -64,12 +73,13 @@ def _mask_emails(text: str, edits: Counter[str]) -> str:
 
 def _mask_numbers(text: str, edits: Counter[str]) -> str:
     pieces, done, recent = [], 0, ""
-    for run in _DIGIT_RUN.finditer(text):
+    narrow = text.translate(_NARROW) if _WIDE_DIGITS.search(text) else text
+    for run in _DIGIT_RUN.finditer(narrow):
         if run[0].count(".") == 1 and run[0].replace(".", "").isdigit():
             continue
         position = max(done, run.start() - 1)
         # The window reaches past the run for the unit that would make it a figure.
-        while (match := _NUMBER.search(text, position, run.end() + 10)) and match.start() < run.end():
+        while (match := _NUMBER.search(narrow, position, run.end() + 10)) and match.start() < run.end():
             before = (recent + text[max(done, match.start() - _LABEL_REACH) : match.start()])[-_LABEL_REACH:]
             if mask := _mask_for(match, before):
                 pieces += [text[done : match.start()], mask]
@@ -88,10 +98,11 @@ def _mask_for(match: re.Match[str], before: str) -> str | None:
     digits = sum(map(str.isdigit, match[0]))
     if digits >= 9 and _ID_LABEL.search(before):
         return "[ID]"
-    is_date_or_years = re.fullmatch(
-        rf"(?:19|20)\d\d(?:(?:{_DASH}\d\d){{2}}|(?:(?: |{_DASH})(?:19|20)\d\d)+)", match[0]
-    )
-    return "[PHONE]" if 7 <= digits <= 15 and not is_date_or_years and _PHONE_LABEL.search(before) else None
+    if not 7 <= digits <= 15 or _DATE_OR_YEARS.fullmatch(match[0]):
+        return None
+    if _PHONE_SHAPE.fullmatch(match[0]):
+        return "[PHONE]" if _PHONE_LABEL.search(before) or _LOOSE_LABEL.search(before) else None
+    return "[PHONE]" if _PHONE_LABEL.search(before) and not _ROW_OF_FIGURES.fullmatch(match[0]) else None
 
 
 def _has_check_digit(number: str) -> bool:

@@ -8,7 +8,7 @@ from touchstone_data_prep.corpus.folding import alphanumerics, code_points, fold
 from touchstone_data_prep.corpus.settings import Language
 
 _SAMPLE_CHARACTERS = 2000
-_LATIN_WORD = re.compile("[a-zà-ÿ]+")
+_LATIN_WORD = re.compile("[A-Za-zÀ-ÿ]+")
 _ENGLISH = "the of and to in is that for with was are by from this have be it at as on"
 # Frequent in Spanish, French, German, Portuguese, Italian, Dutch or Indonesian, and rare in English.
 _FOREIGN = (
@@ -16,9 +16,9 @@ _FOREIGN = (
     "den von zu mit ist nicht ein eine für auf im os não em um da di il che della è het een van voor "
     "yang dan untuk dengan"
 )
-_STOP_WORDS = (frozenset(_FOREIGN.split()), frozenset(_ENGLISH.split()))
+_FOREIGN_WORDS, _ENGLISH_WORDS = frozenset(_FOREIGN.split()), frozenset(_ENGLISH.split())
 # What draws a table, and white space, count neither as text nor as symbols.
-_LAYOUT = " \t\n\u3000|.,:$%()=_+*—–─-"
+_LAYOUT = re.compile("[ \t\n\u3000|.,:$%()=_+*—–\u2500-\u257f｜－（）％/-]+")
 _GARBLED = re.compile("[\ufffd\ue000-\uefff]|锟斤拷|\\(cid:\\d+\\)")
 _ENCODED = re.compile(r"[A-Za-z0-9+/]+=*")
 
@@ -34,7 +34,7 @@ def _sample(text: str) -> str:
 
 def language_of(text: str) -> Language:
     """A table without words counts as English, or as Chinese if its labels are."""
-    sample = _sample(text).lower()
+    sample = _sample(text)
     words = _LATIN_WORD.findall(sample)
     if not sample.isascii():
         codes = code_points(sample)
@@ -46,8 +46,10 @@ def language_of(text: str) -> Language:
             return "other"
         if han > len(words):
             return "zh"
-    foreign, english = (sum(map(known.__contains__, words)) for known in _STOP_WORDS)
-    return "other" if foreign > max(english, 0.08 * len(words), 1) else "en"
+    # Several, and in lower case: English tables are full of Los Angeles, `DE` and `S.A. de C.V.`
+    foreign = list(filter(_FOREIGN_WORDS.__contains__, words))
+    english = sum(map(_ENGLISH_WORDS.__contains__, map(str.lower, words)))
+    return "other" if len(set(foreign)) > 1 and len(foreign) > max(english, 0.08 * len(words)) else "en"
 
 
 def is_too_short(text: str, min_words: int) -> bool:
@@ -64,9 +66,12 @@ def quality_fault(text: str) -> str | None:
         > len(sample) / 2
     ):
         return "encoded data"
-    if alphanumerics(sample) < 0.5 * (len(sample) - sum(map(sample.count, _LAYOUT))):
+    filled = alphanumerics(sample)
+    if filled < 0.5 * len(sample) and filled < 0.5 * len(_LAYOUT.sub("", sample)):
         return "mostly symbols"
-    hashes = np.sort(window_hashes(fold(text)))
+    letters = fold(text)
+    hashes = np.sort(window_hashes(letters))
     if len(hashes) > 100 and np.count_nonzero(hashes[1:] != hashes[:-1]) < 0.2 * len(hashes):
-        return "repetitive"
+        # A sparse table repeats its zeros.
+        return "repetitive" if len(letters.translate(None, b"0123456789")) > len(letters) / 2 else None
     return None

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from pathlib import Path
 
 from datatrove.data import Document
@@ -32,6 +31,8 @@ from touchstone_data_prep.corpus.tokenizer import load_encoder
 
 HELD_OUT_FILE = "held-out.jsonl"
 _LOCATIONS_FILE = "locations.txt"
+# Where each document's line starts in that file, in eight bytes.
+_OFFSETS_FILE = "location-offsets.bin"
 _EXAMPLE_CHARACTERS = 100
 
 Documents = Iterable[Document]
@@ -59,7 +60,7 @@ class _Step(BaseFilter):  # type: ignore[misc]
         if self.ledger.wants_example(self.name, reason):
             masked = mask_personal_data(original[: 3 * _EXAMPLE_CHARACTERS], Counter())
             example = " ".join(masked.split())[:_EXAMPLE_CHARACTERS]
-        self.ledger.drop(self.name, reason, doc.id, example)
+        self.ledger.drop(self.name, reason, doc.id, excerpt=example)
         return False
 
 
@@ -124,10 +125,12 @@ class Sign(PipelineStep):  # type: ignore[misc]
         with (
             (self._folder / SIGNATURES_FILE).open("wb") as signatures,
             (self._folder / _LOCATIONS_FILE).open("wb") as locations,
+            (self._folder / _OFFSETS_FILE).open("wb") as offsets,
         ):
             for row, document in enumerate(data):
                 signed = signature(document.text)
                 signatures.write(signed)
+                offsets.write(locations.tell().to_bytes(8))
                 locations.write(document.id.replace("\n", " ").encode() + b"\n")
                 digest, size = int.from_bytes(signed[:7]), len(document.text.encode())
                 candidates.offer(part_of(document), digest, document_number(rank, row), size)
@@ -162,12 +165,17 @@ class Select(PipelineStep):  # type: ignore[misc]
                     yield document
 
     def _drop(self, document: Document, reason: str, original: int) -> None:
-        example = ""
-        if self._ledger.wants_example(self.name, reason):
-            shard, row = shard_and_row(int(original))
-            with (self._layout.shard("clean", shard) / _LOCATIONS_FILE).open("rb") as locations:
-                example = f"repeats {next(islice(locations, row, None)).decode().rstrip()}"
-        self._ledger.drop(self.name, reason, document.id, example)
+        shard, row = shard_and_row(int(original))
+        folder = self._layout.shard("clean", shard)
+        with (
+            (folder / _OFFSETS_FILE).open("rb") as offsets,
+            (folder / _LOCATIONS_FILE).open("rb") as locations,
+        ):
+            offsets.seek(8 * row)
+            locations.seek(int.from_bytes(offsets.read(8)))
+            self._ledger.drop(
+                self.name, reason, document.id, f"repeats {locations.readline().decode().rstrip()}"
+            )
 
 
 class Tokenize(PipelineStep):  # type: ignore[misc]

@@ -46,7 +46,7 @@ def stretch_records(item: Input, on_bad_line: Callable[[UserError], None]) -> It
     with open_binary(path) as file:
         file.seek(item.offset)
         chunks = (file.read(min(CHUNK_BYTES, item.size - done)) for done in range(0, item.size, CHUNK_BYTES))
-        for row in json_records(marked_text(chunks, str(path), None), path, ()):
+        for row in json_records(marked_text(chunks, str(path)), path, ()):
             if isinstance(row, Record):
                 yield row
             else:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 
 from touchstone_core.errors import UserError
 from touchstone_core.fingerprint import fingerprint
@@ -14,6 +15,7 @@ from touchstone_eval.data.entities import entity_tags
 from touchstone_eval.data.filings import ANSWER_CUE, bare_answer, fill_earlier_answers
 from touchstone_eval.data.origin import Draft, Origin, Remarks
 from touchstone_eval.data.texts import group_of
+from touchstone_eval.scoring.extract.items import EntityReader, RelationReader
 from touchstone_eval.task import Task
 
 
@@ -58,7 +60,7 @@ def _rows(task: Task, origin: Origin, drafts: Iterable[Draft], remarks: Remarks)
         if not text:
             remarks.drop("the input is empty", draft.where)
             continue
-        if not answer and origin.split != "unanswered" and task.kind not in ("entities", "relations"):
+        if not answer and origin.split != "unanswered" and task.kind != "entities":
             remarks.drop("the answer is empty", draft.where)
             continue
         if task.kind == "option" and "options" not in draft.meta and (options := options_in(text)):
@@ -100,7 +102,31 @@ def _gold(task: Task, split: Split, draft: Draft, answer: str, spellings: dict[s
             word for piece in pieces for word in ([piece] if _plain(piece) in spellings else piece.split())
         )
         return ", ".join(_label(task, word, spellings) for word in words)
+    if task.kind in ("entities", "relations") and task.benchmark == "own":
+        _check_items(task, answer, spellings)
     return answer
+
+
+def _check_items(task: Task, answer: str, spellings: dict[str, str]) -> None:
+    """The scorer would pass over what it cannot read, and then count a right reply as wrong."""
+    are_entities = task.kind == "entities"
+    reader = _item_reader(are_entities, tuple(task.labels.items()))
+    if _plain(answer) in (("none",) if are_entities else spellings):
+        return
+    for piece in filter(None, map(str.strip, re.split(r"[;\n]", answer))):
+        kinds = {item[1] if are_entities else item[0] for item in reader.read(piece)}
+        if not kinds:
+            form = "name, TYPE" if are_entities else "relation: head, tail"
+            raise _BadGold(f"holds {piece[:60]!r}, which is not of the form '{form}'. Correct it.")
+        if task.labels and (unknown := kinds - set(task.labels)):
+            raise _BadGold(f"has the type {min(unknown)!r}. Correct it, or add it to 'labels'.")
+
+
+@cache
+def _item_reader(
+    are_entities: bool, labels: tuple[tuple[str, tuple[str, ...]], ...]
+) -> EntityReader | RelationReader:
+    return (EntityReader if are_entities else RelationReader)(dict(labels))
 
 
 def _plain(name: str) -> str:

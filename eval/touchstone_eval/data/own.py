@@ -7,15 +7,17 @@ from string import ascii_uppercase
 from typing import Any
 
 from touchstone_core.errors import UserError
-from touchstone_core.reading import Record, read_records, read_yaml
+from touchstone_core.reading import Record, as_text, read_records, read_yaml
 from touchstone_core.rows import Split
 from touchstone_core.settings import Settings
 from touchstone_eval.catalog import SUITES, TASKS
 from touchstone_eval.data.choice import choice_input
-from touchstone_eval.data.origin import Draft, Origin, Remarks
+from touchstone_eval.data.origin import Draft, Origin
 from touchstone_eval.task import AnswerKind, Task
 
 _SHARED_KEYS = {"id", "title", "language", "type", "kind", "labels", "metric", "max_new_tokens"}
+# The kinds whose gold answer may be a list in JSON or Parquet.
+_LIST_SEPARATORS = {"set": ", ", "entities": "\n", "relations": "; "}
 
 
 class Files(Settings):
@@ -99,10 +101,7 @@ class OwnTask:
 
     def origins(self) -> list[Origin]:
         def origin(split: Split, path: Path) -> Origin:
-            def read(_: Remarks) -> Iterator[Draft]:
-                return (self._draft(*row) for row in enumerate(read_records(path, self._required())))
-
-            return Origin(split, [path], read, published=False)
+            return Origin(split, [path], lambda _: self._drafts(split, path), published=False)
 
         return [origin(split, path) for split, path in self.files.items()]
 
@@ -119,6 +118,27 @@ class OwnTask:
             *filter(None, [columns.id, columns.group, columns.instruction]),
         ]
 
+    def _drafts(self, split: Split, path: Path) -> Iterator[Draft]:
+        """One row may lack an option or an explanation. When all do, the name is a mistake."""
+        columns = self.record.columns
+        unseen = dict.fromkeys(columns.options, "options")
+        # Only shots show an explanation.
+        if columns.explanation and split == ("train" if self.record.files.train else "eval"):
+            unseen[columns.explanation] = "explanation"
+        row = None
+        for position, row in enumerate(read_records(path, self._required())):
+            unseen = {name: key for name, key in unseen.items() if name not in row}
+            yield self._draft(position, row)
+        for name, key in unseen.items() if row is not None else ():
+            raise UserError(f"{path} has no column '{name}', which 'columns.{key}' names. Correct the name.")
+
+    def _answer(self, row: Record) -> str:
+        answer = row.get(self.record.columns.output)
+        separator = _LIST_SEPARATORS.get(self.task.kind)
+        if separator and isinstance(answer, list) and all(isinstance(item, str | int) for item in answer):
+            return separator.join(map(as_text, answer))
+        return row.text(self.record.columns.output, "").strip()
+
     def _draft(self, position: int, row: Record) -> Draft:
         columns = self.record.columns
 
@@ -132,8 +152,6 @@ class OwnTask:
         )
         meta: dict[str, Any] = {}
         if columns.options and text:
-            if absent := [name for name in columns.options if name not in row and not row.json_source]:
-                raise row.error(f"there is no column '{absent[0]}', which 'columns.options' names.")
             options = dict(zip(self.task.labels, map(cell, columns.options), strict=False))
             text, meta["options"] = choice_input(text, options)
         if explanation := cell(columns.explanation):
@@ -142,7 +160,7 @@ class OwnTask:
             raise row.error(f"'{columns.id}' is empty. Give every row an id.")
         instruction = cell(columns.instruction) or self.record.instruction
         key, group = cell(columns.id) or position, cell(columns.group) or None
-        return Draft(key, instruction, text, cell(columns.output), row.where, group, meta)
+        return Draft(key, instruction, text, self._answer(row), row.where, group, meta)
 
 
 def records_in(raw: Path) -> list[Path]:

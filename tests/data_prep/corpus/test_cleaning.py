@@ -29,6 +29,19 @@ def clean(text):
         ("Skip to content\nHome\nAbout Us\nSearch\nOpening Remarks\nGood day.", "Opening Remarks\nGood day."),
         ("Profit <b>rose</b> \x1b[32m5%\x1b[0m.", "Profit rose 5%."),
         ("<p>Profit <b>rose</b>.</p><p>Costs fell.</p>", "Profit rose.\n\nCosts fell."),
+        ("2019\x962020, it\x92s 12\x1f34", "2019–2020, it’s 12 34"),
+        ("<p>Sales of 1,200<sup>1</sup> on the 1<sup>st</sup></p>", "Sales of 1,200^1 on the 1st"),
+        ("<p><sup>1</sup>2020 was 5<span style='vertical-align:super'>2</span></p>", "1 2020 was 5^2"),
+        (
+            "报告期内，公司的营业收入分别为１２０\n１３５万元。",
+            "报告期内，公司的营业收入分别为１２０ １３５万元。",
+        ),
+        ("|a|b|\n|x<br>y|1<br>2|\n|p<br>q|3|", "|a|b|\n|x y|1 2|\n|p q|3|"),
+        (
+            "<p align=center>Acme</p>\n\n# Results\nif a <b then\n<table><tr><td>Sales</td><td>12</td></tr>"
+            "<tr><td>Cost</td><td>7</td></tr></table>\n\n- one\n- two",
+            "Acme\n\n# Results\nif a <b then\n\nSales | 12\nCost | 7\n\n- one\n- two",
+        ),
     ],
 )
 def test_dirt_is_removed(dirty, expected):
@@ -39,6 +52,8 @@ def test_dirt_is_removed(dirty, expected):
     "text",
     [
         "Un café « très » chaud à São Paulo, IRMÃ E MÃE.",
+        "Bonds&notes; loans",
+        "项目，含税金额合计\t1,200\t1,100\n营业成本\t800\t700",
         "Margin < 5% and growth > 3%; use <br> for a line break.",
         "Net sales..............412\nCost of sales.......... 280\n营业收入………………412",
         "一、货币总量平稳增长\n二、金融机构存款增长有所放缓\n三、金融机构贷款平稳较快增长",
@@ -152,6 +167,9 @@ def test_no_text_breaks_the_steps(pieces):
         ("如有疑问请拨138 0013 8000", "如有疑问请拨[PHONE]"),
         ("股东11010519491231002X持股", "股东[ID]持股"),
         ("身份证号：110105194912310021", "身份证号：[ID]"),
+        ("电话：１３８００１３８０００", "电话：[PHONE]"),
+        ("电话 55501234，Mobile: 07700 900123", "电话 [PHONE]，Mobile: [PHONE]"),
+        ("Call us at 202 555 0143", "Call us at [PHONE]"),
         ("SSN 078-05-1120", "SSN [ID]"),
     ],
 )
@@ -166,6 +184,8 @@ def test_personal_data_is_masked(text, expected):
         "资产总计 | 13800138000 | 15,912,345,678.90",
         "手机业务收入 13800138000",
         "电话13800138000元",
+        "Mobile 120 135 150\nTelephone | 1200 1350 1500\nTelephone 95 120 135\nCall 1500 1600",
+        "张先生 12000000 15.2%，财政划拨 50000000，手机 | 123456789 | 微信 1300000000",
         "Revenue 202 555 1430 and (202) 555 1,430",
         "Range 100-2500, fiscal 2019-2020, filed 2021-03-04, code 600519",
         "conference call on 2021-03-04; mobile 2018 2019 2020",
@@ -187,6 +207,10 @@ TABLE = "\n".join(f"{2000 + row} | {row * 7919 % 9973:,}.5 | ({row * 31 % 97}.2%
         (english(1), "en"),
         (chinese(1), "zh"),
         (TABLE, "en"),
+        ("\n".join(f"{row} | " + "0.00 | " * 80 for row in range(40)), "en"),
+        ("".join(f"│项目{row}│{row * 7}│－│－│－│\n├──┼──┼──┼──┼──┤\n" for row in range(20)), "zh"),
+        ("Acme LLC | DE\nBrook Inc | DE\nCedar S.A. de C.V. | Mexico\nElm S.A. de C.V. | Mexico", "en"),
+        ("Los Angeles 120\nLas Vegas 95\nEl Paso 40\nDes Moines 33", "en"),
         ("年份 | 营业收入 | 增速\n" + TABLE, "zh"),
         ("臺灣證券交易所公布上市公司營收，較去年同期成長。", "zh"),
         ("该公司的EBITDA和ROE均高于S&P 500指数成分股。", "zh"),
@@ -212,3 +236,10 @@ def test_good_text_passes_with_its_language(text, language):
 )
 def test_junk_is_named(text, fault):
     assert quality_fault(text) == fault
+
+
+def test_prose_that_is_only_named_like_a_menu_stays_and_hidden_text_is_counted():
+    edits = Counter()
+    page = f"<p>{english(1, 240)}</p><div id='social-impact'>{english(2)}</div><p style='display:none'>x</p>"
+    assert markup_text(page, edits) == f"{english(1, 240)}\n\n{english(2)}"
+    assert edits == {"hidden blocks removed": 1}

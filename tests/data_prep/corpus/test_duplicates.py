@@ -1,11 +1,13 @@
+import json
 import random
 
 import numpy as np
+import pytest
 
 from tests.support.corpus import card_of, chinese, drops_of, english, read_texts
 from touchstone_data_prep.corpus import duplicates
 from touchstone_data_prep.corpus.folding import fold
-from touchstone_data_prep.corpus.signatures import SIGNATURE, signature
+from touchstone_data_prep.corpus.signatures import SIGNATURE, is_near_copy, signature
 
 REPORT = (
     "报告期内，公司坚持以客户为中心，持续加大研发投入，主营业务保持稳定增长。全年实现营业收入{}亿元，"
@@ -67,6 +69,31 @@ def test_copies_are_found_across_shards_runs_and_passes(build, monkeypatch, toke
         {"a.jsonl": originals, "b.jsonl": [text.upper() + " The end." for text in originals]}, shards=3
     )
     assert read_texts(out, tokenizer) == originals
+    dropped = map(json.loads, (out / "dropped.jsonl").read_text().splitlines())
+    assert [(row["location"], row["detail"]) for row in dropped] == [
+        (f"b.jsonl, line {line}", f"repeats a.jsonl, line {line}") for line in range(1, 151)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_copy"),
+    [
+        ("1/4 to 1/2 percent", "1/2 to 3/4 percent", False),
+        ("growth of 5.2%", "growth of -5.2%", False),
+        ("1,204 and 77", "(1,204) and 77", False),
+        ("5 million", "5 billion", False),
+        ("每10股派3元", "每10股派10元", False),
+        ("罚款五百万元", "罚款三千万元", False),
+        ("税率为百分之五", "税率为百分之十五", False),
+        ("Sales rose 5% to 1,200.", "Up 5% to 1200: sales rose 5% to 1,200.", True),
+        ("增长（５）万元", "增长(5)万元", True),
+    ],
+)
+def test_what_counts_as_another_figure(first, second, is_copy):
+    earlier, later = (
+        np.frombuffer(signature(f"{english(1, 600)} {end}"), SIGNATURE) for end in (first, second)
+    )
+    assert is_near_copy(later, earlier, 0.8).tolist() == [is_copy]
 
 
 def test_signatures_estimate_the_true_jaccard_similarity():

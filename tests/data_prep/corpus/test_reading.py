@@ -44,6 +44,8 @@ FORMS = {
     "titled.csv": lambda text: f"Export of 2024\r\n\r\nid; Content \r\n001;{text}\r\n".encode("gb18030"),
     "a.tsv": lambda text: f"正文\t标签\n{text}\tNA\n".encode("utf-16"),
     "a.parquet": parquet,
+    "a.parquet.gz": lambda text: gzip.compress(parquet(text)),
+    "license-agreement.txt": lambda text: text,
 }
 
 

@@ -135,3 +135,43 @@ def test_a_gold_label_may_differ_in_width_and_accents(raw, data, put):
     put("tickets/rows.csv", "Ticket text,queue\na,cafe\u0301\nb,ＮＯ\n")
     import_data(raw, data)
     assert [row.output for row in load_rows(data, "tickets", "eval")] == ["caf\u00e9", "No"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "labels", "gold", "stored"),
+    [
+        ("set", ["fees", "fraud"], ["Fees", "fraud"], "fees, fraud"),
+        ("entities", ["ORG", "PER"], ["Acme, Inc., ORG", "Li, PER"], "Acme, Inc., ORG\nLi, PER"),
+        ("entities", ["ORG"], [], ""),
+        ("relations", ["owns"], "owns: Acme, Brook; owns: 甲, 乙", "owns: Acme, Brook; owns: 甲, 乙"),
+        ("relations", ["owns"], "owns", "owns"),
+    ],
+)
+def test_gold_answers_of_several_items(raw, data, put, kind, labels, gold, stored):
+    record(put, kind=kind, labels=labels, files={"eval": "rows.jsonl"}, columns={})
+    put("tickets/rows.jsonl", json.dumps({"input": "a", "output": gold}))
+    import_data(raw, data)
+    assert [row.output for row in load_rows(data, "tickets", "eval")] == [stored]
+
+
+@pytest.mark.parametrize(
+    ("changes", "gold", "message"),
+    [
+        (
+            {"kind": "entities", "labels": ["ORG"]},
+            "Acme, ORG\nBrook/ORG",
+            "'Brook/ORG', which is not of the form",
+        ),
+        ({"kind": "entities", "labels": ["ORG"]}, "Paris, LOC", "the type 'LOC'"),
+        ({"kind": "relations", "labels": ["owns"]}, "Acme owns Brook", "not of the form"),
+        ({"kind": "relations", "labels": ["owns"]}, "sues: Acme, Brook", "the type 'sues'"),
+        ({"kind": "relations", "labels": ["owns"]}, "", "the answer is empty"),
+        ({"columns": {"explanation": "whyy"}}, "No", "no column 'whyy'"),
+        ({"kind": "option", "labels": None, "columns": {"options": ["x", "yy"]}}, "A", "no column 'yy'"),
+    ],
+)
+def test_what_the_scorer_would_miss_is_refused(raw, data, put, changes, gold, message):
+    record(put, **{"files": {"eval": "rows.jsonl"}, "columns": {}, **changes})
+    put("tickets/rows.jsonl", json.dumps({"input": "a", "output": gold, "x": "1", "y": "2", "why": "So."}))
+    with pytest.raises(UserError, match=message):
+        import_data(raw, data)
