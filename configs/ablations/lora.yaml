@@ -8,3 +8,5 @@ arms:
   lora:
     sft.method: lora
     sft.learning_rate: 2.0e-4
+    # A base model has not learnt the chat template's end token, and adapters alone cannot teach it.
+    sft.llamafactory.additional_target: embed_tokens,lm_head

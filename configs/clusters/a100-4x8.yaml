@@ -21,7 +21,7 @@ retries: 3
 
 stages:
   default: {cpus: 4, memory: 32G, time: "04:00:00"}
-  corpus: {cpus: 32, memory: 128G, time: "24:00:00", array_limit: 16}
+  corpus: {cpus: 2, memory: 16G, time: "24:00:00", array_limit: 128}  # one process a shard
   pretrain: {nodes: 4, gpus_per_node: 8, cpus: 64, memory: 480G, time: "24:00:00"}
   sft: {nodes: 4, gpus_per_node: 8, cpus: 64, memory: 480G, time: "24:00:00"}
   # On a cluster of exactly four nodes, evaluations wait until training frees a GPU.

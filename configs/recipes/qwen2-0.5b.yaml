@@ -2,7 +2,7 @@
 extends: touchstone-gpt-7b
 model:
   base: Qwen/Qwen2-0.5B
-cluster: null
+cluster: one-gpu
 corpus:
   shards: 16
 blend:

@@ -41,3 +41,6 @@ eval:
 hooks:
   checkpoints: final
   pick_best: false
+cluster:
+  stages:
+    default: {gpus_per_node: 0, cpus: 2, memory: 12G}

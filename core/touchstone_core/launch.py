@@ -18,7 +18,7 @@ from touchstone_core.errors import Paused, StageFailed, UserError
 from touchstone_core.processes import STOP_SIGNALS, child_process, last_error
 from touchstone_core.progress import Advance, duration, progress, say
 from touchstone_core.training_log import read_log
-from touchstone_core.worker import Outcome, stop_file
+from touchstone_core.worker import NEEDS_GPU, Outcome, stop_file
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class Launch:
     # 0 picks a free port, which only works on one node.
     master_port: int = 0
     python: str = sys.executable
+    # Refuse to fall back to the CPU.
+    needs_gpu: bool = False
 
     @property
     def world_size(self) -> int:
@@ -57,14 +59,18 @@ def run_workers(
     if launch.node_rank == 0:
         stop_file(out).unlink(missing_ok=True)
     command = [*_torchrun(launch), "-m", module, str(exchange / "job.json")]
-    variables = {**_defaults(launch), **os.environ, **(environment or {})}
+    variables = {**_defaults(launch), **os.environ, **(environment or {}), NEEDS_GPU: "1" * launch.needs_gpu}
     with _signals_request_stop(out), child_process(command, log, variables) as process, ExitStack() as stack:
         display = _Display(stage, out, stack)
-        while process.poll() is None and not _failures(exchange):
+        while process.poll() is None:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(timeout=0.5)
-            if launch.node_rank == 0:
-                display.refresh(final=process.returncode is not None)
+            # A shared file system that is away for a moment must not end the training.
+            with suppress(OSError, UserError):
+                if _failures(exchange):
+                    break
+                if launch.node_rank == 0:
+                    display.refresh(final=process.returncode is not None)
     for failure in _failures(exchange):
         if failure.state == "refused":
             raise UserError(failure.message)

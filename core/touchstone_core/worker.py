@@ -15,6 +15,7 @@ from touchstone_core.errors import Paused, TouchstoneError, UserError
 from touchstone_core.stored import Stored
 
 Job = TypeVar("Job", bound=BaseModel)
+NEEDS_GPU = "TOUCHSTONE_NEEDS_GPU"
 
 
 class Outcome(Stored):
@@ -41,6 +42,8 @@ def worker_main(job_type: type[Job], work: Callable[[Job], None]) -> None:
     job_file = Path(sys.argv[1])
     threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
     try:
+        if os.environ.get(NEEDS_GPU):
+            _require_cuda()
         work(job_type.model_validate_json(job_file.read_bytes()))
         outcome = Outcome(state="finished")
     except Paused as pause:
@@ -53,6 +56,16 @@ def worker_main(job_type: type[Job], work: Callable[[Job], None]) -> None:
         outcome = Outcome(state="failed", message=f"{kind}{error}")
     outcome.save(job_file.with_name(f"outcome-{os.environ.get('LOCAL_RANK', '0')}.json"))
     sys.exit(0 if outcome.state in ("finished", "paused") else 1)
+
+
+def _require_cuda() -> None:
+    import torch
+
+    if not torch.cuda.is_available():
+        raise UserError(
+            "This stage was given GPUs, and PyTorch can use none. Check the driver against PyTorch's CUDA "
+            f"version ({torch.version.cuda}), and that a container is started with GPU support."
+        )
 
 
 def _exit_with_parent(parent: int) -> None:

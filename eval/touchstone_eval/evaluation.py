@@ -121,6 +121,9 @@ def _imported(names: list[str], data: Path) -> list[Task]:
 
 def _assign(tasks: list[Task], split: Split, data: Path, out: Path, leaked: Leaked) -> list[Assignment]:
     plan, lacking, unanswered = [], [], []
+    if split == "validation" and any(task.id.startswith("fineval/academic/") for task in tasks):
+        # Its validation rows are rows that FinEval's academic part reports.
+        tasks = [task for task in tasks if task.id != "fineval-mc"]
     for task in tasks:
         rows = load_dataset(data, task.id).rows
         if rows.get(split):

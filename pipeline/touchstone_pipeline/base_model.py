@@ -23,6 +23,8 @@ from touchstone_pipeline.tiny_model import build_tiny_model, tiny_dimensions
 from touchstone_pretrain.base_model import adopt_as_qwen2, needs_adoption
 
 TINY = "tiny"
+# Up to this size, a model that trains on CPUs by mistake wastes only minutes.
+TOY_PARAMETERS = 20_000_000
 
 
 class BaseSource(BaseModel):

@@ -12,9 +12,10 @@ from transformers import TrainerCallback
 from touchstone_core.checkpoints import Checkpoint
 from touchstone_core.errors import TouchstoneError
 from touchstone_core.locking import exclusive
-from touchstone_core.progress import warn
+from touchstone_core.progress import say, warn
 from touchstone_core.tracking import WandbSettings
 from touchstone_eval.settings import EvalSettings
+from touchstone_pipeline.evaluation_queue import EvaluationQueue
 from touchstone_pipeline.foreign_checkpoints import what_is_lacking
 from touchstone_pipeline.watching import Watch
 
@@ -30,7 +31,7 @@ class EvaluationCallback(TrainerCallback):  # type: ignore[misc]
     """Scores every saved checkpoint in another process, as `touchstone watch` does.
 
     `devices` is that process's CUDA_VISIBLE_DEVICES. Without it, a training on GPUs keeps its checkpoints
-    and evaluates them at its end. `tokenizer` is a folder, for checkpoints that are saved without one.
+    for `finish`. `tokenizer` is a folder, for checkpoints that are saved without one.
     `settings` are the keys of a config's `eval` section.
     """
 
@@ -50,6 +51,7 @@ class EvaluationCallback(TrainerCallback):  # type: ignore[misc]
         self._data, self._out, self._devices = Path(data), Path(out), devices
         self._tokenizer = Path(tokenizer) if tokenizer else None
         self._lock, self._background = ExitStack(), ExitStack()
+        self._queue: EvaluationQueue | None = None
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         if not state.is_world_process_zero:
@@ -64,7 +66,7 @@ class EvaluationCallback(TrainerCallback):  # type: ignore[misc]
         if self._devices is not None:
             environment["CUDA_VISIBLE_DEVICES"] = self._devices
         self._queue = self._watch.queue(environment)
-        if self._devices is not None or args.device.type == "cpu":
+        if self._has_room(args):
             self._background.enter_context(self._queue.in_background())
 
     def on_save(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
@@ -82,7 +84,19 @@ class EvaluationCallback(TrainerCallback):  # type: ignore[misc]
     def on_train_end(self, args: Any, state: Any, control: Any, **objects: Any) -> None:
         if not state.is_world_process_zero:
             return
-        # Only a warning: the script has yet to save its model.
+        # Other ranks would time out waiting for this one, and training's GPUs are still full.
+        if args.world_size == 1 and self._has_room(args):
+            self.finish()
+        else:
+            say(
+                "Evaluations may be left. Call the callback's finish() after saving the model, "
+                f"or run `touchstone watch {args.output_dir} --once --out {self._out}` with its settings."
+            )
+
+    def finish(self) -> None:
+        """Wait for the remaining evaluations and write the report. Failures only warn."""
+        if self._queue is None:
+            return
         try:
             with self._lock:
                 self._background.close()
@@ -91,3 +105,6 @@ class EvaluationCallback(TrainerCallback):  # type: ignore[misc]
                 self._queue.raise_for_failures()
         except (OSError, TouchstoneError) as error:
             warn(str(error))
+
+    def _has_room(self, args: Any) -> bool:
+        return self._devices is not None or args.device.type == "cpu"

@@ -12,6 +12,8 @@ from touchstone_core.errors import TouchstoneError
 from touchstone_core.progress import say
 from touchstone_pipeline import commands
 
+# Other system errors may pass, and Slurm jobs try again only after exit code 1.
+_MISTAKES = (errno.ENOENT, errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.EEXIST)
 _CURES = {
     errno.ENOSPC: "Free some space and run the same command again; finished work is kept.",
     errno.EDQUOT: "Free some quota and run the same command again; finished work is kept.",
@@ -60,5 +62,5 @@ def main() -> None:
             raise
         where = f": {error.filename}" if error.filename else ""
         say(f"Error: {error.strerror}{where}. {_CURES.get(error.errno or 0, '')}".rstrip())
-        code = 2 if error.filename and error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EIO) else 1
+        code = 2 if error.errno in _MISTAKES else 1
     sys.exit(code if isinstance(code, int) else 0)

@@ -2,21 +2,25 @@
 
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from touchstone_core.checkpoints import complete_checkpoints
 from touchstone_core.errors import UserError
 from touchstone_core.models import locate_model
 from touchstone_core.progress import say, warn
+from touchstone_core.training_log import planned_steps
+from touchstone_core.worker import stop_file
 from touchstone_data_prep.corpus.build import phases
 from touchstone_pipeline.graph import TRAINING_STAGES
-from touchstone_pipeline.publishing import REPORT_FILE
+from touchstone_pipeline.publishing import REPORT_FILE, refresh
 from touchstone_pipeline.recipe import Recipe
 from touchstone_pipeline.run_folder import Run
 from touchstone_pipeline.subjects import Subject, pending_subjects
-from touchstone_slurm import ClusterProfile, Job, Submission, job_states, submit, write_scripts
+from touchstone_slurm import ClusterProfile, Job, Submission, cancel, job_states, submit, write_scripts
 from touchstone_slurm.profile import STAGES, Resources
 
 REPORT_JOB = "report"
@@ -51,7 +55,7 @@ def slurm_folder(home: Path) -> Path:
 
 
 def active_jobs(home: Path) -> list[str]:
-    return [name for name, state in job_states(slurm_folder(home)).items() if state.active]
+    return [name for name, state in job_states(slurm_folder(home), certain=True).items() if state.active]
 
 
 def refuse_active_jobs(home: Path, why: str) -> None:
@@ -80,15 +84,20 @@ def evaluation_job(subject: Subject, after: Sequence[str] = ()) -> Job:
 
 def graph_jobs(runs: Sequence[Run]) -> list[Job]:
     """The jobs for all that is unfinished, and one that writes the reports however the others end."""
-    jobs: dict[str, Job] = {}
-    for run in runs:
-        for job in _run_jobs(run):
-            jobs.setdefault(job.name, job)
+    jobs = _distinct(job for run in runs for job in _run_jobs(run))
     home = runs[0].home
-    if not jobs and (home / REPORT_FILE).is_file():
+    if not jobs and all((folder / REPORT_FILE).is_file() for folder in (home, *(run.folder for run in runs))):
         return []
-    report = Job(REPORT_JOB, "report", ("job", "report", str(home)), after_any=tuple(jobs))
-    return [*jobs.values(), report]
+    after = tuple(job.name for job in jobs)
+    return [*jobs, Job(REPORT_JOB, "report", ("job", "report", str(home)), after_any=after)]
+
+
+def _distinct(jobs: Iterable[Job]) -> list[Job]:
+    """Of the runs that share a job, the first does it."""
+    first: dict[str, Job] = {}
+    for job in jobs:
+        first.setdefault(job.name, job)
+    return list(first.values())
 
 
 def _run_jobs(run: Run) -> Iterator[Job]:
@@ -99,8 +108,11 @@ def _run_jobs(run: Run) -> Iterator[Job]:
             if not Subject(run, "base").evaluated:
                 yield evaluation_job(Subject(run, "base"), after)
         elif stage.is_evaluation:
-            # Training submits evaluations as it goes. This job adds any that it could not know of.
-            if after or any(subject.evaluation_stage == name for subject in pending_subjects(run)):
+            yield from (
+                evaluation_job(each) for each in pending_subjects(run) if each.evaluation_stage == name
+            )
+            if after:
+                # Training submits evaluations as it goes. This job adds any that it could not.
                 yield Job(stage.id, "report", arguments, after_ok=after)
         elif run.finished(name):
             continue
@@ -121,10 +133,36 @@ def submit_runs(runs: Sequence[Run]) -> list[Submission]:
     home = runs[0].home
     for run in runs:
         _download_judge(run.recipe)
+        refresh(run)
     # While jobs are under way, a completed one is just a finished part of an unfinished stage.
     redo = not active_jobs(home)
     jobs = graph_jobs(runs)
     return submit(jobs, _run_profile(runs[0]), slurm_folder(home), redo_completed=redo) if jobs else []
+
+
+def cancel_runs(runs: Sequence[Run], *, save: bool) -> list[str]:
+    """Training is asked to save first: Slurm's grace period is shorter than a large model's step."""
+    folder = slurm_folder(runs[0].home)
+
+    def training() -> set[Path]:
+        running = {name for name, job in job_states(folder).items() if job.state == "running"}
+        stages = {run.path(name) for run in runs for name in run.recipe.training_stages}
+        return {stage for stage in stages if stage.name in running and planned_steps(stage)}
+
+    saving = {stage: complete_checkpoints(stage)[-1:] for stage in training()} if save else {}
+    for stage in saving:
+        stop_file(stage).touch()
+        say(f"Waiting for {stage.name} to save a checkpoint. --now does not wait.")
+    deadline = time.monotonic() + profile_of(runs[0].recipe).signal_seconds
+    while saving and time.monotonic() < deadline:
+        time.sleep(_HOOK_SECONDS)
+        going = training()
+        saving = {
+            stage: last
+            for stage, last in saving.items()
+            if stage in going and complete_checkpoints(stage)[-1:] == last
+        }
+    return cancel(folder)
 
 
 def _download_judge(recipe: Recipe) -> None:
@@ -134,27 +172,24 @@ def _download_judge(recipe: Recipe) -> None:
         locate_model(judge.model, remote_code=judge.remote_code)
 
 
-def submit_evaluations(run: Run, stage: str, known: set[str]) -> None:
-    """A job for each checkpoint of `stage` that is due and not in `known`, to which it is then added."""
-    due = [
-        subject for subject in pending_subjects(run) if subject.stage == stage and subject.name not in known
-    ]
-    if due:
-        jobs = [evaluation_job(subject) for subject in due]
-        for done in submit(jobs, _run_profile(run), slurm_folder(run.home), redo_completed=True):
+def submit_evaluations(runs: Sequence[Run], stage: str, known: set[str]) -> None:
+    """Submit a job for each due checkpoint of `stage`, unless its name is in `known`, and add it there."""
+    due = (evaluation_job(each) for run in runs for each in pending_subjects(run) if each.stage == stage)
+    if jobs := _distinct(job for job in due if job.name not in known):
+        for done in submit(jobs, _run_profile(runs[0]), slurm_folder(runs[0].home), redo_completed=True):
             say(f"Evaluation {done.name}: job {done.job_id}, {done.action}")
-        known.update(subject.name for subject in due)
+        known.update(job.name for job in jobs)
 
 
 @contextmanager
 def evaluation_hook(run: Run, stage: str) -> Iterator[None]:
     """Submit an evaluation for each checkpoint that completes during the block. Failing only warns."""
     known: set[str] = set()
-    stop = threading.Event()
+    runs, stop = run.sharing(stage), threading.Event()
 
     def attempt() -> bool:
         try:
-            submit_evaluations(run, stage, known)
+            submit_evaluations(runs, stage, known)
         except Exception as error:
             warn(f"Could not submit an evaluation, and will try again: {error}")
             return False

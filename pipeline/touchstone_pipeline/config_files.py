@@ -51,15 +51,18 @@ def read_config(file: Path, kind: Kind, descendants: tuple[Path, ...] = ()) -> d
 
 
 def load_recipe(config: str, overrides: Sequence[str] = ()) -> Recipe:
-    return changed_recipe(find_config(config, "recipes"), parse_overrides(overrides))
+    return changed_recipe(find_config(config, "recipes"), parse_overrides(overrides), f"Config {config}")
 
 
-def changed_recipe(file: Path, changes: Iterable[tuple[str, Any]], source: str | None = None) -> Recipe:
+def changed_recipe(file: Path, changes: Iterable[tuple[str, Any]], source: str) -> Recipe:
     values = read_config(file, "recipes")
     for key, value in changes:
+        stage, dot, _ = key.partition(".")
+        if dot and stage in ("pretrain", "sft") and values.get(stage, {}) is None:
+            raise UserError(f"{source}: {key} is set, but {stage} is null. It would turn the stage on again.")
         named_cluster = key == "cluster" and isinstance(value, str)
         values = with_value(values, key, _cluster(value, Path()) if named_cluster else value)
-    return Recipe.checked(_with_sample_paths(values), source or f"Config {file.name}")
+    return Recipe.checked(_with_sample_paths(values), source)
 
 
 class _WholeProfile(dict[str, Any]):

@@ -8,8 +8,8 @@ from touchstone_core.errors import UserError
 from touchstone_core.locking import exclusive
 from touchstone_core.progress import warn
 from touchstone_eval.prompts.templates import resolve_chat_format
-from touchstone_pipeline.base_model import base_shape
-from touchstone_pipeline.cluster import cluster_world_sizes, refuse_active_jobs
+from touchstone_pipeline.base_model import TOY_PARAMETERS, base_shape
+from touchstone_pipeline.cluster import cluster_world_sizes, profile_of, refuse_active_jobs
 from touchstone_pipeline.graph import TRAINING_STAGES
 from touchstone_pipeline.machine import training_processes
 from touchstone_pipeline.planning import plan
@@ -27,17 +27,36 @@ def local_world_sizes(recipe: Recipe) -> dict[str, int]:
     return dict.fromkeys(TRAINING_STAGES, training_processes(recipe.local))
 
 
-def check_for_cluster(recipes: Recipes) -> None:
-    """`plan`'s checks."""
-    if len({recipe.cluster.model_dump_json() if recipe.cluster else "" for recipe in recipes.values()}) > 1:
+def check_for_cluster(recipes: Recipes, *, dry_run: bool) -> None:
+    """`plan`'s checks, and those of the profile that need no cluster."""
+    if len({profile_of(recipe).model_dump_json() for recipe in recipes.values()}) > 1:
         raise UserError("The arms of a study share their jobs, so they cannot set different cluster keys.")
-    plans = (plan(recipe, cluster_world_sizes(recipe)) for recipe in recipes.values())
-    for warning in dict.fromkeys(warning for planned in plans for warning in planned["warnings"]):
+    warnings = []
+    for recipe in recipes.values():
+        planned, profile = plan(recipe, cluster_world_sizes(recipe)), profile_of(recipe)
+        warnings += planned["warnings"]
+        for stage in recipe.training_stages:
+            sections = (profile.stages.get(stage), profile.stages.get("default"))
+            if planned["parameters"] > TOY_PARAMETERS and all(
+                not each or each.gpus_per_node is None for each in sections
+            ):
+                warnings.append(
+                    f"Stage {stage} would get no GPU. Name a profile, as in --set cluster=one-gpu, or set "
+                    f"cluster.stages.{stage}.gpus_per_node; 0 trains on CPUs."
+                )
+                if not dry_run:
+                    raise UserError(warnings[-1])
+            if profile.resources(stage).container:
+                warnings.append(
+                    f"Unless its container has sbatch, {stage} cannot submit evaluations, and keeps every "
+                    f"checkpoint until it ends: {planned['stages'][stage]['disk_gb_unevaluated']} GB."
+                )
+    for warning in dict.fromkeys(warnings):
         warn(warning)
 
 
 def sketched(recipes: Recipes, home: Path) -> list[Run]:
-    check_for_cluster(recipes)
+    check_for_cluster(recipes, dry_run=True)
     return [sketch_run(recipe, folder, home) for folder, recipe in recipes.items()]
 
 
@@ -61,7 +80,7 @@ def started(
         if not on_slurm:
             check_fit(recipe, base_shape(recipe.model.base), local_world_sizes(recipe))
     if on_slurm:
-        check_for_cluster(recipes)
+        check_for_cluster(recipes, dry_run=False)
     digests = load_digests(home)
     runs = [resolve_run(recipe, folder, home, digests) for folder, recipe in recipes.items()]
     if check:

@@ -10,9 +10,9 @@ from touchstone_core.fingerprint import fingerprint
 from touchstone_core.settings import Settings
 from touchstone_eval.data.importing import own_task_files
 from touchstone_pipeline.base_model import BaseSource
-from touchstone_pipeline.recipe import Recipe
+from touchstone_pipeline.recipe import Recipe, TrainingStage
 
-TRAINING_STAGES = ("pretrain", "sft")
+TRAINING_STAGES: tuple[TrainingStage, ...] = ("pretrain", "sft")
 # Raise a stage's number when the same inputs should give another result, so that the old one is not reused.
 _REVISIONS: dict[str, int] = {}
 

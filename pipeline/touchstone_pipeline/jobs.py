@@ -1,16 +1,19 @@
 """What runs inside a Slurm job."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from touchstone_core.errors import UserError
 from touchstone_core.launch import Launch
-from touchstone_pipeline.cluster import evaluation_hook, submit_evaluations
+from touchstone_core.models import read_model_shape
+from touchstone_pipeline.base_model import TOY_PARAMETERS
+from touchstone_pipeline.cluster import evaluation_hook, profile_of, submit_evaluations
 from touchstone_pipeline.graph import TRAINING_STAGES
 from touchstone_pipeline.publishing import link_outputs, publish, summarise
 from touchstone_pipeline.retention import settle_holds
-from touchstone_pipeline.run_folder import Run
+from touchstone_pipeline.run_folder import Run, is_study, runs_in
 from touchstone_pipeline.stage_work import run_corpus_shard, run_stage
-from touchstone_pipeline.study import is_study, publish_study, runs_in
+from touchstone_pipeline.study import publish_study
 from touchstone_pipeline.tracking import tracked_training
 from touchstone_slurm import array_index, launch_from_environment
 
@@ -23,10 +26,12 @@ def stage_job(folder: Path, stage_id: str, phase: str | None) -> None:
             f"{folder} no longer has a stage {stage_id}. Use `touchstone submit` to make new jobs."
         )
     launch = launch_from_environment() or Launch()
+    if stage.name in TRAINING_STAGES and profile_of(run.recipe).resources(stage.name).gpus_per_node:
+        launch = replace(launch, needs_gpu=read_model_shape(run.base_model()).parameters > TOY_PARAMETERS)
     if phase:
         run_corpus_shard(run, phase, array_index() or 0)
     elif stage.is_evaluation:
-        submit_evaluations(run, stage.name.removeprefix("eval-"), known=set())
+        submit_evaluations([run], stage.name.removeprefix("eval-"), known=set())
     elif stage.name in TRAINING_STAGES and launch.node_rank == 0:
         run.path(stage.name).mkdir(parents=True, exist_ok=True)
         link_outputs(run)

@@ -13,33 +13,50 @@ from touchstone_pipeline.graph import TRAINING_STAGES
 from touchstone_pipeline.machine import interpreter, local_launch, spare_gpus, visible_gpus
 from touchstone_pipeline.publishing import link_outputs, publish, refresh
 from touchstone_pipeline.retention import settle_holds
-from touchstone_pipeline.run_folder import Run
+from touchstone_pipeline.run_folder import Run, is_study
 from touchstone_pipeline.stage_work import run_stage
+from touchstone_pipeline.study import publish_study
 from touchstone_pipeline.subjects import pending_subjects
 from touchstone_pipeline.tracking import tracked_training
 
+_DATA_STAGES = ("model", "data", "corpus", "blend", "mix")
 
-def run_locally(run: Run) -> None:
-    refresh(run)
-    work = [name for name, stage in run.stages.items() if not stage.is_evaluation]
-    first_training = next((index for index, name in enumerate(work) if name in TRAINING_STAGES), len(work))
-    run_stages(run, work[:first_training])
 
+def run_locally(runs: Sequence[Run]) -> None:
+    """All data first, so that its faults show early. A failed evaluation is raised when all else is done."""
+    for run in runs:
+        refresh(run)
+        run_stages(run, [name for name in run.stages if name in _DATA_STAGES])
+    queues = []
+    for number, run in enumerate(runs, start=1):
+        if len(runs) > 1:
+            say(f"Run {number} of {len(runs)}: {run.recipe.name}")
+        queues.append(_train_and_evaluate(run))
+    if is_study(runs[0].home):
+        publish_study(runs[0].home)
+    for queue in queues:
+        queue.raise_for_failures()
+
+
+def _train_and_evaluate(run: Run) -> EvaluationQueue:
+    work = [
+        name for name, stage in run.stages.items() if name not in _DATA_STAGES and not stage.is_evaluation
+    ]
     queue = _evaluation_queue(run)
     # An evaluation on a GPU that is training could make the training run out of memory.
     if not visible_gpus() or spare_gpus(run.recipe.local):
         with queue.in_background():
-            run_stages(run, work[first_training:])
+            run_stages(run, work)
     else:
         say("Training takes every GPU (see local.gpus), so checkpoints are evaluated after their stage.")
-        for name in work[first_training:]:
+        for name in work:
             queue.drain()
             run_stages(run, [name])
     queue.drain()
     for stage in run.recipe.training_stages:
         settle_holds(run, stage)
     publish(run)
-    queue.raise_for_failures()
+    return queue
 
 
 def run_alone(run: Run, stage: str) -> None:

@@ -45,4 +45,8 @@ def interpreter(local: LocalSettings, stage: str) -> str:
 
 
 def local_launch(local: LocalSettings, stage: str) -> Launch:
-    return Launch(processes_per_node=training_processes(local), python=interpreter(local, stage))
+    return Launch(
+        processes_per_node=training_processes(local),
+        python=interpreter(local, stage),
+        needs_gpu=bool(visible_gpus()),
+    )

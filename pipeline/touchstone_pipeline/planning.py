@@ -72,13 +72,14 @@ def _pretraining(
     kept = min(saves, (settings.keep_last or saves) + 2)
     token_files = 4 * (text_bytes // _BYTES_PER_TOKEN or budget)
     disk = kept * (estimate.checkpoint_bytes + estimate.export_bytes) + token_files
+    most = disk + (saves - kept) * estimate.checkpoint_bytes
     parts = asdict(estimate.memory)
-    figures = _figures(gpus, estimate.steps, estimate.tokens, parts, estimate.gpu_hours(mfu), disk)
+    figures = _figures(gpus, estimate.steps, estimate.tokens, parts, estimate.gpu_hours(mfu), (disk, most))
     if not budget and not settings.steps:
         warnings.append(
             "Pretraining's length is unknown until the corpus exists or blend.token_budget is set."
         )
-        figures |= dict.fromkeys(("steps", "tokens", "days", "gpu_hours", "disk_gb"))
+        figures |= dict.fromkeys(("steps", "tokens", "days", "gpu_hours", "disk_gb", "disk_gb_unevaluated"))
     return figures
 
 
@@ -89,11 +90,12 @@ def _tuning(recipe: Recipe, shape: ModelShape, gpus: int, mfu: float) -> dict[st
     tokens = estimate.steps * settings.global_batch_size * min(_TOKENS_PER_ROW, recipe.mix.max_length)
     gpu_hours = 6 * shape.parameters * tokens / (mfu * A100_FLOPS) / 3600
     parts = estimate.memory | {"overhead": _TUNING_OVERHEAD}
-    return _figures(gpus, estimate.steps, tokens, parts, gpu_hours, estimate.disk_bytes)
+    most = -(-estimate.steps // settings.save_every) * estimate.checkpoint_bytes + estimate.model_bytes
+    return _figures(gpus, estimate.steps, tokens, parts, gpu_hours, (estimate.disk_bytes, most))
 
 
 def _figures(
-    gpus: int, steps: int, tokens: int, memory: dict[str, int], gpu_hours: float, disk: int
+    gpus: int, steps: int, tokens: int, memory: dict[str, int], gpu_hours: float, disk: tuple[int, int]
 ) -> dict[str, Any]:
     total = sum(memory.values())
     return {
@@ -105,5 +107,7 @@ def _figures(
         "fits": {f"{card}gb": total <= card * _GIB for card in _CARDS_GIB},
         "days": round(gpu_hours / gpus / 24, 2),
         "gpu_hours": round(gpu_hours, 1),
-        "disk_gb": round(disk / _GIB, 1),
+        "disk_gb": round(disk[0] / _GIB, 1),
+        # Checkpoints are kept until they have been evaluated.
+        "disk_gb_unevaluated": round(disk[1] / _GIB, 1),
     }

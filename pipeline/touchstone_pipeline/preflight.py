@@ -1,5 +1,6 @@
 """Refuse, before any stage starts, what would stop a later one."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from touchstone_core.errors import UserError, require_extra
 from touchstone_core.models import ModelShape, looks_like_path
 from touchstone_core.progress import warn
 from touchstone_data_prep.corpus.build import check_corpus
+from touchstone_data_prep.corpus.discovery import discover
 from touchstone_data_prep.mix.build import check_mix
 from touchstone_eval.catalog import SUITES, TASKS, resolve_tasks
 from touchstone_eval.data.importing import available_tasks
@@ -42,9 +44,26 @@ def check_fit(recipe: Recipe, shape: ModelShape, world_sizes: dict[str, int]) ->
 
 
 def check_task_names(recipe: Recipe) -> None:
-    """Without data. Names can only be judged when the user has no tasks of their own."""
-    if not recipe.data.own_tasks and not recipe.data.raw.exists():
-        resolve_tasks(recipe.eval.tasks)
+    """Where the data is absent, a name can only be judged if the user has no tasks of their own."""
+    names = [*recipe.eval.tasks, *recipe.evaluation(tuned=False).tasks, *(recipe.mix.tasks or [])]
+    if not all(path.exists() for path in recipe.data.own_tasks):
+        return
+    raw = recipe.data.raw if recipe.data.raw.exists() else None
+    available = available_tasks(raw, recipe.data.own_tasks) if raw or recipe.data.own_tasks else []
+    if unseen := [name for name in names if name not in available]:
+        resolve_tasks(unseen)
+
+
+def _check_general_share(recipe: Recipe) -> None:
+    """The blend would refuse this too, but only after the whole corpus has been built."""
+    sources = recipe.corpus.sources.values()
+    if recipe.blend.general_share and not any(source.dataset for source in sources):
+        found, _ = discover(recipe.corpus, Path(os.devnull))
+        if not any(source.domain == "general" for source in found.values()):
+            raise UserError(
+                f"blend.general_share is {recipe.blend.general_share}, and the corpus has no general text. "
+                "Put some in a folder with 'general' in its name, or set blend.general_share to null."
+            )
 
 
 def check_data(recipe: Recipe) -> None:
@@ -52,6 +71,7 @@ def check_data(recipe: Recipe) -> None:
         raise UserError("\n  ".join(absent))
     if recipe.pretrain:
         check_corpus(recipe.corpus)
+        _check_general_share(recipe)
     if recipe.sft:
         check_mix(recipe.mix)
     available = available_tasks(recipe.data.raw, recipe.data.own_tasks)

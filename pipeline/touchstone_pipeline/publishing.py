@@ -83,15 +83,15 @@ def summarise(run: Run) -> RunSummary:
 
 
 def refresh(run: Run) -> None:
-    """Bring the links, the summary and W&B up to date, and remove a report that they have outdated."""
+    """Bring the links and the summary up to date, and remove a report that they have outdated."""
     link_outputs(run)
     with exclusive(run.folder, "publish-lock", wait=True):
         save_summary(summarise(run), run.folder / RUN_SUMMARY_FILE)
-    track_finished_work(run)
 
 
 def publish(run: Run) -> None:
     refresh(run)
+    track_finished_work(run)
     write_missing_report(run.folder)
 
 

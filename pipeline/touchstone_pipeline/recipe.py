@@ -17,6 +17,8 @@ from touchstone_pretrain.settings import PretrainSettings
 from touchstone_sft.settings import SftSettings
 from touchstone_slurm.profile import ClusterProfile
 
+TrainingStage = Literal["pretrain", "sft"]
+
 
 class BaseModelSettings(Settings):
     base: str = Field(min_length=1)
@@ -115,5 +117,5 @@ class Recipe(Settings):
         return EvalSettings.checked(merged(values, self.hooks.untuned), "hooks.untuned")
 
     @property
-    def training_stages(self) -> list[Literal["pretrain", "sft"]]:
+    def training_stages(self) -> list[TrainingStage]:
         return [stage for stage in ("pretrain", "sft") if getattr(self, stage)]

@@ -1,40 +1,45 @@
-"""Keep checkpoints that await evaluation, and each stage's best, from being deleted."""
+"""Keep checkpoints that await evaluation, and each stage's best, from being deleted.
 
-from typing import Literal
+The arms of a study can share their training and evaluate it differently, so each way has holds of its own.
+"""
 
 from touchstone_core.checkpoints import complete_checkpoints, prune
 from touchstone_core.locking import exclusive
+from touchstone_pipeline.recipe import TrainingStage
 from touchstone_pipeline.run_folder import Run
 from touchstone_pipeline.subjects import best_subject, stage_subjects
 
-_AWAITING = "evaluation"
+
+def _hold(kind: str, run: Run, stage: TrainingStage) -> str:
+    return f"{kind}-{run.stages[f'eval-{stage}'].key[:12]}"
 
 
-def initial_holds(run: Run) -> list[str]:
+def initial_holds(run: Run, stage: TrainingStage) -> list[str]:
     """What a trainer puts on each checkpoint before it counts as complete."""
-    return [_AWAITING] if run.recipe.hooks.checkpoints == "all" else []
+    sharers = (each for each in run.sharing(stage) if each.recipe.hooks.checkpoints == "all")
+    return sorted({_hold("awaiting", each, stage) for each in sharers})
 
 
-def settle_holds(run: Run, stage: Literal["pretrain", "sft"]) -> None:
+def settle_holds(run: Run, stage: TrainingStage) -> None:
     """Bring the holds in line with the evaluations so far, then apply the stage's retention rule."""
     if not run.path(stage).is_dir():
         return
-    # Each way of evaluating has a best of its own, as when the arms of a study share their training.
-    best_hold = f"best-{run.stages[f'eval-{stage}'].key[:12]}"
     with exclusive(run.path(stage), "retention-lock", wait=True):
-        subjects = stage_subjects(run, stage)
-        # Read before the best is picked: one that finishes in between must stay held until it has competed.
-        awaiting = {subject.step for subject in subjects if not subject.evaluated}
-        best = best_subject([subject for subject in subjects if subject.step not in awaiting])
-        known = {subject.step for subject in subjects}
-        for checkpoint in complete_checkpoints(run.path(stage)):
-            if checkpoint.step not in known:
-                continue
-            wanted = {
-                _AWAITING: checkpoint.step in awaiting,
-                best_hold: best and best.step == checkpoint.step,
-            }
+        # Listed first: one that completes meanwhile keeps the holds that its trainer gave it.
+        checkpoints = complete_checkpoints(run.path(stage))
+        wanted: dict[int, set[str]] = {checkpoint.step: set() for checkpoint in checkpoints}
+        for each in run.sharing(stage):
+            subjects = stage_subjects(each, stage)
+            # Asked once: one that finishes meanwhile must stay held until it has competed for best.
+            awaiting = [subject for subject in subjects if not subject.evaluated]
+            for subject in awaiting:
+                wanted.get(subject.step, set()).add(_hold("awaiting", each, stage))
+            if best := best_subject([subject for subject in subjects if subject not in awaiting]):
+                wanted.get(best.step, set()).add(_hold("best", each, stage))
+        for checkpoint in checkpoints:
             # Holds before releases, so that the trainer never sees a wanted checkpoint unheld.
-            for reason in sorted(wanted, key=lambda reason: not wanted[reason]):
-                (checkpoint.hold if wanted[reason] else checkpoint.release)(reason)
+            for reason in wanted[checkpoint.step]:
+                checkpoint.hold(reason)
+            for reason in set(checkpoint.holds) - wanted[checkpoint.step]:
+                checkpoint.release(reason)
         prune(run.path(stage), getattr(run.recipe, stage).keep_last)

@@ -10,6 +10,7 @@ from touchstone_core.fingerprint import FileDigests
 from touchstone_core.manifest import MANIFEST_FILE
 from touchstone_core.models import model_fingerprint
 from touchstone_core.stored import Stored
+from touchstone_core.summaries import STUDY_SUMMARY_FILE, StudySummary
 from touchstone_core.training_log import planned_steps
 from touchstone_pipeline.base_model import BaseSource
 from touchstone_pipeline.graph import Stage
@@ -64,6 +65,13 @@ class Run:
     def finished(self, stage: str) -> bool:
         return (self.path(stage) / MANIFEST_FILE).is_file()
 
+    def sharing(self, stage: str) -> list["Run"]:
+        """This run, and the others of its study that have the very same stage."""
+        others = (
+            [run for run in runs_in(self.home) if run.folder != self.folder] if is_study(self.home) else []
+        )
+        return [self, *(run for run in others if stage in run.stages and run.path(stage) == self.path(stage))]
+
     def final_step(self, stage: str) -> int:
         """The step that a training stage ends at; 0 before it has begun."""
         return planned_steps(self.path(stage))
@@ -88,6 +96,22 @@ class Run:
         for name, digest in self.stages[stage].files.items():
             if not Path(name).exists() or digests.of_path(Path(name)) != digest:
                 raise _changed(Path(name))
+
+
+def trial_folder(study: Path, arm: str, seed: int) -> Path:
+    return study / "arms" / arm / f"seed-{seed}"
+
+
+def is_study(folder: Path) -> bool:
+    return (folder / STUDY_SUMMARY_FILE).is_file()
+
+
+def runs_in(folder: Path) -> list[Run]:
+    """The runs of a study's folder, or the one of a run's."""
+    if not is_study(folder):
+        return [Run.open(folder)]
+    arms = StudySummary.load(folder / STUDY_SUMMARY_FILE).arms
+    return [Run.open(trial_folder(folder, arm.name, seed)) for arm in arms for seed in arm.results]
 
 
 def _changed(path: Path) -> UserError:

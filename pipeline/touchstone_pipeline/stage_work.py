@@ -105,7 +105,7 @@ def _pretrain(run: Run, launch: Launch) -> Counts:
         out=run.path("pretrain"),
         launch=launch,
         seed=run.recipe.seed,
-        holds=initial_holds(run),
+        holds=initial_holds(run, "pretrain"),
     )
 
 
@@ -131,7 +131,7 @@ def _sft(run: Run, launch: Launch) -> Counts:
         out=run.path("sft"),
         launch=launch,
         seed=run.recipe.seed,
-        holds=initial_holds(run),
+        holds=initial_holds(run, "sft"),
     )
 
 

@@ -18,7 +18,7 @@ from touchstone_core.summaries import STUDY_SUMMARY_FILE, Arm, StudySummary
 from touchstone_pipeline.config_files import changed_recipe, find_config, read_config
 from touchstone_pipeline.publishing import save_summary, write_missing_report
 from touchstone_pipeline.recipe import Recipe
-from touchstone_pipeline.run_folder import Run
+from touchstone_pipeline.run_folder import Run, trial_folder
 from touchstone_pipeline.subjects import final_subject
 
 Name = Annotated[str, Field(pattern=r"^\w[\w.=+-]*$")]
@@ -81,10 +81,6 @@ class Trial:
         return trial_folder(study, self.arm, self.seed)
 
 
-def trial_folder(study: Path, arm: str, seed: int) -> Path:
-    return study / "arms" / arm / f"seed-{seed}"
-
-
 def load_study(
     name: str, overrides: Sequence[str], base: str | None, seeds: Sequence[int]
 ) -> tuple[Study, list[Trial]]:
@@ -131,11 +127,6 @@ def publish_study(folder: Path) -> None:
     write_missing_report(folder)
 
 
-def study_runs(folder: Path) -> list[Run]:
-    arms = StudySummary.load(folder / STUDY_SUMMARY_FILE).arms
-    return [Run.open(trial_folder(folder, arm.name, seed)) for arm in arms for seed in arm.results]
-
-
 def _with_results(summary: StudySummary, folder: Path) -> StudySummary:
     for arm in summary.arms:
         for seed in arm.results:
@@ -145,12 +136,3 @@ def _with_results(summary: StudySummary, folder: Path) -> StudySummary:
                 os.path.relpath(final.folder / "eval", folder.resolve()) if final and done else None
             )
     return summary
-
-
-def runs_in(folder: Path) -> list[Run]:
-    """The runs of a study's folder, or the one of a run's."""
-    return study_runs(folder) if is_study(folder) else [Run.open(folder)]
-
-
-def is_study(folder: Path) -> bool:
-    return (folder / STUDY_SUMMARY_FILE).is_file()

@@ -6,6 +6,7 @@ from typing import Literal
 
 from touchstone_core.checkpoints import Checkpoint, checkpoint_at, complete_checkpoints, numbered_checkpoints
 from touchstone_core.manifest import MANIFEST_FILE, read_manifest
+from touchstone_pipeline.recipe import TrainingStage
 from touchstone_pipeline.run_folder import Run
 
 
@@ -41,7 +42,7 @@ class Subject:
         return manifest.counts["overall"].get(split) if manifest else None
 
 
-def stage_subjects(run: Run, stage: Literal["pretrain", "sft"]) -> list[Subject]:
+def stage_subjects(run: Run, stage: TrainingStage) -> list[Subject]:
     """Those that are due, and those that were evaluated and whose checkpoints may since be gone."""
     steps = {checkpoint.step for checkpoint in complete_checkpoints(run.path(stage))}
     which = run.recipe.hooks.checkpoints

@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from touchstone_core.atomic import write_text
 from touchstone_core.locking import exclusive
 from touchstone_core.tracking import WandbSettings, follow_training, log_evaluation
 from touchstone_eval.results import load_results, load_scored_replies
@@ -37,16 +38,15 @@ def track_finished_work(run: Run) -> None:
             sent = run.folder / "wandb" / ".sent" / f"{curve.id}-{subject.step}"
             if subject.evaluated and not sent.exists():
                 series = f"{curve.name.removeprefix('eval-')}-{curve.key[:6]}"
-                track_results(
+                if track_results(
                     run.recipe.wandb, run.folder, run.record.group, series, subject.step, subject.folder
-                )
-                sent.parent.mkdir(parents=True, exist_ok=True)
-                sent.touch()
+                ):
+                    write_text(sent, "")
 
 
 def track_results(
     settings: WandbSettings, out: Path, group: str, series: str, step: int, folder: Path
-) -> None:
+) -> bool:
     """`folder` holds a checkpoint's `eval` and `validation` results."""
     results = load_results(folder / "eval")
     rows = [
@@ -54,4 +54,6 @@ def track_results(
         for task in results.tasks
         for reply, row in load_scored_replies(folder / "eval", task, results)[:_ROWS_PER_TASK]
     ]
-    log_evaluation(settings, out, group, series, step, results.scalars(), {"replies": (_COLUMNS, rows)})
+    return log_evaluation(
+        settings, out, group, series, step, results.scalars(), {"replies": (_COLUMNS, rows)}
+    )

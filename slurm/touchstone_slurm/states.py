@@ -84,11 +84,14 @@ def read_queue(folder: Path, names: Collection[str]) -> Queue:
     return queue
 
 
-def job_states(folder: Path) -> dict[str, JobState]:
+def job_states(folder: Path, *, certain: bool = False) -> dict[str, JobState]:
+    """With `certain`, a controller that does not answer is an error, and not a reason to guess."""
     ledger = Ledger.of(folder)
     try:
         queue = read_queue(folder, ledger.jobs)
     except (NoSlurm, SlurmError) as error:
+        if certain and not isinstance(error, NoSlurm):
+            raise
         cause = "this machine has no Slurm" if isinstance(error, NoSlurm) else error
         warn(f"Only jobs that have ended are known: {cause}")
         return states_from(folder, ledger, {}, ask_accounting=False)

@@ -43,3 +43,16 @@ def test_a_signal_to_the_launcher_pauses_the_workers(tmp_path):
     threading.Thread(target=signal_once_started, daemon=True).start()
     with pytest.raises(Paused, match="saved"):
         launch(tmp_path, "waits")
+
+
+def test_workers_that_were_given_gpus_do_not_fall_back_to_the_cpu(tmp_path):
+    variables = {"PYTHONPATH": str(Path(__file__).parent), "CUDA_VISIBLE_DEVICES": ""}
+    with pytest.raises(UserError, match="PyTorch can use none"):
+        run_workers(
+            "demo",
+            "launched_worker",
+            Job(out=tmp_path, rank_one=""),
+            tmp_path,
+            Launch(needs_gpu=True),
+            variables,
+        )

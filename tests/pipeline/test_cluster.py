@@ -59,7 +59,7 @@ def wait_for_all(cluster, folder):
 
 @pytest.fixture(scope="module")
 def requeued_run(cluster, config):
-    folder = config.parent / 'a "quoted" 运行 $(false) 100%'
+    folder = config.parent / 'a "quoted" 运行 `false` 100%'
     touchstone("submit", config, "--out", folder)
     first = {name: job.job_id for name, job in jobs(folder).items()}
     touchstone("submit", config, "--out", folder)
@@ -103,6 +103,34 @@ def test_a_signalled_job_saves_once_requeues_once_and_scores_every_checkpoint(re
 
 def test_a_finished_run_submits_nothing(requeued_run, config):
     assert "nothing was submitted" in touchstone("submit", config, "--out", requeued_run).stdout
+
+
+def test_submitting_a_finished_config_again_replaces_another_configs_links_and_report(
+    cluster, requeued_run, config, tmp_path
+):
+    folder = shutil.copytree(
+        requeued_run, tmp_path / "copy", symlinks=True, ignore=shutil.ignore_patterns("slurm")
+    )
+    touchstone("submit", config, "--out", folder, "--set", "sft=null")
+    assert wait_for_all(cluster, folder) == {}
+    assert list(jobs(folder)) == ["report"]
+    assert (folder / "model").resolve().parent.name.startswith("export-")
+    assert RunSummary.load(folder / "summary.json").final == "pretrain-30"
+    assert "sft-4" not in (folder / "report.html").read_text()
+
+
+def test_cancel_lets_training_save_first(cluster, requeued_run, config, tmp_path):
+    folder = shutil.copytree(
+        requeued_run, tmp_path / "copy", symlinks=True, ignore=shutil.ignore_patterns("slurm")
+    )
+    flags = set_flags(
+        "sft=null", "pretrain.steps=5000", "pretrain.save_every=5000", "cluster.stages.pretrain.nodes=1"
+    )
+    touchstone("submit", config, "--out", folder, *flags)
+    cluster.wait_until(lambda: (folder / "pretrain" / "metrics.jsonl").exists(), 900)
+    touchstone("cancel", folder)
+    cluster.wait_until(lambda: not active_jobs(folder), 30)
+    assert len(complete_checkpoints(folder / "pretrain")) == 1
 
 
 def test_a_study_runs_shared_stages_once_and_its_unbroken_arm_has_the_requeued_runs_weights(

@@ -1,7 +1,10 @@
+from contextlib import nullcontext
+
 import pytest
 
 from tests.support.runs import leave_checkpoints
 from touchstone_core.errors import UserError
+from touchstone_core.training_log import StepRecord, log_step
 from touchstone_pipeline.starting import record_run
 
 TUNED = {"sft", "eval-sft"}
@@ -60,9 +63,22 @@ def test_changed_data_under_unfinished_training_is_refused_until_restart(resolve
     record_run(first, restart=False)
     leave_checkpoints(first, "pretrain", [40])
     (folder / "corpus" / "finance-en" / "more.txt").write_text("Rates rose.")
-    with pytest.raises(UserError, match=r"stopped at step 40.*sample/corpus.*--restart"):
+    with pytest.raises(UserError, match=r"reached step 40.*sample/corpus.*--restart"):
         record_run(resolve(*overrides), restart=False)
     with pytest.raises(UserError, match="has changed since this run was started"):
         first.check_files_unchanged("corpus")
     record_run(resolve(*overrides), restart=True)
     assert (first.path("pretrain") / "checkpoints" / "checkpoint-40").is_dir()
+
+
+@pytest.mark.parametrize(("step_seconds", "refused"), [(40, True), (1, False)])
+def test_a_changed_setting_replaces_hours_of_training_only_when_asked(resolve, step_seconds, refused):
+    first = resolve()
+    record_run(first, restart=False)
+    leave_checkpoints(first, "pretrain", [900], total=1000)
+    log_step(first.path("pretrain"), StepRecord(step=900, seconds_left=100 * step_seconds))
+    refusal = pytest.raises(UserError, match=r"10:00:00.*changes to: corpus\.shards\.")
+    with refusal if refused else nullcontext():
+        record_run(resolve("corpus.shards=3"), restart=False)
+    record_run(resolve("corpus.shards=3"), restart=True)
+    record_run(first, restart=False)

@@ -10,6 +10,7 @@ from touchstone_core.models import read_model_shape
 from touchstone_pipeline.base_model import base_shape
 from touchstone_pipeline.cluster import cluster_world_sizes
 from touchstone_pipeline.config_files import load_recipe
+from touchstone_pipeline.execution import check_for_cluster
 from touchstone_pipeline.planning import plan
 
 
@@ -80,6 +81,7 @@ def test_a_dry_run_needs_no_slurm_data_or_weights(tmp_path):
         ("model.base=./nowhere", "model.base is"),
         ("corpus.paths=[empty]", "empty"),
         ("mix.general=[empty]", "empty"),
+        ("blend.general_share=0.2 corpus.paths.0=${sample}/corpus/finance-en", "no general text"),
         ("eval.tasks=[cpa]", "cpa has no files"),
         ("eval.tasks=[fbp]", "fpb"),
         ("sft.global_batch_size=7", "global_batch_size"),
@@ -89,6 +91,14 @@ def test_a_dry_run_needs_no_slurm_data_or_weights(tmp_path):
 def test_bad_input_is_refused_before_any_stage_starts(tmp_path, override, message):
     (tmp_path / "empty").mkdir()
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    done = touchstone("run", "quickstart", *set_flags(override), expect=2, cwd=tmp_path, env=environment)
+    done = touchstone(
+        "run", "quickstart", *set_flags(*override.split()), expect=2, cwd=tmp_path, env=environment
+    )
     assert message in done.stderr
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_real_model_is_not_submitted_without_gpus_by_accident(tmp_path):
+    with pytest.raises(UserError, match="pretrain would get no GPU"):
+        check_for_cluster({tmp_path: load_recipe("qwen2-0.5b", ["cluster=null"])}, dry_run=False)
+    check_for_cluster({tmp_path: load_recipe("smollm2-cpu")}, dry_run=False)

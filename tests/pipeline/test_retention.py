@@ -15,7 +15,7 @@ def evaluated(run, step, reported, validation):
 
 def test_awaiting_and_best_checkpoints_outlive_the_retention_rule(resolve):
     run = resolve("sft.keep_last=1")
-    leave_checkpoints(run, "sft", [10, 20, 30, 40], initial_holds(run))
+    leave_checkpoints(run, "sft", [10, 20, 30, 40], initial_holds(run, "sft"))
     prune(run.path("sft"), 1)
     assert evaluated(run, 30, reported=0.9, validation=0.2) == [10, 20, 30, 40]
     assert evaluated(run, 10, reported=0.1, validation=0.5) == [10, 20, 40]

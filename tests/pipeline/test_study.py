@@ -1,10 +1,16 @@
 import pytest
 
+from tests.support.runs import leave_checkpoints
+from touchstone_core.checkpoints import complete_checkpoints
 from touchstone_core.errors import UserError
+from touchstone_core.manifest import write_manifest
 from touchstone_pipeline.cluster import graph_jobs
 from touchstone_pipeline.config_files import built_in
 from touchstone_pipeline.execution import sketched
-from touchstone_pipeline.study import check_arms_differ, load_study
+from touchstone_pipeline.retention import initial_holds, settle_holds
+from touchstone_pipeline.starting import record_run
+from touchstone_pipeline.study import check_arms_differ, load_study, record_study
+from touchstone_pipeline.subjects import Subject
 
 
 def sketch(name, folder):
@@ -50,6 +56,7 @@ def test_a_grid_crosses_the_named_arms_and_the_seeds(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("arms: {a: , b: {pretrain: null}}\ngrid: {pretrain.steps: [1]}", "turn the stage on again"),
         ("arms: {a: }", "at least two arms"),
         ("arms: {a: , b: {sft.step: 1}}", "Arm b: unknown key 'sft.step'"),
         ("arms: {a: , b: {pretrain.save_every: 1}}", "very same result"),
@@ -62,3 +69,17 @@ def test_a_grid_crosses_the_named_arms_and_the_seeds(tmp_path):
 def test_a_mistaken_study_is_refused(tmp_path, text, message):
     with pytest.raises(UserError, match=message):
         sketch(written(tmp_path, text), tmp_path)
+
+
+def test_shared_training_keeps_its_checkpoints_until_every_arm_has_evaluated_them(tmp_path):
+    text = "set: {sft.keep_last: 1, hooks.pick_best: false}\narms: {a: , b: {eval.limit: 1}}"
+    study, _, runs = sketch(written(tmp_path, text), tmp_path)
+    for run in runs:
+        record_run(run, restart=False)
+    record_study(study, tmp_path)
+    leave_checkpoints(runs[0], "sft", [1, 2], initial_holds(runs[0], "sft"))
+    for run, kept in zip(runs, ([1, 2], [2]), strict=True):
+        for step in (1, 2):
+            write_manifest(Subject(run, "sft", step).folder, "eval-sft", "key", {}, {}, {"overall": {}})
+        settle_holds(run, "sft")
+        assert [found.step for found in complete_checkpoints(run.path("sft"))] == kept

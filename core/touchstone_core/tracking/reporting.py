@@ -74,10 +74,10 @@ def log_evaluation(
     checkpoint_step: int,
     scores: Mapping[str, float],
     tables: Mapping[str, Table] | None = None,
-) -> None:
-    """Add one checkpoint to the series `name`, in any order and from any process."""
+) -> bool:
+    """Add one checkpoint to the series `name`, in any order and from any process. True if it is stored."""
     if not _wanted(settings):
-        return
+        return False
     with _only_warning(f"the scores of {name}"):
         request = _request(settings, run_folder, group, f"eval-{name}", {})
         request.checkpoint_step = checkpoint_step
@@ -88,7 +88,8 @@ def log_evaluation(
         }
         ended = threading.Event()
         ended.set()
-        _send(request, ended)
+        return _send(request, ended)
+    return False
 
 
 def _wanted(settings: WandbSettings) -> bool:
@@ -149,7 +150,7 @@ def _has_news(request: Request) -> bool:
     return log_stamp(request.stage_folder) not in ("", mark.exists() and mark.read_text())
 
 
-def _send(request: Request, ended: threading.Event) -> None:
+def _send(request: Request, ended: threading.Event) -> bool:
     """Try as asked, then offline. The second try reads what the first has stored, and adds the rest."""
     with exclusive(notes_folder(request.run_folder), request.run_id, wait=True):
         problem = _run_sender(request, request.settings.mode, ended)
@@ -160,6 +161,7 @@ def _send(request: Request, ended: threading.Event) -> None:
             )
         if problem and (problem := _run_sender(request, "offline", ended)):
             warn(f"W&B did not get all of {request.name}: {problem}. Log: {request.file('log')}")
+    return not problem
 
 
 def _run_sender(request: Request, mode: str, ended: threading.Event) -> str | None:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 out_option = click.option("--out", type=PATH, help="The output folder.  [default: runs/<name>]")
 restart_option = click.option(
-    "--restart", is_flag=True, help="Train from the start if the data has changed under unfinished training."
+    "--restart", is_flag=True, help="Accept that changed inputs start training anew."
 )
 dry_run_option = click.option("--dry-run", is_flag=True, help="Only write the .sbatch files.")
 

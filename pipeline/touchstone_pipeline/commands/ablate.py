@@ -37,12 +37,11 @@ def command(
 
     STUDY is a YAML file or a built-in name, such as continual-pretraining. --set changes the base config.
     """
-    from touchstone_core.progress import say
     from touchstone_eval.report.study import study_table
     from touchstone_pipeline.execution import sketched, started
     from touchstone_pipeline.local import run_locally
     from touchstone_pipeline.publishing import REPORT_FILE
-    from touchstone_pipeline.study import check_arms_differ, load_study, publish_study, record_study
+    from touchstone_pipeline.study import check_arms_differ, load_study, record_study
 
     study, trials = load_study(study_name, overrides, base, seeds)
     folder = default_folder(out, study.name)
@@ -60,9 +59,6 @@ def command(
             if not (folder / REPORT_FILE).is_file():
                 return
         else:
-            for number, (trial, run) in enumerate(zip(trials, runs, strict=True), start=1):
-                say(f"Run {number} of {len(runs)}: arm {trial.arm}, seed {trial.seed}")
-                run_locally(run)
-            publish_study(folder)
+            run_locally(runs)
     print_table(f"Study {study.name}", *study_table(folder))
     click.echo(f"Report: {folder / REPORT_FILE}")

@@ -7,15 +7,16 @@ from touchstone_pipeline.commands._shared import EXISTING_FOLDER
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=EXISTING_FOLDER)
-def command(folder: Path) -> None:
+@click.option("--now", is_flag=True, help="Do not wait for training to save a checkpoint.")
+def command(folder: Path, now: bool) -> None:
     """Stop the Slurm jobs of a run or a study. Submitting again resumes it."""
     from touchstone_core.errors import UserError
-    from touchstone_pipeline.cluster import slurm_folder
-    from touchstone_pipeline.study import runs_in
-    from touchstone_slurm import cancel
+    from touchstone_pipeline.cluster import cancel_runs
+    from touchstone_pipeline.run_folder import runs_in
 
-    home = runs_in(folder)[0].home
+    runs = runs_in(folder)
+    home = runs[0].home
     if home != folder.resolve():
         raise UserError(f"{folder} shares its jobs with the other arms of a study. Cancel {home} instead.")
-    stopped = cancel(slurm_folder(home))
+    stopped = cancel_runs(runs, save=not now)
     click.echo(f"Cancelled: {', '.join(stopped)}" if stopped else "No job of this folder is under way.")

@@ -18,9 +18,15 @@ def command() -> None:
 @click.argument("stage_id")
 @click.option("--phase")
 def stage(folder: Path, stage_id: str, phase: str | None) -> None:
+    from touchstone_core.errors import TouchstoneError
+    from touchstone_core.locking import Busy
     from touchstone_pipeline.jobs import stage_job
 
-    stage_job(folder, stage_id, phase)
+    try:
+        stage_job(folder, stage_id, phase)
+    except Busy as error:
+        # Worth another try: a node that died can keep its lock for a while.
+        raise TouchstoneError(str(error)) from None
 
 
 @command.command("eval")
@@ -31,11 +37,16 @@ def evaluate(folder: Path, names: tuple[str, ...], report: bool) -> None:
     from touchstone_pipeline.evaluating import evaluate_by_name
     from touchstone_pipeline.publishing import publish, refresh
     from touchstone_pipeline.run_folder import Run
+    from touchstone_pipeline.tracking import track_finished_work
 
     run = Run.open(folder)
     for name in names:
         evaluate_by_name(run, name)
-    (publish if report else refresh)(run)
+    if report:
+        publish(run)
+    else:
+        refresh(run)
+        track_finished_work(run)
 
 
 @command.command("report")

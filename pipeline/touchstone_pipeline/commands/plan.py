@@ -31,7 +31,11 @@ def command(config: str, overrides: tuple[str, ...], mfu: float, as_json: bool) 
         return
     stages = planned["stages"].values()
     figures = {"GPUs": "gpus", "steps": "steps", "tokens": "tokens", "days": "days", "GPU-hours": "gpu_hours"}
-    figures |= {"disk, GB": "disk_gb", "memory a GPU, GB": "memory_gb"}
+    figures |= {
+        "disk, GB": "disk_gb",
+        "  if evaluation lags": "disk_gb_unevaluated",
+        "memory a GPU, GB": "memory_gb",
+    }
     rows = [[label, *(cell(stage[key], ",") for stage in stages)] for label, key in figures.items()]
     for part in dict.fromkeys(part for stage in stages for part in stage["memory_parts_gb"]):
         rows.append([f"  {part}", *(cell(stage["memory_parts_gb"].get(part), ".1f") for stage in stages)])

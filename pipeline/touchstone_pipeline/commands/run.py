@@ -23,5 +23,5 @@ def command(config: str, out: Path | None, overrides: tuple[str, ...], restart: 
     recipe = load_recipe(config, overrides)
     folder = default_folder(out, recipe.name)
     with started({folder: recipe}, folder, on_slurm=False, restart=restart) as (run,):
-        run_locally(run)
+        run_locally([run])
         print_run(run)

@@ -1,0 +1,65 @@
+"""A changed input starts training anew. Where that could be a costly accident, it must be asked for."""
+
+from collections.abc import Iterator
+
+from touchstone_core.checkpoints import complete_checkpoints
+from touchstone_core.errors import UserError
+from touchstone_core.progress import duration, say
+from touchstone_core.training_log import read_log
+from touchstone_pipeline.graph import TRAINING_STAGES
+from touchstone_pipeline.run_folder import Run
+
+_COSTLY_SECONDS = 3600
+
+
+def check_replacement(before: Run, run: Run, *, restart: bool) -> None:
+    for name in TRAINING_STAGES:
+        if name not in before.stages or name not in run.stages:
+            continue
+        checkpoints = complete_checkpoints(before.path(name))
+        # A key that has training of its own, as when a change is taken back, starts nothing anew.
+        if not checkpoints or complete_checkpoints(run.path(name)):
+            continue
+        changes = dict(_changes(name, before, run))
+        seconds = _seconds_trained(before, name)
+        data_changed_midway = any(changes.values()) and not before.finished(name)
+        if (data_changed_midway or seconds > _COSTLY_SECONDS) and not restart:
+            raise UserError(
+                f"Stage {name} has reached step {checkpoints[-1].step:,} in {duration(seconds)}, and would "
+                f"start again because of changes to: {', '.join(changes)}. Take them back to keep that "
+                "training, or pass --restart."
+            )
+        say(f"Stage {name} starts anew ({', '.join(changes)}). Its checkpoints stay in {before.path(name)}.")
+
+
+def _seconds_trained(run: Run, stage: str) -> float:
+    """From the trainer's own estimates: the time left at a step, over the steps left, is a step's time."""
+    total, records = read_log(run.path(stage))
+    paces = [
+        each.seconds_left / (total - each.step) for each in records if each.seconds_left and each.step < total
+    ]
+    return paces[-1] * records[-1].step if paces else 0
+
+
+def _changes(name: str, before: Run, run: Run) -> Iterator[tuple[str, bool]]:
+    """What differs in a stage and in those behind it, and whether that is data."""
+    new, old = run.stages[name], before.stages.get(name)
+    if old is None:
+        yield name, False
+        return
+    if old.key == new.key:
+        return
+    rewritten = [path for path, digest in new.files.items() if old.files.get(path, digest) != digest]
+    yield from ((path, True) for path in rewritten)
+    was, now = old.inputs["settings"], new.inputs["settings"]
+    for key in sorted(was.keys() | now.keys()):
+        if was.get(key) != now.get(key) and not rewritten:
+            yield f"{name}.{key}", {*old.files.values()} != {*new.files.values()}
+    for key, label in {"seed": "seed", "template": "model.template", "weights": "model.base"}.items():
+        if old.inputs.get(key) != new.inputs.get(key):
+            yield label, key == "weights"
+    if old.inputs["revision"] != new.inputs["revision"]:
+        yield f"this release's {name} stage", False
+    yield from ((gone, False) for gone in old.needs if gone not in run.stages)
+    for need in new.needs:
+        yield from _changes(need, before, run)
