@@ -16,7 +16,7 @@ from touchstone_core.errors import Paused, TouchstoneError, UserError
 from touchstone_core.models import read_model_shape
 from touchstone_pretrain.checkpoint_files import set_aside_checkpoints
 from touchstone_pretrain.estimate import checkpoint_bytes, stage_memory
-from touchstone_pretrain.export import export_checkpoint
+from touchstone_pretrain.export import ExportDiffers, export_checkpoint
 
 pytestmark = pytest.mark.slow
 
@@ -89,6 +89,17 @@ def test_the_wiring_of_transformer_engine_gives_the_same_run(make_job, reference
 def test_transformer_engine_is_refused_where_it_cannot_run(make_job):
     with pytest.raises(UserError, match="no GPU or no transformer_engine"):
         train(make_job(transformer_engine=True, precision="bf16"))
+
+
+def test_apex_without_transformer_engine_changes_nothing(make_job, trained):
+    job = train(make_job("tied"), 1, pretraining.install_apex)
+    assert curve(job, "loss") == curve(trained("tied"), "loss")
+
+
+def test_an_export_shows_attention_that_crosses_documents_even_in_bf16(make_job):
+    job = train(make_job(steps=1, precision="bf16"), 1, pretraining.attend_across_documents)
+    with pytest.raises(ExportDiffers):
+        exported(job)
 
 
 def test_bf16_with_the_fused_loss_stays_near_fp32(make_job, reference):

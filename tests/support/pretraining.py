@@ -74,6 +74,21 @@ def use_kernels(**kernels):
     Kernels.choose = lambda _: Kernels(**kernels)
 
 
+def install_apex():
+    """What Megatron chooses on import where it finds Apex and no Transformer Engine."""
+    from megatron.core.fusions.fused_layer_norm import FusedLayerNorm
+    from megatron.core.transformer import transformer_block
+
+    transformer_block.LayerNormImpl = FusedLayerNorm
+
+
+def attend_across_documents():
+    from touchstone_pretrain.engine import trainer
+
+    real = trainer.describe_documents
+    trainer.describe_documents = lambda lengths, *rest, **options: real([sum(lengths)], *rest, **options)
+
+
 def poison(step, where):
     """From `step` on, the last rank computes a NaN."""
     import torch

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import torch
 from megatron.core import dist_checkpointing, parallel_state
 from megatron.core.dist_checkpointing.strategies import filesystem_async
 from safetensors.torch import save
@@ -58,6 +59,8 @@ def save_checkpoint(job: Job, trainer: Trainer, data: Data) -> None:
         prune(job.out, job.settings.keep_last)
 
     on_first(begin)
+    # A save connects the first GPU to all others, and NCCL cannot use the memory that PyTorch has cached.
+    torch.cuda.empty_cache()
     with trainer.at_rest():
         _write(_weights(trainer), folder / MODEL)
         _write(sharded_state(trainer.optimizer, trainer.model, trainer.shape), folder / OPTIMIZER)
@@ -76,9 +79,7 @@ def resume(job: Job, trainer: Trainer, data: Data) -> TrainingState | None:
             f"The corpus in {job.blend} no longer gives the batches that {checkpoint.folder} was trained on. "
             "Restore the token files and the library versions, or train into another folder."
         )
-    loaded = dist_checkpointing.load(_weights(trainer), str(checkpoint.folder / MODEL))
-    for name, parameter in trainer.model.named_parameters():
-        parameter.data.copy_(loaded[name])
+    _load_weights(trainer, checkpoint.folder / MODEL)
     prepare_to_load(trainer.optimizer, state.step)
     # These shards are views, so loading fills the optimizer in place.
     dist_checkpointing.load(
@@ -87,6 +88,13 @@ def resume(job: Job, trainer: Trainer, data: Data) -> TrainingState | None:
     trainer.schedule.step(state.step)
     trainer.step = state.step
     return state
+
+
+def _load_weights(trainer: Trainer, folder: Path) -> None:
+    """Megatron joins gate and up in copies of half the model, which must not outlive this call."""
+    loaded = dist_checkpointing.load(_weights(trainer), str(folder))
+    for name, parameter in trainer.model.named_parameters():
+        parameter.data.copy_(loaded[name])
 
 
 def _write(shards: dict[str, Any], folder: Path) -> None:

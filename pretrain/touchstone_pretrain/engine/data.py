@@ -37,8 +37,9 @@ class Sequence:
         return cls(sample["tokens"], sample["labels"], sample["loss_mask"], lengths)
 
     @classmethod
-    def unscored(cls, tokens: torch.Tensor) -> "Sequence":
-        return cls(tokens, tokens, torch.zeros(len(tokens)), [len(tokens)])
+    def unscored(cls, *documents: torch.Tensor) -> "Sequence":
+        tokens = torch.cat(documents)
+        return cls(tokens, tokens, torch.zeros(len(tokens)), [len(document) for document in documents])
 
 
 class Data:

@@ -11,6 +11,8 @@ from megatron.core import parallel_state
 from megatron.core.models.gpt import GPTModel, gpt_layer_specs
 from megatron.core.transformer import TransformerConfig
 from megatron.core.transformer.enums import AttnBackend
+from megatron.core.transformer.torch_norm import WrappedTorchNorm
+from megatron.core.transformer.transformer_block import TransformerBlockSubmodules
 
 from touchstone_core.errors import UserError
 from touchstone_core.models import ModelShape, read_model_config, read_model_shape
@@ -106,9 +108,14 @@ def build_model(base: Path, settings: PretrainSettings, kernels: Kernels) -> Any
         layer = gpt_layer_specs.get_gpt_layer_local_spec(normalization="RMSNorm")
     if not kernels.flash:
         layer.submodules.self_attention.submodules.core_attention = DocumentAttention
+    decoder = layer
+    if not kernels.transformer_engine:
+        # Megatron would take the final norm from any library that is installed, and Apex's has no RMSNorm.
+        layers = shape.num_hidden_layers // settings.pipeline_parallel
+        decoder = TransformerBlockSubmodules([layer] * layers, layer_norm=WrappedTorchNorm)
     model = GPTModel(
         transformer_config(base, settings, kernels),
-        layer,
+        decoder,
         vocab_size=padded_vocabulary(shape, settings.tensor_parallel),
         max_sequence_length=settings.sequence_length,
         pre_process=parallel_state.is_pipeline_first_stage(),

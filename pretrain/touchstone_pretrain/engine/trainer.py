@@ -100,16 +100,19 @@ class Trainer:
         return StepRecord(step=self.step, validation_loss=mean(None), validation_loss_by_source=by_source)
 
     def probe(self, tokens: torch.Tensor) -> dict[str, torch.Tensor]:
-        """The logits at a few positions of one document, on every process."""
+        """The logits at a few positions of one document, on every process.
+
+        It is packed behind a copy of itself, so they are wrong if attention crosses between documents.
+        """
         tokens = tokens[: len(tokens) - len(tokens) % self.settings.tensor_parallel]
         positions = torch.linspace(0, len(tokens) - 1, min(len(tokens), _PROBE_POSITIONS)).long()
 
         def keep(logits: torch.Tensor, _: Any) -> tuple[torch.Tensor, torch.Tensor]:
-            whole = gather_from_tensor_model_parallel_region(logits[0, positions.to(device())])
+            whole = gather_from_tensor_model_parallel_region(logits[0, len(tokens) + positions.to(device())])
             return logits.new_zeros(()), whole[:, : self.shape.vocab_size].float()
 
         with self.at_rest():
-            kept = self._run([Sequence.unscored(tokens)], keep, labels=False)
+            kept = self._run([Sequence.unscored(tokens, tokens)], keep, labels=False)
         logits = (
             kept[0].contiguous()
             if kept
