@@ -37,6 +37,8 @@ class Supervisor(TrainerCallback):  # type: ignore[misc]
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._first:
             start_log(self._job.out, state.max_steps, state.global_step)
+        # Ranks can finish reading a checkpoint far apart. See `on_save`.
+        dist.barrier()
         if state.global_step == 0:
             self._validate(0)
 
@@ -75,8 +77,13 @@ class Supervisor(TrainerCallback):  # type: ignore[misc]
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         dist.barrier()
-        if not self._first:
-            return
+        if self._first:
+            self._finish_checkpoint(state)
+        # The others wait here, for up to `ddp_timeout`. In the next step they would wait in DeepSpeed's own
+        # group, which NCCL aborts after ten minutes.
+        dist.barrier()
+
+    def _finish_checkpoint(self, state: Any) -> None:
         job = self._job
         if state.global_step == state.max_steps:
             trainable = sum(getattr(weight, "ds_numel", weight.numel()) for weight in self._trainable())
