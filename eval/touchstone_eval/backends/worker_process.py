@@ -45,7 +45,7 @@ def start_vllm(spec: dict[str, Any]) -> Run:
         dtype=spec["dtype"],
         trust_remote_code=spec["remote_code"],
         load_format="safetensors",
-        tensor_parallel_size=spec["gpus"] or _visible_gpus(),
+        tensor_parallel_size=spec["gpus"] or widest_split(Path(spec["weights"]), _visible_gpus()),
         gpu_memory_utilization=spec["memory_share"],
         max_model_len=spec["context_tokens"],
         # Not the checkpoint's generation_config.json.
@@ -73,6 +73,15 @@ def start_vllm(spec: dict[str, Any]) -> Run:
             }
 
     return run
+
+
+def widest_split(weights: Path, gpus: int) -> int:
+    """The most GPUs that vLLM can deal the attention heads out to. Qwen2-7B's 28 do not go over 8."""
+    config = json.loads((weights / "config.json").read_bytes())
+    config = config.get("text_config") or config
+    heads = config.get("num_attention_heads") or gpus
+    shared = config.get("num_key_value_heads") or heads
+    return max(n for n in range(1, gpus + 1) if heads % n == 0 and (shared % n == 0 or n % shared == 0))
 
 
 def _visible_gpus() -> int:

@@ -3,6 +3,7 @@
 import json
 import os
 import selectors
+import shutil
 import socket
 import subprocess
 import sys
@@ -37,8 +38,11 @@ def vllm_version(python: str) -> str:
 
 @contextmanager
 def vllm(python: str, spec: EngineSpec, logs: Path) -> Iterator["Workers"]:
+    # vLLM builds kernels with programs of its own environment, such as ninja, and that is not activated.
+    programs = Path(shutil.which(python) or python).absolute().parent
+    environment = {"PATH": f"{programs}{os.pathsep}{os.environ.get('PATH', os.defpath)}"}
     with ExitStack() as stack:
-        yield Workers([_start(stack, python, "vllm", spec, logs / "vllm.log", {})])
+        yield Workers([_start(stack, python, "vllm", spec, logs / "vllm.log", environment)])
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from touchstone_core.models import load_tokenizer
 from touchstone_eval import evaluate
 from touchstone_eval.backends import workers
 from touchstone_eval.backends.engine import Continuation, EngineSpec, Generation
+from touchstone_eval.backends.worker_process import widest_split
 from touchstone_eval.replies import read_replies
 
 pytestmark = pytest.mark.slow
@@ -28,7 +29,7 @@ class LLM:
     def __init__(self, **options):
         if options["max_model_len"] == 999:
             raise ValueError("not enough memory for the KV cache")
-        record(**options)
+        record(**options, path=os.environ["PATH"])
 
     def generate(self, prompts, sampling_params, *, lora_request, use_tqdm):
         for at, prompt in enumerate(prompts):
@@ -99,6 +100,19 @@ def through_vllm(tmp_path, monkeypatch, tiny_model, data, fpb):
         )
 
     return run
+
+
+@pytest.mark.parametrize(
+    ("heads", "shared", "gpus", "split"), [(28, 4, 8, 4), (14, 2, 8, 2), (32, 4, 8, 8), (32, None, 3, 2)]
+)
+def test_vllm_takes_by_default_only_the_gpus_that_the_heads_divide_over(tmp_path, heads, shared, gpus, split):
+    config = {"num_attention_heads": heads, "num_key_value_heads": shared}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert widest_split(tmp_path, gpus) == split
+
+
+def test_vllm_finds_the_programs_of_its_own_environment(through_vllm, tmp_path):
+    assert through_vllm()[1][0]["path"].startswith(f"{tmp_path}:")
 
 
 def test_every_backend_is_given_the_same_token_ids(through_vllm, tiny_model, ask, server, data):
