@@ -18,7 +18,7 @@ _BLANK = " \t\n\ufeff\x1a"
 _NOT_BLANK = re.compile(f"[^{_BLANK}]")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _LOG_LINE = re.compile(r"\[\w.*\n\{")
-_WRAPPER_KEYS = {"data", "rows", "records", "items", "examples"}
+_WRAPPER_KEYS = {"data", "rows", "records", "items", "examples", "documents", "articles"}
 
 
 class _Refused(ValueError):

@@ -26,7 +26,11 @@ def absent(required: Required, names: Iterable[str]) -> list[str]:
     """The entries of `required` that `names` lacks, quoted for a message."""
     present = set(map(folded, names))
     choices = ((entry,) if isinstance(entry, str) else entry for entry in required)
-    return [" or ".join(map(repr, names)) for names in choices if present.isdisjoint(map(folded, names))]
+    return [
+        " or ".join(map(repr, names[:5])) + " or the like" * (len(names) > 5)
+        for names in choices
+        if present.isdisjoint(map(folded, names))
+    ]
 
 
 def listed(names: Iterable[str]) -> str:

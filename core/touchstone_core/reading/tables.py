@@ -12,6 +12,10 @@ from touchstone_core.reading.record import Record, Required, absent, folded, lis
 Cells = tuple[int, list[str]]
 
 
+class MissingColumn(UserError):
+    """For callers that know of another cure than renaming it."""
+
+
 @dataclass(frozen=True)
 class Header:
     row: int
@@ -52,7 +56,7 @@ def no_header(path: Path, top: Sequence[Cells], required: Required) -> UserError
 
 
 def no_columns(path: Path, names: Sequence[str], required: Required) -> UserError:
-    return UserError(
+    return MissingColumn(
         f"{path} has no column {' and no '.join(absent(required, names))}. "
         f"Its columns seem to be {listed(names)}. Add or rename the column in the header."
     )

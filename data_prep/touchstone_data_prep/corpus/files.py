@@ -12,6 +12,7 @@ from datatrove.pipeline.base import PipelineStep
 from touchstone_core.errors import UserError
 from touchstone_core.reading import RECORD_SUFFIXES, Record, format_suffix, open_text, read_records
 from touchstone_core.reading.compression import byte_chunks, open_seekable
+from touchstone_core.reading.tables import MissingColumn
 from touchstone_data_prep.corpus.hub import hub_records
 from touchstone_data_prep.corpus.layout import Input, SourcePlan
 from touchstone_data_prep.corpus.ledger import Ledger
@@ -68,7 +69,8 @@ class _Reading:
         except UserError as error:
             if self._item.hub:
                 raise  # A dropped connection is cured by running again, not by going on without the rest.
-            self._set_aside(error, " The text before that was kept." if has_text else "")
+            cure = " Or name the text's columns in 'text_fields'." if isinstance(error, MissingColumn) else ""
+            self._set_aside(error, " The text before that was kept." if has_text else cure)
             lost = 1
         loss = self._ledger.report.loss
         loss.files += 1
@@ -111,7 +113,7 @@ class _Reading:
         if suffix not in RECORD_SUFFIXES:
             with open_text(path, fallback=fallback) as stream:
                 start = stream.read(1000)
-        if suffix in RECORD_SUFFIXES or re.match(r'\s*\{\s*"[^"]+"\s*:', start):
+        if suffix in RECORD_SUFFIXES or re.match(r'\s*(?:\[\s*)?\{\s*"[^"]+"\s*:', start):
             required = header_names(self._source) if suffix in _TABLE_SUFFIXES else []
             return self._row_texts(read_records(path, required, on_bad_line=self._unparsed_row))
         if suffix in _MARKUP_SUFFIXES or (suffix not in (".md", ".markdown") and is_markup(start)):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import chain
 
 from touchstone_core.errors import UserError
 from touchstone_core.reading import Record, as_text
@@ -47,7 +48,7 @@ def row_documents(
     for record in records:
         place = f"{record.unit} {record.row}"
         try:
-            names = _text_fields(tuple(record.fields), wanted)
+            names = _text_fields(record, wanted, edits)
             if not names:
                 raise record.error(
                     f"no field holds text under {'one of ' + listed(wanted) if wanted else 'a usual name'}. "
@@ -75,17 +76,34 @@ def row_documents(
 
 
 @lru_cache(maxsize=256)
-def _text_fields(names: tuple[str, ...], wanted: tuple[str, ...]) -> list[str]:
-    if wanted:
-        found = (name for pattern in wanted for name in names if _fits(name, pattern))
-        return list(dict.fromkeys(found))
+def _named_fields(names: tuple[str, ...], wanted: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """The fields that `wanted` names, and its entries that name none."""
+    found = {pattern: [name for name in names if _fits(name, pattern)] for pattern in wanted}
+    return list(dict.fromkeys(chain(*found.values()))), [pattern for pattern in wanted if not found[pattern]]
+
+
+@lru_cache(maxsize=256)
+def _usual_fields(names: tuple[str, ...]) -> tuple[list[str], list[str], list[str]]:
+    """The titles, bodies and sections among `names`."""
     by_folded = {folded(name): name for name in reversed(names)}
-    title, body = (
-        [by_folded[key] for key in map(folded, usual) if key in by_folded][:1] for usual in (_TITLES, _BODIES)
+    titles, bodies = (
+        [by_folded[key] for key in map(folded, usual) if key in by_folded] for usual in (_TITLES, _BODIES)
     )
-    body = body or [name for name in names if _SECTION.fullmatch(folded(name))]
+    return titles, bodies, [name for name in names if _SECTION.fullmatch(folded(name))]
+
+
+def _text_fields(record: Record, wanted: tuple[str, ...], edits: Counter[str]) -> list[str]:
+    if wanted:
+        names, unmet = _named_fields(tuple(record.fields), wanted)
+        if names:
+            edits.update(f"rows read without the field '{pattern}'" for pattern in unmet)
+        return names
+    titles, bodies, sections = _usual_fields(tuple(record.fields))
+    # Merged tables have several body fields, of which each row fills one.
+    filled = [name for name in bodies if record.fields[name] not in (None, "")]
+    body = filled[:1] or sections or bodies[:1]
     # A title beside an unknown body field must not pass for the whole document.
-    return title + body if body else []
+    return titles[:1] + body if body else []
 
 
 def _fits(name: str, pattern: str) -> bool:

@@ -65,7 +65,9 @@ def _figures(text: str) -> NDArray[np.uint32]:
     counts = Counter(() if text.isascii() else _SPELT_FIGURE.findall(text))
     for (digits, sign, scale), count in Counter(_FIGURE.findall(text)).items():
         if not _DATE_OR_TIME.fullmatch(digits):
-            counts[unicodedata.normalize("NFKC", sign + digits + scale).replace(",", "")] += count
+            # A share's code or a year in brackets is no loss.
+            figure = digits if len(digits) > 3 and digits.isdigit() and sign in "(（" else sign + digits
+            counts[unicodedata.normalize("NFKC", figure + scale).replace(",", "")] += count
     hashes = {
         xxhash.xxh32_intdigest(figure, seed=occurrence) & ~1 | (occurrence > 0)
         for figure, count in counts.items()

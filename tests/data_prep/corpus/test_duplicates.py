@@ -86,6 +86,7 @@ def test_copies_are_found_across_shards_runs_and_passes(build, monkeypatch, toke
         ("罚款五百万元", "罚款三千万元", False),
         ("税率为百分之五", "税率为百分之十五", False),
         ("Sales rose 5% to 1,200.", "Up 5% to 1200: sales rose 5% to 1,200.", True),
+        ("甲公司(600747)", "甲公司 600747", True),
         ("增长（５）万元", "增长(5)万元", True),
     ],
 )

@@ -39,6 +39,9 @@ FORMS = {
     "a.jsonl.xz": lambda text: lzma.compress(line(text).encode()),
     "a.jsonl.zst": lambda text: zstandard.compress(line(text).encode()),
     "lines.txt": line,
+    "array.txt": lambda text: json.dumps([{"text": text}]),
+    "wrapped.json": lambda text: json.dumps({"documents": [{"text": text}]}),
+    "merged.jsonl": lambda text: [{"text": None, "content": "", "body": text}],
     "array.jsonl": lambda text: json.dumps([{"Text": text}], indent=2),
     "one.json": lambda text: json.dumps({"body": text, "id": 7}, indent=2),
     "titled.csv": lambda text: f"Export of 2024\r\n\r\nid; Content \r\n001;{text}\r\n".encode("gb18030"),
@@ -85,6 +88,17 @@ def test_usual_shapes_of_rows_need_no_settings(build, tokenizer):
         f"{english(1)}\n\n{english(2)}",
         "CHAIR: Good afternoon. We held rates.\n\nPRESS: Why is that?",
     }
+
+
+def test_a_mistyped_or_unknown_text_field_shows(build):
+    out = build(
+        {"a.jsonl": [{"head": "Results", "story": english(1)}]}, text_fields=["head", "storry"], min_words=1
+    )
+    assert card_of(out).edits == {"rows read without the field 'storry'": 1}
+    with pytest.raises(
+        UserError, match=r"b\.csv: it has no column 'text' .* or the like.*'story'.*'text_fields'"
+    ):
+        build({"b.csv": f"id,story\n1,{english(1)}\n"})
 
 
 def test_a_named_source_sets_fields_joining_and_domain(build, tmp_path, tokenizer):
