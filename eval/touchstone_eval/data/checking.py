@@ -16,7 +16,11 @@ from touchstone_eval.data.filings import ANSWER_CUE, bare_answer, fill_earlier_a
 from touchstone_eval.data.origin import Draft, Origin, Remarks
 from touchstone_eval.data.texts import group_of
 from touchstone_eval.scoring.extract.items import EntityReader, RelationReader
+from touchstone_eval.scoring.extract.numbers import read_number
 from touchstone_eval.task import Task
+
+_PUNCTUATION = " .,;:-–—。，；、"
+_ONE_NUMBER = re.compile(r"\D*(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?(?:[eE][-+]?\d+)?\D*")
 
 
 @dataclass
@@ -87,7 +91,18 @@ def _gold(task: Task, split: Split, draft: Draft, answer: str, spellings: dict[s
     if task.kind == "number":
         if not re.search(r"\d|^(yes|no)$", bare_answer(answer), re.IGNORECASE):
             raise _BadGold("is not a number, nor yes or no. Correct it.")
-        return answer if task.benchmark == "own" else ANSWER_CUE + bare_answer(answer)
+        if task.benchmark != "own":
+            return ANSWER_CUE + bare_answer(answer)
+        if re.search(r"\d", answer) and not (_ONE_NUMBER.fullmatch(answer) and read_number(answer).number):
+            raise _BadGold("is not one number. Write it as 1234.5 or 1,234.5, with or without a unit.")
+        return answer
+    if (
+        task.kind in ("set", "span")
+        and task.benchmark == "own"
+        and not spellings
+        and not answer.strip(_PUNCTUATION)
+    ):
+        raise _BadGold("holds nothing that a reply could be compared with. Correct it, or remove the row.")
     # The authors tuned on CPA questions with several answers too.
     if (task.id, split) == ("cpa", "train") and re.fullmatch(r"[A-D](,? ?[A-D])+", answer):
         return answer
@@ -145,7 +160,7 @@ def _label(task: Task, answer: str, spellings: dict[str, str]) -> str:
 
 def _tag(draft: Draft, words: list[str], answer: str) -> None:
     tags = draft.meta.get("tags") or entity_tags(words, answer)
-    if tags is None or len(tags) != len(words):
+    if tags is None or len(tags) != len(words) or not any(str(tag).startswith(("B-", "I-")) for tag in tags):
         raise UserError(
             f"{draft.where}: the entities do not line up with the input's {len(words)} words. "
             "Give the row a 'label' list with one BIO tag for each word."

@@ -17,7 +17,9 @@ def choice_input(question: str, options: dict[str, str]) -> tuple[str, dict[str,
     """The question with its options under it, and the options that are not blank."""
     options = {letter: text.strip() for letter, text in options.items() if text.strip()}
     bare = {
-        letter: re.sub(rf"^{re.escape(letter)}[.:：、．)]\s*", "", text) for letter, text in options.items()
+        # The option 1.5 does not begin with the label 1.
+        letter: re.sub(rf"^(?!\d+[.:]\d){re.escape(letter)}[.:：、．)]\s*", "", text)
+        for letter, text in options.items()
     }
     # One option may well begin "C.I.F."; only when all begin with their letter is it a doubled label.
     if all(bare[letter] not in (text, "") for letter, text in options.items()):

@@ -85,6 +85,10 @@ def _named_files(folder: Path, task: Task, ignore: set[Path]) -> Iterator[tuple[
         elif match:
             yield match[1], [path]
         elif folder.name == "flare" or _stem(path) in whole_names:
+            if re.search(r"train|(?<![a-z])(?:val|dev)", _stem(path)):
+                raise UserError(
+                    f"{path} would be scored as the test split. End its name in the split that it is."
+                )
             yield "test", [path]
     yield from shards.items()
 

@@ -269,3 +269,24 @@ def test_the_commands_show_counts_gaps_and_notes(raw, data, put):
     table = touchstone("data", "list", "--data", data).stdout
     assert all(text in table for text in ("16,157", "1 (50%)", "2 of 2,020 rows", "Not imported: fpb"))
     assert "no imported task" in touchstone("data", "list", "--data", raw, expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "message"),
+    [
+        (
+            "fpb/flare/train_2.jsonl",
+            {"query": "Do.\nText: Up.\nAnswer:", "answer": "positive"},
+            "as the test split",
+        ),
+        (
+            "ner/test.jsonl",
+            {"instruction": "Do.", "input": "Acme buys", "output": "Acme/ORG"},
+            "do not line up",
+        ),
+    ],
+)
+def test_rows_that_would_be_scored_wrongly_are_refused(raw, data, put, name, row, message):
+    put(name, json.dumps(row))
+    with pytest.raises(UserError, match=message):
+        import_data(raw, data, tasks=[name.partition("/")[0]])

@@ -80,6 +80,13 @@ def test_options_several_inputs_and_ids(raw, data, put):
     assert row.meta == {"options": {"A": "low", "B": "high"}, "explanation": "Risky."}
 
 
+def test_options_that_look_like_their_numbers_stay_whole(raw, data, put):
+    record(put, kind="option", labels=[1, 2], columns={"options": ["x", "y"]})
+    put("tickets/rows.csv", "input,x,y,output\nRate?,1.5,2.5,2\n")
+    import_data(raw, data)
+    assert load_rows(data, "tickets", "eval")[0].input == "Rate?\n1. 1.5\n2. 2.5"
+
+
 def test_a_blank_answer_is_counted_and_marks_the_task(raw, data, put):
     record(put)
     put("tickets/rows.csv", ROWS + "b,\n")
@@ -143,11 +150,15 @@ def test_a_gold_label_may_differ_in_width_and_accents(raw, data, put):
         ("set", ["fees", "fraud"], ["Fees", "fraud"], "fees, fraud"),
         ("entities", ["ORG", "PER"], ["Acme, Inc., ORG", "Li, PER"], "Acme, Inc., ORG\nLi, PER"),
         ("entities", ["ORG"], [], ""),
+        *(
+            ("number", None, gold, gold)
+            for gold in ("-$1,234.5 million", "(1.2)", ".5", "1e-5", "14.5%", "Yes")
+        ),
         ("relations", ["owns"], "owns: Acme, Brook; owns: 甲, 乙", "owns: Acme, Brook; owns: 甲, 乙"),
         ("relations", ["owns"], "owns", "owns"),
     ],
 )
-def test_gold_answers_of_several_items(raw, data, put, kind, labels, gold, stored):
+def test_gold_answers_of_other_kinds(raw, data, put, kind, labels, gold, stored):
     record(put, kind=kind, labels=labels, files={"eval": "rows.jsonl"}, columns={})
     put("tickets/rows.jsonl", json.dumps({"input": "a", "output": gold}))
     import_data(raw, data)
@@ -166,6 +177,8 @@ def test_gold_answers_of_several_items(raw, data, put, kind, labels, gold, store
         ({"kind": "relations", "labels": ["owns"]}, "Acme owns Brook", "not of the form"),
         ({"kind": "relations", "labels": ["owns"]}, "sues: Acme, Brook", "the type 'sues'"),
         ({"kind": "relations", "labels": ["owns"]}, "", "the answer is empty"),
+        *(({"kind": "number", "labels": None}, gold, "not one number") for gold in ("1,5", "10 to 12", "Q3")),
+        ({"kind": "span", "labels": None}, "-", "holds nothing"),
         ({"columns": {"explanation": "whyy"}}, "No", "no column 'whyy'"),
         ({"kind": "option", "labels": None, "columns": {"options": ["x", "yy"]}}, "A", "no column 'yy'"),
     ],
