@@ -16,6 +16,7 @@ from touchstone_eval.scoring.baselines import best_baseline
 from touchstone_eval.scoring.marks import Mark, Marker
 from touchstone_eval.scoring.paper_fineval import fineval_marker
 from touchstone_eval.scoring.paper_touchstone import touchstone_figure, touchstone_marker
+from touchstone_eval.scoring.predictions import GROUPED_TASKS
 from touchstone_eval.scoring.strict import UnreadableGold, strict_marker
 from touchstone_eval.statistics.bootstrap import intervals
 from touchstone_eval.statistics.metrics import Tally, group_keys
@@ -50,6 +51,9 @@ def score_task(answered: Answered) -> tuple[TaskResult, list[ScoredRow]]:
     paper, notes = (
         (strict, []) if task.kind == "judged" and task.paper_rule else _paper(task, replies, reasoned)
     )
+
+    if task.id in GROUPED_TASKS and not any(reply.group for reply in replies):
+        notes.append("Its rows belong in groups that this file does not show, so intervals are too narrow.")
 
     leaked = set(header.leaked)
     rows = _scored_rows(answered, strict, paper, leaked)

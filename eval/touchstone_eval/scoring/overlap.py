@@ -1,10 +1,12 @@
 """ROUGE and BLEU, as `strict` and as the papers compute them."""
 
 import logging
+import math
 import re
 import unicodedata
 import warnings
-from functools import cache
+from collections import Counter
+from functools import cache, lru_cache
 from importlib.metadata import version
 from typing import Any
 
@@ -86,9 +88,15 @@ def _jieba_and_rouge() -> tuple[Any, Any]:
     return jieba, Rouge(metrics=["rouge-1", "rouge-2"])
 
 
+@lru_cache(maxsize=1 << 16)
+def _cut(run: str) -> str:
+    return " ".join(_jieba_and_rouge()[0].cut(run))
+
+
 def paper_rouge(reply: str, gold: str) -> dict[str, float]:
-    jieba, rouge = _jieba_and_rouge()
-    said, wanted = (" ".join(jieba.cut(text)) for text in (reply, gold))
+    _, rouge = _jieba_and_rouge()
+    # No word of jieba's spans a space, so each English word need be cut only once.
+    said, wanted = (" ".join(map(_cut, re.findall(" |[^ ]+", text))) for text in (reply, gold))
     if not (said.strip() and wanted.strip()):
         return dict.fromkeys(ROUGES, 0.0)
     scores = rouge.get_scores(said, wanted)[0]
@@ -101,14 +109,25 @@ def paper_rouge(reply: str, gold: str) -> dict[str, float]:
 
 
 def paper_bleu(reply: str, gold: str) -> float:
-    from nltk.translate.bleu_score import SmoothingFunction, sentence_bleu
+    """NLTK's `sentence_bleu` with smoothing method 3. Counting slices of the text is far quicker."""
+    from nltk.translate.bleu_score import brevity_penalty
 
-    return float(sentence_bleu([list(gold)], list(reply), smoothing_function=SmoothingFunction().method3))
+    product, unmatched_orders = 1.0, 0
+    for order in BLEU_ORDERS:
+        said, wanted = (
+            Counter([text[at : at + order] for at in range(len(text) - order + 1)]) for text in (reply, gold)
+        )
+        matched = sum(min(said[gram], wanted[gram]) for gram in said.keys() & wanted.keys())
+        if not matched and order == 1:
+            return 0.0
+        unmatched_orders += not matched
+        product *= (matched or 0.5**unmatched_orders) / max(1, said.total())
+    return float(brevity_penalty(len(gold), len(reply))) * math.pow(product, 1 / len(BLEU_ORDERS))
 
 
 def paper_signatures() -> dict[str, str]:
     rouge = (
         f"F, mean over rows, as rouge-chinese {version('rouge-chinese')}; words by jieba {version('jieba')}"
     )
-    bleu = f"mean of sentence BLEU over characters, smoothing method 3, nltk {version('nltk')}"
+    bleu = f"mean of sentence BLEU over characters, smoothing method 3, as nltk {version('nltk')}"
     return dict.fromkeys(ROUGES, rouge) | {"bleu": bleu}

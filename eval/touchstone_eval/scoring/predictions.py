@@ -24,6 +24,7 @@ _SHARED_TEXT = {
     "headlines": re.compile(r"(?is)\byes\b[^\n]{0,40}?\bno\b[^\n]{0,200}\n(.+)"),
     "convfinqa": re.compile(r"(?s)\A(.+?)\n(?:Conversations|Question):"),
 }
+GROUPED_TASKS = frozenset(_SHARED_TEXT)
 
 
 def find_predictions(

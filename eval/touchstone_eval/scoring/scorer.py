@@ -18,7 +18,7 @@ from touchstone_eval.scoring.predictions import PREDICTIONS_FILE, find_predictio
 from touchstone_eval.statistics.averages import averages
 
 # Raise it with any change that can give a stored reply another score: `compare` refuses to mix versions.
-SCORER_VERSION = 1
+SCORER_VERSION = 2
 _LIBRARIES = ("touchstone-gpt", "numpy", "rouge-score", "sacrebleu", "rouge-chinese", "jieba", "nltk")
 
 

@@ -88,6 +88,16 @@ def test_the_papers_rouge_l_is_rouge_chineses(task):
     assert ours == pytest.approx([scores["rouge-l"]["f"] for scores in theirs], abs=1e-6)
 
 
+@pytest.mark.parametrize("task", WORDS)
+def test_the_papers_bleu_is_nltks(task):
+    from nltk.translate.bleu_score import SmoothingFunction, sentence_bleu
+
+    pairs = [*summaries(task, 2), ("a", "a"), ("ab", "ba"), ("abc", "xbcd"), ("x", "y"), ("aaaa", "a")]
+    smoothing = SmoothingFunction().method3
+    theirs = [sentence_bleu([list(gold)], list(reply), smoothing_function=smoothing) for reply, gold in pairs]
+    assert [overlap.paper_bleu(*pair) for pair in pairs] == pytest.approx(theirs, abs=1e-12)
+
+
 def test_rouge_keeps_chinese():
     assert overlap.strict_rouge("央行宣布降息", "央行宣布降息") == dict.fromkeys(overlap.ROUGES, 1)
     assert overlap.strict_rouge("央行宣布加息", "央行宣布降息")["rougeL"] == pytest.approx(5 / 6)

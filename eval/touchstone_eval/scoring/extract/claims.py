@@ -29,6 +29,8 @@ _WRONG, _RIGHT = (
     )
     for words in (wording.WRONG_WORDS, wording.RIGHT_WORDS)
 )
+_TICKED = re.compile(r"[ :?—–-]+(?:(yes|是|[✓✔✅√])|no|否|[✗✘❌×])(?: ?(?:$|[\n.,;。(—–-]))")
+_FULL_STOP = re.compile(rf"[{CLOSERS}]*(?:$|[\n.。!])")
 _OWN_LINE = re.compile(r"\n[ (]*\Z")
 _OWN_SENTENCE = re.compile(rf"(?:\n|[.。!] ?|[^\d]:\s|(?:{wording.WRONG_WORDS})误?[,;])[{OPENERS}]*\Z")
 _NOTHING_MORE = re.compile(rf"[{CLOSERS}.。!\s]*")
@@ -112,8 +114,12 @@ def _force(mention: Mention, text: str, lower: str, lead: str, sentence: str, *,
     if force is Force.OPENING and _NO_I_CANNOT.match(lower, mention.start):
         return Force.NONE
     if force is not None:
-        supposed = force > Force.REJECTED and wording.SUPPOSED_BEFORE.search(sentence)
-        return Force.SUPPOSED if supposed else force
+        return Force.SUPPOSED if force > Force.REJECTED and _supposed(sentence, after) else force
+    concludes = (
+        mention.named and len(mention.labels) == 1 and wording.CONCLUSION.search(min(lead, sentence, key=len))
+    )
+    if concludes and _FULL_STOP.match(after) and not _supposed(sentence, after):
+        return Force.IMPLIED
     bracketed = (
         lead.endswith(("(", "[", "【"))
         and after.startswith((")", "]", "】"))
@@ -127,6 +133,14 @@ def _force(mention: Mention, text: str, lower: str, lead: str, sentence: str, *,
     ):
         return Force.NONE
     return Force.CONCEDED if wording.CONCEDED_BEFORE.search(sentence) else Force.MENTIONED
+
+
+def _supposed(sentence: str, after: str) -> bool:
+    """The condition comes first, or follows a "would": "it would be positive if sales had grown"."""
+    return bool(
+        wording.SUPPOSED_BEFORE.search(sentence)
+        or ("would" in sentence and wording.SUPPOSED_AFTER.match(after))
+    )
 
 
 def _stated(mention: Mention, text: str, lead: str, after: str, *, opens: bool) -> Force | None:
@@ -150,7 +164,7 @@ def _stated(mention: Mention, text: str, lead: str, after: str, *, opens: bool) 
             if re.search(r"(?:\bonly|只有|仅)(?: option|选项)? ?\(?\Z", lead)
             else Force.IMPLIED
         )
-    if not closed:
+    if not (closed or (mention.named and after.startswith(" for ") and wording.CONCLUSION.search(lead))):
         return None
     if wording.DISTANT_CUE_BEFORE.search(lead):
         return Force.EXPLICIT
@@ -190,6 +204,8 @@ def _heading_style(mention: Mention, text: str, lower: str) -> tuple[str, str] |
 def _judgement(item: str) -> Force:
     """What the text under a heading says of it."""
     item = item[: 4 * REACH].partition("\n\n")[0]
+    if ticked := _TICKED.match(item):
+        return Force.IMPLIED if ticked[1] else Force.REJECTED
     if _WRONG.search(item):
         return Force.REJECTED
     return Force.IMPLIED if _RIGHT.search(item) else Force.LISTED

@@ -17,6 +17,7 @@ _JSON_KEY = re.compile(
     r"""|subject|object)["']? ?: ?""",
     re.I,
 )
+_TAIL_FIRST = re.compile(r'("(?:tail|object)": ?"[^"]*")(,[^{}]{0,80}?)("(?:head|subject)": ?"[^"]*")')
 _ARGUMENTS = re.compile(r"([^,]{1,200}),(.{1,200})")
 
 
@@ -29,8 +30,8 @@ def _pieces(reply: str) -> Iterator[str]:
     text = plain(reply)
     text = _FINAL.split(before_run_on(text) or text)[-1]
     text = _EXPLANATION.split(text, maxsplit=1)[0]
-    text = _JSON_KEY.sub(lambda key: ", " if key[1] else "", text)
-    for piece in _PIECE.split(re.sub(r"(?<=[})\]]), ?(?=[{(\[])", "\n", text)):
+    text = _JSON_KEY.sub(lambda key: ", " if key[1] else "", _TAIL_FIRST.sub(r"\3\2\1", text))
+    for piece in _PIECE.split(re.sub(r"(?<=[})\]]), ?(?=[{(\[])|(?<=\]), ?(?=[\"'])", "\n", text)):
         yield _BULLET.sub("", piece).strip(" |")
 
 
@@ -47,11 +48,14 @@ class EntityReader:
         # A type that the task lacks is a wrong item, and is told from a name's "INC" by ending its line.
         other = r"(?-i:[A-Z]{2,12})(?=\W{0,4}$)" if types else r"\w{1,30}(?=\W{0,4}$)"
         self._typed = re.compile(
-            rf"""(?:[,:(\[|]| [—–-] | is an? )[ "']{{0,3}}({known}|{other})(?: \((?:{known})\))?"""
+            rf"""(?:[,:(\[|→]|[=-]>| [—–-] | is an? )[ "']{{0,3}}({known}|{other})(?: \((?:{known})\))?"""
             r"""(?=[ "')\]}]{0,4}(?:$|[,.|。、]|and\b)|[)\]]| [(—–-])""",
             re.I,
         )
-        self._heading = re.compile(rf"""[{{"' ]{{0,3}}({known})(?: \((?:{known})\))?["']? ?:(.*)""", re.I)
+        self._heading = re.compile(
+            rf"""[\[{{"' ]{{0,3}}({known})(?: \((?:{known})\))?["']? ?(?::|,(?![ "']*(?:{known})\b))(.*)""",
+            re.I,
+        )
 
     def read(self, reply: str) -> set[Item]:
         items: set[Item] = set()
@@ -62,7 +66,7 @@ class EntityReader:
                     (name, heading[1])
                     for name in re.split(r"[,、](?! ?(?:inc|ltd|llc)\b)", heading[2], flags=re.I)
                 ]
-                section = None if heading[2].strip() else heading[1]
+                section = None if heading[2].strip(" [") else heading[1]
             else:
                 found = list(self._typed_names(piece)) or ([(piece, section)] if section else [])
                 section = section if piece else None
@@ -85,7 +89,6 @@ class RelationReader:
     def __init__(self, types: Mapping[str, Sequence[str]]) -> None:
         known, self._relation_of = _alternatives(types)
         self._named = re.compile(rf"""(?<![a-z_])({known})["']? ?[:(]""", re.I)
-        self._triple = re.compile(rf"""([^,|]{{1,200}})[,|][ "']*({known})[ "']*[,|]([^,|]{{1,200}})""", re.I)
         self._other = re.compile(r"(\w[\w/]{0,40}(?: [\w/]{1,20}){0,3}) ?:([^,:]{1,80}),([^,:]{1,80})")
 
     def read(self, reply: str) -> set[Item]:
@@ -103,7 +106,10 @@ class RelationReader:
                 yield match[1], pair[1], pair[2]
         if named:
             return
-        if triple := self._triple.fullmatch(piece):
-            yield triple[2], triple[1], triple[3]
+        # A tuple, table line or JSON object has the relation anywhere, and the head before the tail.
+        fields = re.split(r"[,|]|-+>|→", piece.rstrip(" ,"))
+        places = [at for at in (1, 0, 2) if len(fields) == 3 and _key(fields[at]) in self._relation_of]
+        if 0 < len(places) < 3:
+            yield fields.pop(places[0]), *fields
         elif other := self._other.fullmatch(piece):
             yield other.groups()

@@ -43,7 +43,7 @@ class LabelReader:
 
     def _choose(self, text: str) -> Choice:
         lower = wording.lowered(text)
-        if exact := self._finder.label_of.get(lower):
+        if exact := self._finder.label_of.get(lower) or self._finder.label_of.get(lower.removesuffix(".0")):
             return Choice(frozenset([exact]), Force.OPENING)
         claims = weigh(self._finder.find(text, lower), text, lower)
         if not claims:

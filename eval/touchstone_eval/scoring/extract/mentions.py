@@ -16,19 +16,20 @@ _EVERYDAY_NAMES = {"up", "down"}
 
 _IN_NUMBER_BEFORE = re.compile(r"(?:\d[.,:/]|[-−+$¥€£#第]|\btop ?|\bstep )\Z")
 _IN_NUMBER_AFTER = re.compile(r"[.,:/-]\d|-[a-z]| ?[%年月日号个条次万亿元倍成股天周季点只家分名位]")
-_IN_WORD_BEFORE = re.compile(r"(?:[a-z]['.&-]|\b[e-z]/|&)\Z")
+_IN_WORD_BEFORE = re.compile(r"(?:[a-z]['.&-]|\b[e-z]/|&|\b[ivx]+\()\Z")
 _IN_WORD_AFTER = re.compile(r"&|\+|-[a-z\d]|\.[a-z]\.|股|公司|企业|轮|级|类|产品|银行")
 _WORD_AFTER = re.compile(r" ([\"'$]?[a-z\d]+)")
 _AFTER_OPTION_A = re.compile(
     r"is|isn|and|or|nor|because|since|as|seems|looks|would|was|has|does|fits|but|vs|[b-e]"
 )
 _AFTER_NO = re.compile(r"it|the|this|that|there|i|because|since|as|is|or|and|nor|yes|no|but|based|given")
+_NUMERO = re.compile(r"(?<=[a-z] )(?<!\bis )No\. ?\d")
 _STARTS_SENTENCE = re.compile(rf"(?:^|[.!?:\n。])[{OPENERS}-]*\Z")
 
 _JOINER = re.compile(
     rf"(?:[{OPENERS}{CLOSERS},;、/|&:=+•—–-]|\b(?:or|and|nor|to|vs\.?|versus|maybe|perhaps|possibly|even|an?"
     r"|option|choice|for|means)\b"
-    r"|表示|代表|或者?是?|还是|以及|[和与及到至]|也?有?可能是?|也许|选?项|\d[.)](?= ))*"
+    r"|表示|代表|或者?[是选]?|还是选?|以及|[和与及到至]|也?有?可能是?|也许|选?项|\d[.)](?= ))*"
 )
 _CONJUNCTION = re.compile(r"\b(?:or|and|nor)\b|[或和与及、/]|还是|可能")
 _FULL_STOP = re.compile(r"[.。]\s*")
@@ -99,6 +100,8 @@ def _means_something_else(name: str, text: str, lower: str, start: int, end: int
         return bool(numbering and _is_list_number(int(name), lower, start, end))
     next_word = _WORD_AFTER.match(text, end)
     if name == "no":
+        if _NUMERO.match(text, start):
+            return True
         determiner = _WORD_AFTER.match(lower, end) if text[start:end] != "NO" else next_word
         return bool(determiner and not _AFTER_NO.fullmatch(determiner[1])) or bool(
             re.match(r"-\w", text[end : end + 2])
@@ -132,7 +135,9 @@ def _continues(run: list[Mention], mention: Mention, following: Mention | None, 
     if len(gap) > 24:
         return False
     if _FULL_STOP.fullmatch(gap):
-        return bool(_ALONE_AFTER.match(lower, mention.end))
+        # "Not hawkish or dovish. Neutral." is no list: the negation ends with its sentence.
+        negated = wording.NEGATED_BEFORE.search(lower[max(0, run[0].start - 80) : run[0].start])
+        return bool(_ALONE_AFTER.match(lower, mention.end)) and not negated
     if not _JOINER.fullmatch(gap) or (":" in gap and len(_joined(run[-3:]).labels) > 1):
         return False
     if "\n" in gap:

@@ -23,7 +23,7 @@ _UNIT = (
 )
 _FILL = (
     rf"(?:[{wording.OPENERS}:=≈~,+]|[—–-] |(?:approximately|approx\.?|about|around|roughly|nearly|exactly"
-    r"|equal to|therefore|thus|indeed|then|simply|just|actually|an? (?:increase|total|gain) of)"
+    r"|equal to|therefore|thus|indeed|then|simply|just|actually|either|an? (?:increase|total|gain) of)"
     r"|大?约[为是]?|等于|是|为)*+"
 )
 _CUE = re.compile(rf"{wording.ANSWER_CUE}|(?:\bfinal |^the |^)result(?:{wording.IS}|:)|(?:最终|^)结果[是为:]")
@@ -49,8 +49,8 @@ _DATES = re.compile(
 _WORKING_IN_BRACKETS = re.compile(r"(?<=[\d%a-z]) \((?=[^()=≈]{0,60}\d ?[-−+×/÷] ?\$?\d)[^()=≈]{1,80}\)")
 _CUE_OPENS = len("therefore, the correct ") + 1
 _CONTRASTED = re.compile(r"(?:,| \() ?(?:(?:up|down) from|compared (?:to|with)|versus|vs\.?) [^;\n]{1,40}")
-# FinQA's gold answers are a program's results, rounded to this many decimals.
-_GOLD_DECIMALS = 5
+# A fraction has no precision of its own, so it is given that of FinQA's gold answers.
+_FRACTION_DECIMALS = 5
 
 
 @dataclass(frozen=True)
@@ -83,17 +83,14 @@ def _agree(value: Decimal, gold: Decimal) -> bool:
     _, digits, exponent = value.as_tuple()
     if distance == 0 or len(digits) < 2:
         return distance == 0
-    # A reply may be coarser than the gold value, or finer than the decimals that the gold value kept.
-    finest = min(-_GOLD_DECIMALS, int(gold.as_tuple().exponent))
-    return (value < 0) == (gold < 0) and 2 * distance <= Fraction(10) ** max(int(exponent), finest)
+    return (value < 0) == (gold < 0) and 2 * distance <= Fraction(10) ** int(exponent)
 
 
 def _number(match: re.Match[str]) -> Number:
     sign = "-" if match["sign"] or match["inner_sign"] else ""
     value = Decimal(sign + match["digits"].replace(",", "") + (match["exponent"] or ""))
     if match["divisor"]:
-        # A fraction is exact, so it is given more decimals than any gold value has.
-        value = Decimal(f"{value / int(match['divisor']):.10f}")
+        value = Decimal(f"{value / int(match['divisor']):.{_FRACTION_DECIMALS}f}")
     return Number(value, bool(match["percent"]), *match.span())
 
 
@@ -104,9 +101,10 @@ def read_number(reply: str) -> NumberReading:
     stated = (_stated(first_part) if first_part else None) or _stated(lower)
     if stated:
         return stated
-    last = _last(lower, 0, len(lower))
-    if last is None:
+    matches = _not_negated(lower, 0, len(lower))
+    if not matches:
         return NumberReading(None)
+    last = _number(matches[-1])
     # Reasoning may doubt itself and go on, so only a refusal in the number's own sentence or later counts.
     closing = wording.sentence_before(lower, last.start) + lower[last.start :]
     refused = wording.refused_until(closing) > len(closing) - len(lower) + last.start
@@ -123,7 +121,7 @@ def _stated(lower: str) -> NumberReading | None:
         number = (
             _worked_out(_number(match), lower)
             if match
-            else _last(lower, start, wording.sentence_end(lower, start))
+            else _in_sentence(lower, start, wording.sentence_end(lower, start))
         )
         sentence = wording.sentence_before(lower, cue.start())
         if number is None or wording.NEGATED_BEFORE.search(sentence[-40:].removesuffix("the ")):
@@ -177,13 +175,17 @@ def _has_alternative(number: Number, lower: str) -> bool:
     return not (rescaled or other.equals(number) or number.equals(other))
 
 
-def _last(lower: str, start: int, end: int) -> Number | None:
-    """The last number, passing over a date, sum or comparison that trails another in its sentence."""
-    matches = [
+def _not_negated(lower: str, start: int, end: int) -> list[re.Match[str]]:
+    return [
         match
         for match in _NUMBER.finditer(lower, start, end)
         if not _NEGATED.search(lower, max(0, match.start() - 12), match.start())
     ]
+
+
+def _in_sentence(lower: str, start: int, end: int) -> Number | None:
+    """The number in an answer that is stated as a sentence: its last, but for a date, sum or comparison."""
+    matches = _not_negated(lower, start, end)
     if not matches:
         return None
     begins = matches[-1].start() - len(wording.sentence_before(lower, matches[-1].start()))

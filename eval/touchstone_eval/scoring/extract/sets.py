@@ -10,32 +10,28 @@ _CUE = re.compile(
     rf"{wording.ANSWER_CUE}|\b(?:labels?|categor(?:y|ies)|topics?|relation(?:ship)?|entity|subject|output)"
     rf"(?:{wording.IS}|\"? ?:)|\bit is\b(?<![a-z] it is)"
     r"|应(?:该|当)?(?:是|为)|(?:更正|修正|改)为|(?:归类?|划分)为"
-    r"|(?:主体|实体|关系|类别|分类|标签|主题|结果|结论|输出)(?:分别|应该?)?(?:是|为|包括|如下|\"? ?:)"
+    r"|(?:主体(?:公司)?|实体|(?:公司|主体|实体)名称|关系(?:类型)?|类别|分类|标签|主题|结果|结论|输出)"
+    r"(?:分别|应该?)?(?:是|为|包括|如下|\"? ?:)"
 )
-_EXPLANATION = re.compile(rf"(?:[\n.。,;(]| (?=because)) ?{wording.EXPLANATION}")
 _RESTATED = re.compile(r"(?:[^,。\n]{0,30},)?([^,。?\n]{2,80}?)(?:分别)?[是为:]")
 _BULLET = re.compile(
-    r"(?:^|(?<=[;,]))[ ]?(?:[-•+] |\(\d{1,2}\) ?|\d{1,2}(?:\.(?!\d)|[)、]) ?(?=[^\d\s]))", re.M
+    r"(?:^|(?<=[;,]))[ ]?(?:[-•+] |\(\d{1,2}\) ?|\d{1,2}(?:[.)] |\.(?=[^\d\s])|[)、] ?(?=[^\d\s])))", re.M
 )
 _THOUSANDS = re.compile(r"(?<![\d.])\d{1,3}(?:,\d{3})+(?!\d)")
-_SEPARATOR = re.compile(r"[,;、。|\n]|(?<=[”\"」》])\s*(?=[“\"「《])")
-_QUOTES = re.compile(r"""["“”‘「」『』《》【】\[\]{}]|(?<![a-z])'|'(?![a-z])""")
+_SEPARATOR = re.compile(r"[,;、。|\n]|(?<=[”\"」》】\]])\s*(?=[“\"「《【\[])")
+_NUMBERED = re.compile(r"\(\d{1,2}\)")
+_QUOTES = re.compile(r"""["“”‘「」『』《》【】\[\]{}]|(?<!\S)#|(?<![a-z])'|'(?![a-z])""")
 # These separate answers, and also occur inside names: 东信和平, Craft Brew Alliance.
 _JOINER = r"以及|[和与及/&]|\band\b| "
 _LABEL_IN_SENTENCE = re.compile(r"(?:.{0,40}?(?<![不非])(?:是|为|属于|存在))?(.+?)(?:的?关系|类别|类)?")
 
 
 def answer_part(reply: str, question: str = "") -> str:
-    """The lower-cased reply after its last answer cue and before any explanation."""
+    """The lower-cased reply after its last answer cue. Whatever follows the answer is extra content."""
     text = wording.lowered(plain(reply))
-    text = before_run_on(text) or text
-    explanation = _EXPLANATION.search(text)
-    given, reasons = (text[: explanation.start()], text[explanation.start() :]) if explanation else (text, "")
-    # Reasons may come first, and then only an outright "answer" in or after them is a cue.
-    if cues := list(wording.ANSWER.finditer(reasons)):
-        return _EXPLANATION.split(reasons[cues[-1].end() :], maxsplit=1)[0].lstrip(" :\n")
+    given = before_run_on(text) or text
     if cues := list(wording.ANSWER.finditer(given)) or list(_CUE.finditer(given)):
-        given = given[cues[-1].end() :].lstrip(" :\n").partition("\n\n")[0]
+        given = given[cues[-1].end() :].lstrip(" :\n")
     restated = _RESTATED.match(given) if question else None
     if restated and re.search(
         rf"{re.escape(restated[1])}[是为有]?(?:什么|哪|谁|多少|[?？])", question.lower()
@@ -61,6 +57,8 @@ class SetReader:
         return [] if known == 0 or known > max(6, 0.75 * self._label_count) else answers
 
     def split(self, lower: str) -> list[str]:
+        if lower.startswith("(1)"):
+            lower = _NUMBERED.sub("\n", lower)
         text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), _BULLET.sub("", lower))
         pieces = [_trimmed(piece) for piece in _SEPARATOR.split(text)]
         if self._label_of:

@@ -45,7 +45,7 @@ _WE = rf"\b(?:i|we)(?:'d|'ll|'m| would| will| should| must| am| have to| had to|
 EXPLICIT_BEFORE = re.compile(
     rf"(?:{ANSWER_CUE}"
     rf"|\b(?:correct|right|best|final|closest|appropriate|accurate|likely|my) (?:option|choice|one|pick"
-    rf"|statement|{_FIELD}){_ABOUT}(?:{IS}|{_COLON})|\b(?:{_FIELD}|choice|correct){_COLON}"
+    rf"|statement|fit|match|{_FIELD}){_ABOUT}(?:{IS}|{_COLON})|\b(?:{_FIELD}|choice|correct){_COLON}"
     rf"|(?:{_WE}|^|[.,]) ?(?:choose|chose|pick|select|go(?:ing)? (?:with|for)|opt for|settle on|vote for)\b"
     rf"|{_WE} answer\b|\b(?:change|revise|correct|switch)\w* (?:my answer|the answer|it|that) to\b"
     rf"|(?:正确|最佳|最合适|最恰当|符合题意)的?(?:选项|选择|一项|说法|表述)?(?:{_ZH_IS}|{_COLON})"
@@ -56,6 +56,8 @@ EXPLICIT_BEFORE = re.compile(
 DISTANT_CUE_BEFORE = re.compile(rf"(?:{ANSWER_CUE})[^.。\n]{{1,80}},{_FILL}")
 VERDICT_BEFORE = re.compile(
     rf"(?:\b{_FIELD}{_ABOUT}{IS}|\b(?:making|makes) (?:it|this|the (?:overall )?{_FIELD})"
+    rf"|\b(?:it|this|{_FIELD}{_ABOUT})(?:{IS}| can be)(?: better| {_ADVERB})?"
+    r" (?:considered|deemed|(?:described|seen|viewed|read|interpreted) as)"
     r"|\b(?:classif|label|categori[sz]|designat|rat(?:e|ing)|mark|tag|assess|judg|regard|deem)\w*"
     r"(?: [^.,;\n]{0,50}?)? as\b|\b(?:labell?ed|classified|rated|marked)\b"
     rf"|{_WE} (?:say|predict|expect|forecast|conclude|lean(?: towards?)?"
@@ -66,10 +68,11 @@ VERDICT_BEFORE = re.compile(
 # These state an answer only if it ends its clause.
 WEAK_BEFORE = re.compile(
     rf"(?:\b(?:it|this|that|text|sentence|statement|post|tweet|headline|loan|comment|option|choice){IS}"
-    r"|\b(?:so|thus|hence|therefore|overall|leaves(?: us with)?|leaving|i think|i believe|i guess|probably"
-    r"|likely(?: to)?|expected to|going to|will|should|predict(?:s|ed)?|expect|points to|corresponds to"
-    r"|matches|express\w*|convey\w*|indicat\w+|suggest\w*|reflect\w*|actually|wait|i meant?|correction|rather"
-    r"|on second thoughts?|sorry|make that|ultimately|choose|select|pick)\b(?: (?:go|move|close|end)\b)?"
+    r"|\b(?:so|thus|hence|therefore|overall|leaves(?: us with)?|leaving|left with|i think|i believe|i guess"
+    r"|probably|likely(?: to)?|expected to|going to|will|should|predict(?:s|ed)?|expect|points to"
+    r"|corresponds to|matches|express\w*|convey\w*|indicat\w+|suggest\w*|reflect\w*|actually|wait|i meant?"
+    r"|correction|rather|on second thoughts?|sorry|oops|(?:make|scratch) that|my mistake|ultimately"
+    r"|choose|select|pick)\b(?: (?:go|move|close|end)\b)?"
     r"|[.,!?] no,|[→⇒]|[=-]>"
     rf"|(?:^|[,。;\n]|这|它|评论|认为|觉得|所以|因此|而|其实|实际上|的(?:选项|一项|说法)?){_ZH_IS}"
     rf"|所以|因此|故|即|预计|预测|预期|将会?|(?<![机社大])会|认为|综上(?:所述)?|表达了?|只剩下?"
@@ -83,20 +86,23 @@ TAG_BEFORE = re.compile(rf"(?:{_TAG}|答案)[{OPENERS}]*\Z")
 _NOT = (
     r"(?:\b(?:not(?! only| just| merely)|cannot|never|neither|nor|hardly|barely|unlikely|nothing|lacks?"
     r"|(?:no|without)(?! (?:a |any )?(?:doubt|question|wait))|rather than|instead of|far from|anything but"
-    r"|lacking|opposed to|unlike|except|(?:rul\w+ out|eliminat\w+|exclud\w+|reject\w*))\b|n't\b)"
+    r"|lacking|opposed to|unlike|unable to|except|(?:rul\w+ out|eliminat\w+|exclud\w+|reject\w*))\b|n't\b)"
 )
 # A negation reaches to the end of its clause.
 _SAME_CLAUSE = r"(?!(?:but|so|and|because|since|hence|thus|therefore|which|making|is|are|will|remains)\b)"
 NEGATED_BEFORE = re.compile(
-    rf"(?:{_NOT}(?: {_SAME_CLAUSE}[\w'\"/-]+){{0,7}}|\bnon-?|\bthan"
+    rf"(?:{_NOT}(?: {_SAME_CLAUSE}[\w'\"/-]+){{0,7}}|\bnon-?|\bthan(?: to)?"
     r"|(?:\bnot|n't) (?:think|believe|say|mean|sure|true|expect|imply)\b(?:(?!\bbut\b|\bso\b)[^.,;:\n]){0,40}"
     r"|\bi doubt\b[^.,;:\n]{0,40}"
-    r"|(?:(?<!不得)不(?!得不)|(?<!除)非|没有?|未|无|难以|很难|排除|缺乏|勿)"
+    r"|(?:(?<!不得)不(?!得不)|(?<!除)非|没有?|未|无|难以|很难|排除|缺乏|勿|与其)"
     r"(?:[是会太算能应该可为属于选择项有再够像很大的上得出说]|明显|任何|存在|具有|带有|出现|表现|表达|看到|构成|继续|那么|答案)*"
     r"|不(?:认为|觉得|代表|意味着|看好)[^,。;但\n]{0,10})"
     rf"(?:(?!\n)[{OPENERS}])*\Z"
 )
-QUESTIONED_BEFORE = re.compile(r"(?:\bwhether\b|是否|能否|会不会|是不是)[^.,;:。\n]{0,60}\Z")
+QUESTIONED_BEFORE = re.compile(
+    r"(?:(?<!answer to )\bwhether\b|\b(?:tell(?: you)?|say|know|determine|decide) if\b"
+    r"|是否|能否|会不会|是不是)[^.,;:。\n]{0,60}\Z"
+)
 _UNTIL_CONTRAST = r"(?:(?!\b(?:but|however|yet|so|therefore)\b|但|然而|所以|因此)[^.;。\n])*\Z"
 SUPPOSED_BEFORE = re.compile(
     r"(?:\b(?:if|unless|suppose|otherwise|initially|at first|tempt\w+"
@@ -105,6 +111,7 @@ SUPPOSED_BEFORE = re.compile(
     rf"|如果|若(?!干)|假如|假设|除非|否则|(?<![持所拥])有人|乍一?看|起初|一开始|看似"
     rf"|误(?:以为|认为)?(?=[选是])|错误的?(?=答案)){_UNTIL_CONTRAST}"
 )
+SUPPOSED_AFTER = re.compile(rf"[{CLOSERS}]*(?:only )?(?:if|had)\b(?! i had| anything)")
 CONCEDED_BEFORE = re.compile(
     r"(?:\b(?:despite|although|though|while|in spite of)\b|虽然?|尽管|即使)[^.,;。\n]*\Z"
 )
@@ -113,8 +120,9 @@ _NOUN = r"(?:sentiment|stance|tone|loan|one|label|outlook|signal|(?:monetary )?p
 _ZH_NOUN = r"的?(?:情感|情绪|态度|评论|评价|倾向|趋势|类别?|关系|事件|选?项|的)"
 CLAUSE_END_AFTER = re.compile(
     rf"(?: ?{_NOUN}| (?:tomorrow|today|next \w+|instead|here|then|[a-z]{{2,14}}ly)\b|{_ZH_NOUN})*+"
-    rf"(?:[{CLOSERS}]*+(?:$|[\n.,;:!。、(\[|—–]|- |(?:because|since|as|given|due|based|with|but"
-    r"|though|although|which|for the (?:following|reasons?))\b|因为|由于|理由|原因|解析)| ?[)\]】])"
+    rf"(?:[{CLOSERS}]*+(?:$|[\n.,;:!。、(\[|—–\U0001f300-\U0001faff]|- "
+    r"|(?:because|since|as|given|due|based|with|but|though|although|which|for the (?:following|reasons?))\b"
+    r"|因为|由于|理由|原因|解析)| ?[)\]】])"
 )
 QUESTIONED_AFTER = re.compile(rf"[{CLOSERS}]*(?:吗|呢)?\?|与否| or not\b")
 _IT = rf"[{CLOSERS}]*(?:\([^()\n]{{1,60}}\) ?)?(?:选?项)?的?(?:说法|表述|描述)?[都均也则]?"
@@ -126,8 +134,9 @@ WRONG_WORDS = (
 REJECTED_AFTER = re.compile(
     rf"{_IT}(?:(?:[:—–-] ?|(?:is|are|seems?|would be|was|can be|does|do|can|both|all|{_ADVERB}) ?"
     rf"|是|可以?|明显)*"
-    rf"(?:{WRONG_WORDS})|(?:is|seems|looks) (?:tempting|plausible)|(?:is|are)(?: not|n't)\b"
-    r"|的?(?:可能性?|概率|空间)(?:不大|不高|[较很极]?[小低]|有限)|无望|乏力|(?:情绪|情感|倾向)?并?不(?:明显|强|足))"
+    rf"(?:{WRONG_WORDS})|(?:is|seems|looks) (?:tempting|plausible)|(?:is|are)(?: not|n't)\b|[✗✘❌]"
+    r"|的?(?:可能性?|概率|空间|风险)(?:不大|不高|[较很极]?[小低]|有限)|无望|乏力"
+    r"|(?:情绪|情感|倾向)?并?不(?:明显|强|足))"
 )
 CHOSEN_AFTER = re.compile(
     rf"{_IT}(?:{IS} (?:{_ADVERB} )*?(?:the|my|our) (?:(?:only|most|correct|right|best|final|appropriate"
@@ -138,7 +147,8 @@ CHOSEN_AFTER = re.compile(
 RIGHT_WORDS = r"\b(?:correct|right|true)\b|正确|(?<![相绝针面应])对"
 AFFIRMED_AFTER = re.compile(
     rf"{_IT}(?:(?:{IS} |[:—–-] ?)(?:{_ADVERB} )*?(?:correct|right|true|best|better|expected"
-    r"|(?:more|most) likely)\b|(?:fits|best)\b|[才就]?[是为]?(?:正确|对的)|的?(?:可能性|概率)[较更很]?[大高])"
+    r"|(?:more|most) likely)\b|(?:fits|best)\b|it is(?:[.!]|$)|[✓✔✅]"
+    r"|[才就]?[是为]?(?:正确|对(?:[的。,;]|$))|的?(?:可能性|概率)[较更很]?[大高])"
 )
 
 CORRECTION = re.compile(
