@@ -114,7 +114,7 @@ def compare(
                 continue
             summaries[id] = runs[0].results.tasks[id].model_copy(update={"n": len(rows[0])})
             name, split = metric or summaries[id].headline, len(side_a)
-            groups = group_keys([row.id for row in rows[0]], [row.group for row in rows[0]])
+            groups = _groups(rows)
             tallies = [Tally.of([row.counts for row in run], groups) for run in rows]
             draws[id] = draw_pairs(tallies[:split], tallies[split:], name, resamples, _rng(seed, id))
             marks = conflicts[id] + _marks([run.results.tasks[id] for run in runs], len(rows[0]))
@@ -210,6 +210,12 @@ def _shared_rows(runs: list[_Run], id: str) -> list[list[ScoredRow]]:
     ]
     shared = [key for key in scored[0] if all(key in rows for rows in scored)]
     return [[rows[key] for key in shared] for rows in scored]
+
+
+def _groups(rows: list[list[ScoredRow]]) -> list[tuple[bool, str]]:
+    """Predictions without prompts have lost their groups, so the run with the fewest groups tells them."""
+    keys = (group_keys([row.id for row in run], [row.group for row in run]) for run in rows)
+    return min(keys, key=lambda groups: len(set(groups)))
 
 
 def _flips(a: list[list[ScoredRow]], b: list[list[ScoredRow]]) -> dict[str, list[str]]:

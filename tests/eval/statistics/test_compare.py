@@ -49,6 +49,15 @@ def test_rows_that_belong_together_count_once(tmp_path):
     assert found[10].high - found[10].low > 3 * (found[0].high - found[0].low)
 
 
+def test_groups_that_only_one_side_knows_count_in_either_order(tmp_path):
+    grouped = scored_folder(tmp_path / "a", {"convfinqa": rows(range(50), group_size=10)})
+    bare = scored_folder(tmp_path / "b", {"convfinqa": rows(range(70))})
+    for sides in ((grouped, bare), (bare, grouped)):
+        assert compare(*sides, allow_different=True).tasks["convfinqa"].p == 0.5
+    assert load_results(grouped).tasks["convfinqa"].notes == []
+    assert "too narrow" in load_results(bare).tasks["convfinqa"].notes[0]
+
+
 def test_three_rows_prove_nothing(tmp_path):
     a, b = (scored_folder(tmp_path / str(right), {"finqa": rows(range(right), 3)}) for right in (0, 3))
     found = compare(a, b).tasks["finqa"]
