@@ -75,21 +75,28 @@ def await_stage(process, folder, stage, since):
         files = path.glob(marks.get(stage, ".stage-lock")) if path else []
         return any(file.stat().st_mtime > since for file in files) or is_done(folder, stage)
 
-    wait_until(lambda: entered() or process.poll() is not None, 1200)
+    # No pause to speak of: some stages last milliseconds.
+    while not entered() and process.poll() is None:
+        time.sleep(0.05 if stage in marks else 0.002)
 
 
 def kill_each_stage_twice(folder, seconds, chance):
-    for stage in STAGES:
-        for _ in range(2):
-            if is_done(folder, stage):
-                print(f"  {stage} finished before it could be killed")
-                break
+    for number, stage in enumerate(STAGES):
+        kills, span = 0, seconds[stage]
+        while kills < 2:
             began = time.time()
             with running(folder) as (process, _log):
                 await_stage(process, folder, stage, began)
-                time.sleep(delay := chance.uniform(0, 0.6 * seconds[stage]))
+                time.sleep(delay := chance.uniform(0, span))
                 process.kill()
-            print(f"  killed {delay:.2f} s into {stage}" + " (it had just finished)" * is_done(folder, stage))
+            if is_done(folder, stage):
+                # Too late to count: take back what it finished, and aim earlier.
+                span = delay / 2
+                for path in filter(None, (stage_path(folder, later) for later in STAGES[number:])):
+                    shutil.rmtree(path)
+            else:
+                kills += 1
+                print(f"  killed {delay:.3f} s into {stage}")
     finish(folder)
 
 

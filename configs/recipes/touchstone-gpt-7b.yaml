@@ -22,6 +22,7 @@ pretrain:
   micro_batch_size: 1          # ours; accumulation is the paper's
   tensor_parallel: 2           # ours, for 80 GB cards; 4 for 40 GB
   pipeline_parallel: 1         # ours
+  transformer_engine: null     # ours: used where installed; true refuses to train without it
   recompute_layers: 0          # ours: the paper recomputes, which changes memory and not the result
   weight_decay: 0.1            # ours
   save_every: 1000             # ours

@@ -61,12 +61,12 @@ def _kill_tree(process: "subprocess.Popen[bytes]") -> None:
     process.wait()
 
 
-def log_tail(log: Path) -> list[str]:
-    """The last lines of a log; never none."""
+def log_tail(log: Path, start: int = 0) -> list[str]:
+    """The last lines of a log, from byte `start` at the earliest; never none."""
     with log.open("rb") as file:
-        file.seek(max(0, log.stat().st_size - 20_000))
+        file.seek(max(start, log.stat().st_size - 20_000))
         lines = [line.strip() for line in file.read().decode(errors="replace").splitlines()]
-    return [line for line in lines if line] or ["nothing logged yet"]
+    return [line for line in lines if line] or ["no output so far"]
 
 
 def last_error(log: Path) -> str:

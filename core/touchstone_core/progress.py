@@ -49,15 +49,17 @@ def progress(title: str, total: int, *, quiet_when_quick: bool = False) -> Itera
 
 
 def _lines(title: str, total: int, quiet_when_quick: bool) -> Advance:
-    done, said_at = 0, time.monotonic()
+    done, said, said_at = 0, "", time.monotonic()
 
     def advance(amount: int, detail: str = "") -> None:
-        nonlocal done, said_at
+        nonlocal done, said, said_at
         done += amount
         finished = done >= total and amount > 0 and not quiet_when_quick
         if finished or time.monotonic() - said_at > _LINE_SECONDS:
-            say(f"{title}: {done:,}/{total:,} {detail}".rstrip())
-            said_at = time.monotonic()
+            line = f"{title}: {done:,}/{total:,} {detail}".rstrip()
+            if line != said:
+                say(line)
+                said, said_at = line, time.monotonic()
 
     return advance
 

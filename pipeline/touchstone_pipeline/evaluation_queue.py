@@ -86,6 +86,7 @@ class EvaluationQueue:
         return True
 
     def _run(self, names: list[str]) -> None:
+        earlier = self.log.stat().st_size if self.log.exists() else 0
         with (
             child_process(self.command(names), self.log, self.environment) as process,
             progress("eval", len(names), quiet_when_quick=True) as advance,
@@ -95,5 +96,5 @@ class EvaluationQueue:
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(timeout=_POLL_SECONDS)
                 now = len(set(names) - set(self.pending()))
-                advance(now - done, f"models; {log_tail(self.log)[-1][:100]}")
+                advance(now - done, f"models; {log_tail(self.log, earlier)[-1][:100]}")
                 done = now
