@@ -35,7 +35,11 @@ def with_value(values: Any, key: str, value: Any) -> Any:
         if not name.isdecimal() or int(name) >= len(values):
             raise UserError(f"Cannot set '{key}' in a list of {len(values)} items, which count from 0.")
         index = int(name)
-        return [*values[:index], with_value(values[index], rest, value) if rest else value, *values[index + 1 :]]
+        return [
+            *values[:index],
+            with_value(values[index], rest, value) if rest else value,
+            *values[index + 1 :],
+        ]
     if values is not None and not isinstance(values, dict):
         raise UserError(f"Cannot set '{key}' inside {values!r}, which is a value and not a section.")
     section = values or {}

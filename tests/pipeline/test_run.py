@@ -76,7 +76,8 @@ def test_every_checkpoint_is_scored_on_all_task_types_in_both_languages(killed_r
 
 
 def test_wandb_has_each_curve_whole_and_each_checkpoint(folder):
-    parts = read_parts(folder)
+    # A kill can leave a file that W&B had not yet written to.
+    parts = [part for part in read_parts(folder) if part["run"]]
     assert len({part["run"][0]["run_group"] for part in parts}) == 1
     rows = [row for part in parts for row in part["rows"]]
     assert sorted(row["checkpoint_step"] for row in rows if "checkpoint_step" in row) == [0, 15, 20, 30, 40]

@@ -127,7 +127,10 @@ def _saved(figure: Figure, **options: Any) -> bytes:
 
 def legend_below(figure: Figure, handles: Sequence[Artist], names: Sequence[str]) -> None:
     fitting = int(figure.get_figwidth() / (0.6 + 0.075 * max(map(len, names))))
-    figure.legend(handles, names, loc="outside lower center", ncols=max(1, min(fitting, len(names))))
+    columns = max(1, min(fitting, len(names)))
+    # A corpus of many sources has a long legend, which must not take the plot's room.
+    figure.set_figheight(figure.get_figheight() + 0.21 * max(0, len(names) / columns - 2))
+    figure.legend(handles, names, loc="outside lower center", ncols=columns)
 
 
 def draw_differences(axes: Axes, rows: Sequence[tuple[Number, Verdict] | None]) -> None:

@@ -78,9 +78,9 @@ def _scores(
                 axes.vlines(steps, low, high, color=colour, alpha=0.3, linewidth=5)
         if "overall" in series:
             legend |= _validation(axes, entries)
-        _step_axis(
-            axes, STAGES[stage], "Step (0 is the base model)" if entries[0].stage == "base" else "Step"
-        )
+        skipped = ", before pretraining" * (stage == "sft" and "pretrain" in run.summary.curves)
+        origin = f" (0 is the base model{skipped})" * (entries[0].stage == "base")
+        _step_axis(axes, STAGES[stage], f"Step{origin}")
     panels[0].set_ylabel("Strict score")
     legend_below(figure, list(legend.values()), list(legend))
 
@@ -113,7 +113,7 @@ def _loss_chart(name: str, named: str, stage: str, curve: Curve) -> Chart:
         caption += f" The training line is the mean of {window} logged steps, and the band their range."
     if broken := [step for step, loss in losses.items() if not math.isfinite(loss)]:
         caption += f" The loss was not finite at {len(broken):,} steps, first at step {broken[0]:,}."
-    return Chart(name, caption, (5.4, 3.5), partial(_loss, stage, curve, losses, window))
+    return Chart(name, caption, (8.4, 3.5), partial(_loss, stage, curve, losses, window))
 
 
 def _loss(
