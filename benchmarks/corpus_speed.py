@@ -150,7 +150,7 @@ def tokenizing(work):
     from touchstone_data_prep.corpus.layout import Layout
     from touchstone_data_prep.corpus.ledger import Ledger
     from touchstone_data_prep.corpus.steps import Tokenize
-    from touchstone_data_prep.corpus.tokenizer import export_tokenizer
+    from touchstone_data_prep.corpus.tokenizer import export_tokenizer, load_encoder
 
     lines = (line for path in sorted((work / "sample").iterdir()) for line in path.read_bytes().splitlines())
     metadata = {"source": "sample", "language": "en"}
@@ -159,6 +159,8 @@ def tokenizing(work):
     vocabulary = export_tokenizer(work / "tokenizer.json", END, layout.tokenizer)
     theirs = MegatronDocumentTokenizer(str(layout.out / "stock"), "corpus", str(work / "tokenizer.json"), END)
     theirs.tokenizer.encode("loaded")
+    # Ours loads the same library, once a worker, for the odd document that needs it.
+    load_encoder(layout.tokenizer, vocabulary).encode(END)
     seconds = []
     with closing(Ledger(layout.out)) as ledger:
         for step in (Tokenize(ledger, layout, vocabulary), theirs):

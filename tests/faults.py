@@ -130,7 +130,7 @@ def fill_the_disk(folder):
             subprocess.run(["mount", "-o", f"remount,rw,size={size}", folder], check=True)
             message = touchstone("run", *RECIPE, "--out", folder, expect=1).stderr
             assert "No space left" in message, message
-            print(f"  {size}: {message[message.rindex('Error: ') :].splitlines()[0][:150]}")
+            print(f"  {size}: {message[message.index('Error: ') :].splitlines()[0][:150]}")
         subprocess.run(["mount", "-o", "remount,size=1g", folder], check=True)
         finish(folder)
         shutil.copytree(folder, folder.with_name("was-full"), symlinks=True)

@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -71,6 +72,12 @@ def log_tail(log: Path, start: int = 0) -> list[str]:
 
 def last_error(log: Path) -> str:
     """The line near the end of a log that most likely names the cause."""
+    try:
+        # On a full disk, the log lacks just the lines that would say so.
+        with tempfile.TemporaryFile(dir=log.parent) as probe:
+            probe.write(bytes(2**16))
+    except OSError as error:
+        return f"{error.strerror}: {log.parent}"
     lines = log_tail(log)
     telling = [line for line in lines if _CAUSE.search(line) and "ChildFailedError" not in line]
     return (telling or lines)[-1][:500]
