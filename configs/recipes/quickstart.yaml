@@ -23,7 +23,7 @@ mix:
 sft:
   global_batch_size: 8
   steps: 40
-  learning_rate: 3.0e-3
+  learning_rate: 1.2e-2
   save_every: 20
 eval:
   # One task of each of the eight types, in each language.

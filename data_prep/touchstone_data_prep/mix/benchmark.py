@@ -25,6 +25,7 @@ def read_tasks(settings: MixSettings, data: Path | None, notes: list[str]) -> It
         notes.append("There is no benchmark data: no train split is mixed in, and no leak was looked for.")
         return
     lacking = []
+    partial: dict[str, list[str]] = {}
     for dataset in _datasets(settings, data):
         task, why = dataset.task, dataset.partial.get("train")
         if dataset.language not in settings.languages:
@@ -32,7 +33,7 @@ def read_tasks(settings: MixSettings, data: Path | None, notes: list[str]) -> It
                 notes.append(f"{task} is left out, as `languages` does not have '{dataset.language}'.")
         elif dataset.rows.get("train"):
             if why:
-                notes.append(f"{task}: the train split is partial. {why}")
+                partial.setdefault(why, []).append(task)
             yield _source(data, task)
         elif settings.tasks:
             raise UserError(
@@ -41,6 +42,7 @@ def read_tasks(settings: MixSettings, data: Path | None, notes: list[str]) -> It
             )
         else:
             lacking.append(task)
+    notes += [f"{', '.join(tasks)}: the train split is partial. {why}" for why, tasks in partial.items()]
     if lacking:
         notes.append(f"No train split was imported, so the mix has no rows, for: {', '.join(lacking)}.")
 
