@@ -156,7 +156,6 @@ def _open_judge(settings: EvalSettings, plans: dict[Split, list[Assignment]], lo
 def _clear_other_work(out: Path, plan: list[Assignment], setup: str, model: Model) -> None:
     """Tasks from earlier commands stay in the results only if they are whole and were asked the same way."""
     planned, retired = {assignment.folder for assignment in plan}, []
-    (out / RESULTS_FILE).unlink(missing_ok=True)
     for path in sorted(out.rglob(REPLIES_FILE)):
         if path.parent in planned:
             continue
@@ -166,9 +165,12 @@ def _clear_other_work(out: Path, plan: list[Assignment], setup: str, model: Mode
                 f"{out} holds other results, such as {path.parent}. Give --out a folder of its own."
             )
         if header.setup != setup or set(header.row_ids) - {reply.id for reply in replies}:
-            Journal(path, RepliesHeader, Reply).retire()
-            path.with_name(SCORED_FILE).unlink(missing_ok=True)
             retired.append(header.task)
+    # Only now, so that a refusal leaves the folder as it was.
+    (out / RESULTS_FILE).unlink(missing_ok=True)
+    for task in retired:
+        Journal(out / task / REPLIES_FILE, RepliesHeader, Reply).retire()
+        (out / task / SCORED_FILE).unlink(missing_ok=True)
     if retired:
         warn(
             f"Left out of the results in {out}, as unfinished or of another model or setting: "

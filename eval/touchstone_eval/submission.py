@@ -8,6 +8,7 @@ from touchstone_core.progress import say, warn
 from touchstone_eval.catalog import PART_SIZES, TASKS
 from touchstone_eval.replies import REPLIES_FILE, Reply, read_replies
 from touchstone_eval.scoring.extract.labels import LabelReader, read_option_text
+from touchstone_eval.scoring.strict import options_of
 from touchstone_eval.task import Task
 
 
@@ -38,11 +39,8 @@ def _answers(task: Task, replies: list[Reply]) -> dict[str, str]:
     def answer(reply: Reply) -> str:
         if reader is None:
             return reply.reply.strip()
-        return (
-            reader.read(reply.reply).label
-            or read_option_text(reply.reply, reply.meta.get("options", {}))
-            or ""
-        )
+        choice = reader.read(reply.reply)
+        return (choice.label if choice.labels else read_option_text(reply.reply, options_of(reply))) or ""
 
     ids = [str(reply.meta.get("source_id", reply.id)) for reply in replies]
     # A publisher's ids can repeat, and no prediction may overwrite another.

@@ -1,6 +1,7 @@
 """What is asked, what is stored, and what is reused."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -113,6 +114,16 @@ def test_one_folder_collects_one_models_tasks_and_never_mixes_in_anothers(
     assert "another model or setting: fpb" in capsys.readouterr().err
 
 
+def test_a_folder_with_other_results_inside_is_refused_untouched(ask, out, write_task, sentiment_rows):
+    write_task("fiqa-sa", eval=sentiment_rows("eval", 3))
+    ask("fpb,fiqa-sa")
+    shutil.copytree(out / "fpb", out / "with-shots" / "fpb")
+    before = {file: file.read_bytes() for file in out.rglob("*.json*")}
+    with pytest.raises(UserError, match="holds other results"):
+        ask("fpb", model="other")
+    assert {file: file.read_bytes() for file in out.rglob("*.json*")} == before
+
+
 def test_a_second_command_on_the_folder_is_refused(ask, out):
     with exclusive(out), pytest.raises(UserError, match="Another touchstone command"):
         ask()
@@ -143,6 +154,15 @@ def test_rows_without_answers_give_a_submission_and_no_score(ask, server, out, w
     assert set(results.not_scored) == {"fineval/academic/auditing", "fineval/agent/findoc"}
     assert json.loads((out / "submission.json").read_bytes()) == {"auditing": {"0": "B", "7": "C", "8": ""}}
     assert json.loads((out / "submission-agent.json").read_bytes()) == {"findoc": {"3": "回答"}}
+
+
+def test_a_submission_reads_options_as_strict_does(ask, server, out, write_task):
+    meta = {"options": ["存货", "现金", "商誉", "债券"]}
+    replies = {"text": "商誉", "undecided": "A或C，也许是商誉"}
+    rows = [Row(id=id, instruction="选择", input=text, output="", meta=meta) for id, text in replies.items()]
+    write_task("fineval/academic/auditing", unanswered=rows)
+    ask("fineval")
+    assert json.loads((out / "submission.json").read_bytes()) == {"auditing": {"text": "C", "undecided": ""}}
 
 
 @pytest.mark.parametrize(
