@@ -95,6 +95,34 @@ def test_samples_and_leaks_are_marked_with_the_clean_score(tmp_path):
     assert table(tmp_path, "leaderboard")[0]["Overall: Strict marks"] == "partial leaked"
 
 
+def test_the_summary_says_when_the_reference_was_trained_on_the_rows(tmp_path):
+    leaky = label_results(tmp_path / "a", "a", 60, ["fpb"], leaked=["fpb-1"])
+    write_report([leaky, label_results(tmp_path / "b", "b", 30, ["fpb"])], tmp_path)
+    assert "b is worse than a" in words(tmp_path)
+    assert "a: Some rows of fpb occur in training data." in words(tmp_path)
+
+
+def test_a_score_by_likelihood_is_unlike_the_published_one(tmp_path):
+    folders = [
+        label_results(tmp_path / method, method, 50, ["fpb"], settings={"method": method})
+        for method in ("generate", "likelihood")
+    ]
+    write_report(folders, tmp_path)
+    line = table(tmp_path, "published-en")[0]
+    marks = [line[f"Ours, paper protocol: {folder.name} marks"] for folder in folders]
+    assert marks == ["partial", "partial unlike"]
+
+
+def test_judges_with_one_name_and_other_weights_are_unlike(tmp_path):
+    task, reply = "fineval/agent/fincot", Reply(id="0", prompt="问题", reply="回答", gold="参考")
+    for name in "ab":
+        header = VerdictsHeader(task=task, judge={"name": "model", "weights": name}, scale=5)
+        verdict = {"id": reply.id, "judged": judged_digest(reply), "score": 3}
+        write_journal(tmp_path / name / task / VERDICTS_FILE, header, [verdict])
+    write_report([write_results(tmp_path / name, name, {task: [reply]}) for name in "ab"], tmp_path)
+    assert "unlike" in table(tmp_path, "fineval-agent")[0]["b: Strict marks"]
+
+
 def test_fewer_rows_than_the_paper_scored_are_partial_even_if_the_file_does_not_say_so(tmp_path):
     replies = {task: label_replies(task, 90, rows=100) for task in ("fpb", "cfa")}
     write_report([write_results(tmp_path, "m", replies)], tmp_path)

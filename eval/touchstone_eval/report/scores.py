@@ -129,7 +129,9 @@ def _unlike(model: Model, id: str, peers: Sequence[Model]) -> str | None:
         "another way of asking": any(
             ours.settings.get(key) != theirs.settings.get(key) for key in ("chain_of_thought", "method")
         ),
-        "another judge": (ours.judge or {}).get("name") != (theirs.judge or {}).get("name"),
+        "another judge": any(
+            (ours.judge or {}).get(key) != (theirs.judge or {}).get(key) for key in ("name", "weights")
+        ),
         "another task definition": ours.task_digest != theirs.task_digest,
         "another scorer version": model.results.scorer_version != first.results.scorer_version,
     }

@@ -44,8 +44,8 @@ def _touchstone_table(language: str, models: Sequence[Model]) -> Table:
         cells: list[Cell] = [TASKS[row.task].title, metric_name(row.metric)]
         for model in models:
             score = task_score(model, row.task, "paper", metric=row.metric)
-            if score and _setting(model.results.tasks[row.task]) != (False, False):
-                reason = "With shots or a chain of thought, which the paper did not use."
+            if score and not _asked_as_in_paper(model.results.tasks[row.task]):
+                reason = "With shots, a chain of thought or likelihoods, which the paper did not use."
                 score = replace(score, marks={**score.marks, Mark.UNLIKE: reason})
             cells.append(score and replace(score, digits=4))
         lines.append(Line([*cells, *(Number(value, digits=4) for value in row.scores.values())]))
@@ -57,6 +57,10 @@ def _touchstone_table(language: str, models: Sequence[Model]) -> Table:
     source = f"Published: Table {published.TOUCHSTONE_TABLES[language]} of {published.TOUCHSTONE_CREDIT}."
     title = f"Golden Touchstone, {LANGUAGES[language]}"
     return Table(f"published-{language}", title, header, lines, [source, _CAVEAT])
+
+
+def _asked_as_in_paper(task: TaskResult) -> bool:
+    return not any(_setting(task)) and task.settings.get("method") != "likelihood"
 
 
 def _setting(task: TaskResult) -> tuple[bool, bool]:

@@ -90,6 +90,9 @@ def contrast_card(contrast: Contrast) -> Card:
     figure = delta(overall) if overall else None
     name = f"The strict overall score goes from {overall.a:.3f} to {overall.b:.3f}" if overall else ""
     warnings = [*caveats(comparison), *_cautions(candidate)]
+    theirs = average_score(reference, "overall", "strict")
+    if theirs and Mark.LEAKED in theirs.marks:
+        warnings.append(f"{reference.name}: {theirs.marks[Mark.LEAKED]}")
     return Card(candidate.name, title, judged, figure, name, findings, failures(candidate), warnings)
 
 
