@@ -18,6 +18,11 @@ def check_tasks(settings: MixSettings) -> None:
             raise UserError(f"FinEval has no training data. Remove '{task}' from the mix's tasks.")
 
 
+def task_names(settings: MixSettings, data: Path | None) -> list[str]:
+    """The tasks that `tasks` selects. A weight or cap on any other would do nothing."""
+    return [dataset.task for dataset in _datasets(settings, data)] if data else settings.tasks or []
+
+
 def read_tasks(settings: MixSettings, data: Path | None, notes: list[str]) -> Iterator[Source]:
     if data is None:
         if settings.tasks:

@@ -13,7 +13,7 @@ from touchstone_core.locking import exclusive
 from touchstone_core.mix import MIX_CARD_FILE, TRAIN, VALIDATION, MixCard
 from touchstone_core.models import load_tokenizer
 from touchstone_core.progress import progress, say, warn
-from touchstone_data_prep.mix.benchmark import check_tasks, read_tasks
+from touchstone_data_prep.mix.benchmark import check_tasks, read_tasks, task_names
 from touchstone_data_prep.mix.examples import Example, Source, count
 from touchstone_data_prep.mix.general import check_general, read_general
 from touchstone_data_prep.mix.leaks import LeakIndex
@@ -57,7 +57,7 @@ def build_mix(
     with exclusive(out, "mix"):
         notes: list[str] = []
         index = LeakIndex(data)
-        sources = _read_sources(settings, data, index.tasks, notes)
+        sources = _read_sources(settings, data, notes)
         _remove_leaks_and_duplicates(sources, index, settings.keep_leaked)
         selector = Selector(settings, Fitter(settings, chat, load_tokenizer(tokenizer)), seed)
         validation = {source.name: selector.hold_out(source) for source in sources}
@@ -85,10 +85,8 @@ def build_mix(
     return _report(card)
 
 
-def _read_sources(
-    settings: MixSettings, data: Path | None, imported: list[str], notes: list[str]
-) -> list[Source]:
-    _check_names(settings, [*imported, *(general.name for general in settings.general)])
+def _read_sources(settings: MixSettings, data: Path | None, notes: list[str]) -> list[Source]:
+    _check_names(settings, [*task_names(settings, data), *(general.name for general in settings.general)])
     sources = list(read_tasks(settings, data, notes))
     for general in settings.general:
         if any(source.name == general.name for source in sources):

@@ -64,6 +64,14 @@ def test_kept_leaks_are_listed_for_the_results(build, leaky, capsys):
     }
 
 
+def test_a_weight_on_an_imported_task_that_is_not_mixed_in_is_refused(add_task, build):
+    add_task("fpb", train=texts(3))
+    add_task("mine", train=texts(3, "debt"), card={"definition": {}})
+    with pytest.raises(UserError, match="'mine', which is no source"):
+        build(weights={"mine": 2})
+    assert build(tasks=["mine"], weights={"mine": 2}, held_out_share=0).sources["mine"].train_rows == 6
+
+
 def test_a_missing_train_split_is_said(add_task, build, capsys):
     add_task("fpb", train=texts(3))
     add_task("finfe", language="zh", train=["涨了"])
