@@ -197,7 +197,7 @@ def _refusal(conflicts: dict[str, list[str]]) -> UserError:
     lines = [f"  {what}: {', '.join(id for id in conflicts if what in conflicts[id])}" for what in kinds]
     return UserError(
         "\n".join(["These results were not measured in the same way.", *lines])
-        + "\nEvaluate both with the same data, --limit and --seed, and rescore an older one with "
+        + "\nEvaluate both with the same data, --limit and seed, and rescore an older one with "
         "`touchstone score DIR --out DIR`. Or pass --allow-different to compare the rows that they share."
     )
 
