@@ -113,4 +113,6 @@ def _recorded_settings(model: Model, settings: EvalSettings, asker: Asker) -> di
         "dtype": model.dtype,
         "limit": settings.limit,
         "seed": settings.seed,
+        # It can turn greedy decoding off, so a reader of the result must see it.
+        **({"extra_body": settings.api.extra_body} if settings.api.extra_body else {}),
     }

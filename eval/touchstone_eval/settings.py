@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, field_validator, model_validator
 
 from touchstone_core.errors import UserError, did_you_mean, require_extra
+from touchstone_core.secrets import holds_secret, is_secret_name
 from touchstone_core.settings import InputPath, Operational, Settings
 from touchstone_eval.prompts.templates import TEMPLATE_NAMES
 
@@ -27,6 +28,13 @@ class ApiSettings(Settings):
     """Tries for each request, with growing waits between them."""
     timeout_seconds: Annotated[float, Operational] = Field(300, gt=0)
     """How long one request may take."""
+
+    @field_validator("extra_body")
+    @classmethod
+    def _holds_no_key(cls, body: dict[str, Any]) -> dict[str, Any]:
+        if holds_secret(str(body)) or any(map(is_secret_name, body)):
+            raise ValueError("it is stored with the results and seems to hold a key: use the environment.")
+        return body
 
     @field_validator("url")
     @classmethod

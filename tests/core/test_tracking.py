@@ -132,6 +132,10 @@ def test_an_outage_costs_a_warning_and_sync_uploads_afterwards(run, server, monk
     server.status = 401
     assert "not uploaded" in touchstone("sync", run, expect=1).stderr
     server.status = 200
+    stored = next(run.glob("wandb/offline-run-*/*.wandb"))
+    killed_early = run / "wandb" / "offline-run-20260101_000000-early" / "run-early.wandb"
+    killed_early.parent.mkdir()
+    killed_early.write_bytes(stored.read_bytes()[:7])
     touchstone("sync", run)
     assert curve(server.history.values()) == losses(5)
     assert "holds no W&B files" in touchstone("sync", run / "stage", expect=2).stderr

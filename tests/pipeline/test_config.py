@@ -53,7 +53,8 @@ def test_a_named_cluster_replaces_the_inherited_one_and_keys_amend_it(tmp_path):
         ("quickstart", ["hooks.untuned.shot=3"], "hooks.untuned: unknown key 'shot'"),
         ("quickstart", ["eval.template=plain"], "another template than it was tuned with"),
         ("quickstart", ["model.template=chatlm"], "model.template"),
-        ("quickstart", [f"eval.api.extra_body.key=sk-{'x' * 30}"], "'eval' seems to hold a key"),
+        ("quickstart", [f"eval.api.extra_body.key=sk-{'x' * 30}"], "seems to hold a key"),
+        ("quickstart", [f"model.base=hf_{'x' * 34}"], "'model' seems to hold a key"),
         ("quickstart", ["cluster=a100"], "a100-4x8"),
     ],
 )

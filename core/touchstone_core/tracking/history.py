@@ -10,7 +10,7 @@ from typing import Any
 from touchstone_core.tracking.request import wandb_folder
 
 # The files are LevelDB logs behind a header of W&B's own. The library has no reader for them.
-_FILE_HEADER_BYTES = 7
+FILE_HEADER_BYTES = 7
 _BLOCK_BYTES = 32768
 _FRAGMENT = struct.Struct("<IHB")
 _WHOLE, _LAST = 1, 4
@@ -31,7 +31,7 @@ def stored_rows(run_folder: Path, run_id: str) -> Iterator[dict[str, Any]]:
 
 
 def _records(data: bytes) -> Iterator[bytes]:
-    position, record = _FILE_HEADER_BYTES, b""
+    position, record = FILE_HEADER_BYTES, b""
     while position + _FRAGMENT.size <= len(data):
         checksum, length, kind = _FRAGMENT.unpack_from(data, position)
         position += _FRAGMENT.size + length

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from touchstone_core.errors import TouchstoneError, UserError, require_extra
 from touchstone_core.locking import Busy, exclusive
-from touchstone_core.tracking.history import parts
+from touchstone_core.tracking.history import FILE_HEADER_BYTES, parts
 from touchstone_core.tracking.request import notes_folder, wandb_environment, wandb_folder
 
 
@@ -23,9 +23,11 @@ def upload(folder: Path, project: str | None = None, entity: str | None = None) 
     counts = {"uploaded": 0, "uploaded_before": 0, "in_use": 0}
     for run in runs:
         waiting = [part for part in parts(run) if not _is_uploaded(part)]
-        ready = [part for part in waiting if not _is_in_use(run, part)]
+        closed = [part for part in waiting if not _is_in_use(run, part)]
+        # A process that was killed early leaves a file without records, so there is nothing to upload.
+        ready = [part for part in closed if part.stat().st_size > FILE_HEADER_BYTES]
         counts["uploaded_before"] += len(parts(run)) - len(waiting)
-        counts["in_use"] += len(waiting) - len(ready)
+        counts["in_use"] += len(waiting) - len(closed)
         counts["uploaded"] += len(ready)
         if ready:
             _sync(run, ready, options)

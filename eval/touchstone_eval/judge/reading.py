@@ -3,7 +3,6 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterator
 from typing import Any
 
 from touchstone_eval.judge.rubrics import Rubric
@@ -20,29 +19,33 @@ def read_verdict(text: str, rubric: Rubric) -> tuple[float, str] | None:
     text = text.rpartition("</think>")[2].strip()
     if "<think>" in text:
         return None
-    objects = [found for found in _json_objects(text) if rubric.key in found]
-    if objects:
-        values = {_bare_value(str(found[rubric.key]), rubric) for found in objects}
-        reason = str(objects[-1].get("reason", ""))
-    else:
-        plain = unicodedata.normalize("NFKC", text).replace("*", "")
-        cued = re.finditer(
-            rf"(?:{_CUES[rubric.key]})\"?\s*(?::|=|is|为|是)+\s*\"?{_VALUE}", plain, re.IGNORECASE
-        )
-        values = {_on_scale(match, rubric) for match in cued} or {_bare_value(plain, rubric)}
-        reason = text
+    objects, prose = _split_json(text, rubric.key)
+    plain = unicodedata.normalize("NFKC", prose).replace("*", "")
+    cued = re.finditer(rf"(?:{_CUES[rubric.key]})\"?\s*(?::|=|is|为|是)+\s*\"?{_VALUE}", plain, re.IGNORECASE)
+    # The prose counts beside the objects, as an object may be quoted from the reply under judgement.
+    values = {_on_scale(match, rubric) for match in cued}
+    values |= {_bare_value(str(found[rubric.key]), rubric) for found in objects}
+    values = values or {_bare_value(plain, rubric)}
+    reason = str(objects[-1].get("reason", "")) if objects else text
     value = values.pop()
     return None if values or value is None else (value, reason)
 
 
-def _json_objects(text: str) -> Iterator[dict[str, Any]]:
-    decoder, at = json.JSONDecoder(strict=False), 0
-    while (at := text.find("{", at)) >= 0:
+def _split_json(text: str, key: str) -> tuple[list[dict[str, Any]], str]:
+    """The JSON objects that have `key`, and the text around them."""
+    decoder, at, kept_from = json.JSONDecoder(strict=False), 0, 0
+    objects, prose = [], []
+    while (start := text.find("{", at)) >= 0:
         try:
-            found, at = decoder.raw_decode(text, at)
-            yield found
+            found, at = decoder.raw_decode(text, start)
         except (ValueError, RecursionError):
-            at += 1
+            at = start + 1
+            continue
+        if key in found:
+            objects.append(found)
+            prose.append(text[kept_from:start])
+            kept_from = at
+    return objects, "\n".join([*prose, text[kept_from:]])
 
 
 def _bare_value(text: str, rubric: Rubric) -> float | None:

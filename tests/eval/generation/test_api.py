@@ -156,7 +156,8 @@ def test_keys_that_a_server_refuses_are_replaced(ask, server):
         return "neutral"
 
     server.respond = respond
-    ask(max_new_tokens=9, api={"concurrency": 1, "extra_body": {"temperature": None, "seed": 1}})
+    results = ask(max_new_tokens=9, api={"concurrency": 1, "extra_body": {"temperature": None, "seed": 1}})
+    assert results.tasks["fpb"].settings["extra_body"] == {"temperature": None, "seed": 1}
     assert len(server.requests) == 14
     last = server.requests[-1].body
     assert {key: last[key] for key in last.keys() - {"model", "messages"}} == {

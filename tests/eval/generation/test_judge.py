@@ -40,6 +40,7 @@ TASK = "fineval/agent/fincot"
         ("Step 3 is wrong.", None),
         ("<think>Score: 5", None),
         ('The reply says {"score": 5}. {"score": 0}', None),
+        ('The reply only says {"score": 5}. My score: 0', None),
     ],
 )
 def test_reading_a_verdict(text, score):
