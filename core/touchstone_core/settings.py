@@ -1,6 +1,6 @@
 """Typed config sections: frozen, closed to unknown keys, and able to say what decides their result."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 
@@ -68,6 +68,12 @@ class Settings(BaseModel):
         for name, field in type(self).model_fields.items():
             if Operational not in field.metadata:
                 yield from _paths(name, getattr(self, name))
+
+
+def differing_keys(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """Of two identities. A key that only one has was changed to or from its default."""
+    unset = object()
+    return sorted(key for key in {*before, *now} if before.get(key, unset) != now.get(key, unset))
 
 
 def _identity(value: Any, digest: Callable[[Path], str]) -> Any:

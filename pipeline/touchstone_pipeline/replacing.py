@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from touchstone_core.checkpoints import complete_checkpoints
 from touchstone_core.errors import UserError
 from touchstone_core.progress import duration, say
+from touchstone_core.settings import differing_keys
 from touchstone_core.training_log import read_log
 from touchstone_pipeline.graph import TRAINING_STAGES
 from touchstone_pipeline.run_folder import Run
@@ -51,9 +52,8 @@ def _changes(name: str, before: Run, run: Run) -> Iterator[tuple[str, bool]]:
         return
     rewritten = [path for path, digest in new.files.items() if old.files.get(path, digest) != digest]
     yield from ((path, True) for path in rewritten)
-    was, now = old.inputs["settings"], new.inputs["settings"]
-    for key in sorted(was.keys() | now.keys()):
-        if was.get(key) != now.get(key) and not rewritten:
+    if not rewritten:
+        for key in differing_keys(old.inputs["settings"], new.inputs["settings"]):
             yield f"{name}.{key}", {*old.files.values()} != {*new.files.values()}
     for key, label in {"seed": "seed", "template": "model.template", "weights": "model.base"}.items():
         if old.inputs.get(key) != new.inputs.get(key):

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from touchstone_core.checkpoints import Checkpoint, checkpoints_folder, complete_checkpoints
 from touchstone_core.errors import UserError
 from touchstone_core.fingerprint import FileDigests, visible_files
+from touchstone_core.settings import differing_keys
 from touchstone_core.stored import Stored
 
 # Megatron distributed checkpoints.
@@ -69,7 +70,7 @@ def refuse_another_run(out: Path, identity: dict[str, Any]) -> None:
         if evident_damage(checkpoint):
             continue
         before = TrainingState.load(checkpoint.folder / STATE).identity
-        if changed := sorted(key for key in before if before[key] != identity.get(key)):
+        if changed := differing_keys(before, identity):
             raise UserError(
                 f"{checkpoint.folder} was trained with other values of: {', '.join(changed)}. "
                 "Going on from it would mix two runs. Restore them, or train into another folder."

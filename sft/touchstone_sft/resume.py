@@ -14,6 +14,7 @@ from touchstone_core.errors import UserError
 from touchstone_core.fingerprint import fingerprint
 from touchstone_core.mix import MixCard
 from touchstone_core.progress import say, warn
+from touchstone_core.settings import differing_keys
 from touchstone_core.stored import Stored
 from touchstone_sft.job import TuningJob
 
@@ -44,7 +45,7 @@ def last_sound_checkpoint(out: Path) -> Checkpoint | None:
 
 def refuse_changes(out: Path, recipe: Recipe, *, steps_left: bool) -> None:
     before = Recipe.load(out / _FILE)
-    if changed := [key for key, value in before.values.items() if recipe.values.get(key) != value]:
+    if changed := differing_keys(before.values, recipe.values):
         raise UserError(
             f"What {out} holds was trained before a change to {', '.join(changed)}. "
             "Undo the change, or delete that folder to tune from the start."

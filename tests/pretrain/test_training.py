@@ -79,6 +79,8 @@ def test_another_runs_checkpoints_are_refused(trained, copy_run, tmp_path):
     job = copy_run(trained(), until=4)
     with pytest.raises(UserError, match="other values of: learning_rate, seed"):
         run(changed(job, learning_rate=1.0).model_copy(update={"seed": 5}))
+    with pytest.raises(UserError, match="other values of: adam_beta1"):
+        run(changed(job, adam_beta1=0.5))
     blend = shutil.copytree(job.blend, tmp_path / "blend")
     job.read_blend().model_copy(update={"content": "second"}).save(blend / BLEND_FILE)
     with pytest.raises(UserError, match="other values of: data"):

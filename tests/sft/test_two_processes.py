@@ -250,6 +250,8 @@ def test_resuming_with_other_data_settings_or_processes_is_refused(runs, tmp_pat
         call_tune(job, two, mix=make_mix(tmp_path, job.base, {"a": uneven_rows(18)}))
     with pytest.raises(UserError, match="a change to learning_rate"):
         call_tune(job, two, settings=job.settings.model_copy(update={"learning_rate": 1.0}))
+    with pytest.raises(UserError, match="a change to lora_rank"):
+        call_tune(job, two, settings=job.settings.model_copy(update={"lora_rank": 3}))
     with pytest.raises(UserError, match="2 processes and cannot resume on 1"):
         call_tune(job, Launch(1))
     assert [found.step for found in complete_checkpoints(job.out)] == [1]
