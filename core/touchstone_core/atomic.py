@@ -36,10 +36,18 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     scratch.mkdir(parents=True)
     try:
         yield scratch
+        sync_files(scratch)
         remove_folder(path)
         scratch.rename(path)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def sync_files(folder: Path) -> None:
+    """Call before marking work as done: a power cut must not keep the mark and lose what it vouches for."""
+    for file in filter(Path.is_file, folder.rglob("*")):
+        with file.open("rb") as opened:
+            os.fsync(opened.fileno())
 
 
 def remove_folder(path: Path) -> None:

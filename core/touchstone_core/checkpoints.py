@@ -1,12 +1,11 @@
 """Checkpoints of both trainers: `<stage folder>/checkpoints/checkpoint-<step>`, and their marks."""
 
-import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from touchstone_core.atomic import remove_folder
+from touchstone_core.atomic import remove_folder, sync_files
 from touchstone_core.errors import UserError
 from touchstone_core.fingerprint import visible_files
 from touchstone_core.stored import Stored
@@ -31,11 +30,8 @@ class Checkpoint:
         """Call on one rank, once every rank has written. Holds come first, so that none is ever missed."""
         for reason in holds:
             self.hold(reason)
+        sync_files(self.folder)
         files = visible_files(self.folder)
-        for file in files:
-            # Else a power cut could keep the mark and lose what it vouches for.
-            with file.open("rb") as opened:
-                os.fsync(opened.fileno())
         sizes = {file.relative_to(self.folder).as_posix(): file.stat().st_size for file in files}
         CheckpointMark(step=self.step, sizes=sizes).save(self.folder / _MARK)
 

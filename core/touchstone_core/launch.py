@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from touchstone_core.atomic import remove_folder, write_text
 from touchstone_core.errors import Paused, StageFailed, UserError
-from touchstone_core.processes import STOP_SIGNALS, child_process, last_error
+from touchstone_core.processes import STOP_SIGNALS, child_process, last_error, usable_cores
 from touchstone_core.progress import Advance, duration, progress, say
 from touchstone_core.training_log import read_log
 from touchstone_core.worker import NEEDS_GPU, Outcome, stop_file
@@ -98,8 +98,8 @@ def _torchrun(launch: Launch) -> list[str]:
 
 
 def _defaults(launch: Launch) -> dict[str, str]:
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    defaults = {"OMP_NUM_THREADS": str(max(1, cores // launch.processes_per_node)), "PYTHONUNBUFFERED": "1"}
+    threads = max(1, usable_cores() // launch.processes_per_node)
+    defaults = {"OMP_NUM_THREADS": str(threads), "PYTHONUNBUFFERED": "1"}
     if launch.master_address.startswith("127.") and sys.platform == "linux":
         defaults["GLOO_SOCKET_IFNAME"] = "lo"
     return defaults

@@ -2,11 +2,14 @@
 
 import contextlib
 import ctypes
+import os
 import re
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -60,6 +63,22 @@ def _kill_tree(process: "subprocess.Popen[bytes]") -> None:
                 descendant.kill()
         process.kill()
     process.wait()
+
+
+def exit_with_parent(parent: int) -> None:
+    """For a worker. Orphaned, it would hold its GPU and write into the folder of the run that replaces it."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def usable_cores() -> int:
+    """Under Slurm, those of the job and not of the node."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def log_tail(log: Path, start: int = 0) -> list[str]:

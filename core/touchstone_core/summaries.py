@@ -8,6 +8,7 @@ from touchstone_core.manifest import Manifest
 from touchstone_core.stored import Stored
 from touchstone_core.training_log import StepRecord
 
+REPORT_FILE = "report.html"
 RUN_SUMMARY_FILE = "summary.json"
 STUDY_SUMMARY_FILE = "study.json"
 

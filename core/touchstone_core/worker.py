@@ -2,8 +2,6 @@
 
 import os
 import sys
-import threading
-import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +10,7 @@ from typing import Literal, TypeVar
 from pydantic import BaseModel
 
 from touchstone_core.errors import Paused, TouchstoneError, UserError
+from touchstone_core.processes import exit_with_parent
 from touchstone_core.stored import Stored
 
 Job = TypeVar("Job", bound=BaseModel)
@@ -40,7 +39,9 @@ def stop_requested(stage: Path) -> bool:
 def worker_main(job_type: type[Job], work: Callable[[Job], None]) -> None:
     """Run `work` on the job named on the command line, and tell the launcher how it ended."""
     job_file = Path(sys.argv[1])
-    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+    if (parent := os.getppid()) == 1:
+        sys.exit("torchrun ended before this worker began.")
+    exit_with_parent(parent)
     try:
         if os.environ.get(NEEDS_GPU):
             _require_cuda()
@@ -66,10 +67,3 @@ def _require_cuda() -> None:
             "This stage was given GPUs, and PyTorch can use none. Check the driver against PyTorch's CUDA "
             f"version ({torch.version.cuda}), and that a container is started with GPU support."
         )
-
-
-def _exit_with_parent(parent: int) -> None:
-    """An orphaned worker would hold its GPU, and write into the folder of the run that replaces it."""
-    while os.getppid() == parent and parent != 1:
-        time.sleep(0.2)
-    os._exit(1)

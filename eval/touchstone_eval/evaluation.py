@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from touchstone_core.errors import UserError, did_you_mean
 from touchstone_core.locking import exclusive
-from touchstone_core.progress import say, warn
+from touchstone_core.progress import listed, say, warn
 from touchstone_core.rows import Split, imported_tasks, load_dataset
 from touchstone_eval.answering import Answering, Assignment, setup_digest
 from touchstone_eval.backends.base import Model, RequestsFailed
@@ -115,7 +115,7 @@ def _imported(names: list[str], data: Path) -> list[Task]:
         if id in names or len(absent) == len(tasks):
             load_dataset(data, id)
     if absent:
-        warn(f"{data} lacks {_listed(absent)}. The averages will say so.")
+        warn(f"{data} lacks {listed(absent, 12)}. The averages will say so.")
     return [task for task in tasks if task.id in present]
 
 
@@ -134,9 +134,9 @@ def _assign(tasks: list[Task], split: Split, data: Path, out: Path, leaked: Leak
         else:
             lacking.append(task.id)
     if lacking:
-        say(f"Left out, for lack of {split} rows: {_listed(lacking)}.")
+        say(f"Left out, for lack of {split} rows: {listed(lacking, 12)}.")
     if unanswered:
-        say(f"Published without answers, so asked and not scored: {_listed(unanswered)}.")
+        say(f"Published without answers, so asked and not scored: {listed(unanswered, 12)}.")
     return plan
 
 
@@ -174,7 +174,7 @@ def _clear_other_work(out: Path, plan: list[Assignment], setup: str, model: Mode
     if retired:
         warn(
             f"Left out of the results in {out}, as unfinished or of another model or setting: "
-            f"{_listed(retired)}. The replies are kept, and their own command would bring them back."
+            f"{listed(retired, 12)}. The replies are kept, and their own command would bring them back."
         )
     if (perplexity := read_perplexity(out)) and perplexity.identity != model.identity:
         (out / PERPLEXITY_FILE).unlink()
@@ -192,7 +192,3 @@ def _answer_all(work: list[tuple[Assignment, Answering]]) -> list[tuple[Assignme
     if failures:
         raise RequestsFailed("\n".join(failures))
     return answered
-
-
-def _listed(ids: list[str], most: int = 12) -> str:
-    return ", ".join(ids[:most]) + (f" and {len(ids) - most} more" if len(ids) > most else "")

@@ -12,11 +12,12 @@ from touchstone_core.checkpoints import complete_checkpoints
 from touchstone_core.errors import UserError
 from touchstone_core.models import locate_model
 from touchstone_core.progress import say, warn
+from touchstone_core.summaries import REPORT_FILE
 from touchstone_core.training_log import planned_steps
 from touchstone_core.worker import stop_file
 from touchstone_data_prep.corpus.build import phases
 from touchstone_pipeline.graph import TRAINING_STAGES
-from touchstone_pipeline.publishing import REPORT_FILE, refresh
+from touchstone_pipeline.publishing import refresh
 from touchstone_pipeline.recipe import Recipe
 from touchstone_pipeline.run_folder import Run
 from touchstone_pipeline.subjects import Subject, pending_subjects

@@ -8,13 +8,12 @@ from touchstone_core.corpus import DATA_CARD_FILE
 from touchstone_core.locking import exclusive
 from touchstone_core.manifest import read_manifest
 from touchstone_core.stored import Stored
-from touchstone_core.summaries import RUN_SUMMARY_FILE, Curve, EvaluatedModel, RunSummary
+from touchstone_core.summaries import REPORT_FILE, RUN_SUMMARY_FILE, Curve, EvaluatedModel, RunSummary
 from touchstone_core.training_log import read_log
 from touchstone_pipeline.run_folder import Run
 from touchstone_pipeline.subjects import all_subjects, best_subject, final_subject, stage_subjects
 from touchstone_pipeline.tracking import track_finished_work
 
-REPORT_FILE = "report.html"
 LINKED_STAGES = ("data", "corpus", "blend", "mix", "pretrain", "export", "sft")
 SPLITS = ("eval", "validation")
 

@@ -1,12 +1,12 @@
 """A job as LlamaFactory's arguments. Pure, so that it can be read and tested without the engines."""
 
 import math
-import os
 from typing import Any
 
 from touchstone_core.checkpoints import checkpoints_folder
 from touchstone_core.mix import TRAIN, VALIDATION, MixCard
 from touchstone_core.models import ModelShape
+from touchstone_core.processes import usable_cores
 from touchstone_sft.job import CACHE_FOLDER, TuningJob
 from touchstone_sft.settings import SftSettings
 
@@ -21,7 +21,7 @@ def llamafactory_arguments(
 ) -> dict[str, Any]:
     settings = job.settings
     steps = settings.total_steps(card.train_rows)
-    workers = min(16, os.cpu_count() or 1, card.train_rows // _ROWS_PER_TOKENISING_WORKER)
+    workers = min(16, usable_cores(), card.train_rows // _ROWS_PER_TOKENISING_WORKER)
     return {
         "lr_scheduler_type": "cosine",
         "preprocessing_num_workers": workers if workers > 1 else None,

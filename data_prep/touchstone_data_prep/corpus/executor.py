@@ -1,6 +1,5 @@
 """datatrove's local executor, for one shard in this process."""
 
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,19 +9,12 @@ from datatrove.io import DataFolder
 from datatrove.utils.logging import logger
 from fsspec.implementations.local import LocalFileSystem
 
-from touchstone_core.fingerprint import visible_files
+from touchstone_core.atomic import sync_files
 
 
 def local_folder(path: Path) -> Any:
     """Given a plain string, datatrove would read some folder names as addresses."""
     return DataFolder(str(path.absolute()), fs=LocalFileSystem())
-
-
-def sync_files(folder: Path) -> None:
-    """Call before marking work as done: a power cut must not keep the mark and lose what it vouches for."""
-    for file in visible_files(folder):
-        with file.open("rb") as opened:
-            os.fsync(opened.fileno())
 
 
 class ShardExecutor(LocalPipelineExecutor):  # type: ignore[misc]

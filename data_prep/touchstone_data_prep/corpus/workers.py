@@ -2,8 +2,6 @@
 
 import os
 import signal
-import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
@@ -13,6 +11,7 @@ from typing import Self, TypeVar
 import psutil
 
 from touchstone_core.errors import TouchstoneError
+from touchstone_core.processes import exit_with_parent, usable_cores
 
 Job = TypeVar("Job")
 _BYTES_PER_WORKER = 2 * 2**30
@@ -24,12 +23,11 @@ class Workers:
     def __init__(self, count: int) -> None:
         self._pool = None
         if count > 1:
-            self._pool = ProcessPoolExecutor(count, get_context("spawn"), _start, (os.getpid(),))
+            self._pool = ProcessPoolExecutor(count, get_context("spawn"), exit_with_parent, (os.getpid(),))
 
     @staticmethod
     def default_count() -> int:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return max(1, min(cores, psutil.virtual_memory().total // _BYTES_PER_WORKER))
+        return max(1, min(usable_cores(), psutil.virtual_memory().total // _BYTES_PER_WORKER))
 
     def __enter__(self) -> Self:
         return self
@@ -61,12 +59,3 @@ class Workers:
                 "A corpus worker died, perhaps for lack of memory. Run again, with fewer 'workers' if it "
                 "happens twice; finished shards are kept."
             ) from None
-
-
-def _start(parent: int) -> None:
-    def exit_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.1)
-        os._exit(1)
-
-    threading.Thread(target=exit_with_parent, daemon=True).start()

@@ -67,12 +67,6 @@ _RUBRICS = {
         highest=10,
     ),
 }
-_OWN_TASK = Rubric(
-    "Rate how right and complete the reply is, from 0 (wrong or off the subject) to 5 (as good as the "
-    "reference, or better).",
-    highest=5,
-    sees_reference=True,
-)
 # In the order of `verdicts.ERROR_KINDS`.
 ERROR_RUBRIC = Rubric(
     "The reply fell short of full marks. Name its main kind of error. "
@@ -88,7 +82,7 @@ ERROR_RUBRIC = Rubric(
 
 
 def rubric_for(task: str) -> Rubric:
-    return _RUBRICS.get(task.partition("fineval/agent/")[2], _OWN_TASK)
+    return _RUBRICS[task.removeprefix("fineval/agent/")]
 
 
 def judge_question(

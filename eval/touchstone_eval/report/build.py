@@ -9,6 +9,7 @@ from touchstone_core.errors import UserError
 from touchstone_core.locking import exclusive
 from touchstone_core.progress import progress, warn
 from touchstone_core.stored import Stored
+from touchstone_core.summaries import REPORT_FILE
 from touchstone_eval.report.blocks import Chart, Section, numbered, unfolded
 from touchstone_eval.report.contrasts import Contrast, compare_models
 from touchstone_eval.report.drawing import draw
@@ -32,7 +33,6 @@ from touchstone_eval.report.study import study_outcome
 from touchstone_eval.report.table import Table
 from touchstone_eval.report.table_files import write_table
 
-PAGE_FILE = "report.html"
 _WRITTEN_FILE = ".report-files.json"
 
 
@@ -73,12 +73,12 @@ def write_report(folders: Sequence[Path], out: Path) -> Path:
             outcome.save(scratch / "tables" / f"{numbered('study', index)}.json")
         images = _write_figures(sections, scratch / "figures")
         page = render_page(", ".join(sources.names), sections, images, rows)
-        (scratch / PAGE_FILE).write_text(page, "utf-8", errors="backslashreplace")
+        (scratch / REPORT_FILE).write_text(page, "utf-8", errors="backslashreplace")
         for run in sources.runs:
             # Beside other folders, a run's models have longer names than its own card should use.
             write_model_card(run, contrasts, overwrite=len(sources.names) == 1)
         _publish(scratch, out)
-    return out / PAGE_FILE
+    return out / REPORT_FILE
 
 
 @contextmanager
@@ -146,4 +146,4 @@ def _publish(scratch: Path, out: Path) -> None:
     for folder, names in now.items():
         for name in names:
             (scratch / folder / name).replace(out / folder / name)
-    (scratch / PAGE_FILE).replace(out / PAGE_FILE)
+    (scratch / REPORT_FILE).replace(out / REPORT_FILE)

@@ -1,11 +1,10 @@
 """The terminal summary of a results folder."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
 
-from touchstone_core.progress import printable
+from touchstone_core.progress import listed, printable
 from touchstone_pipeline.commands._shared import print_table
 
 if TYPE_CHECKING:
@@ -36,10 +35,6 @@ def print_results(results: "Results") -> None:
         print_table("Perplexity", ["domain", "language", "tokens", "perplexity", "bits per byte"], texts)
     for line in _notes(results):
         click.echo(printable(line))
-
-
-def listed(names: Sequence[str], most: int = 6) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def _figure(value: float | None) -> str:

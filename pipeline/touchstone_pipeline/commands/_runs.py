@@ -28,9 +28,10 @@ def cell(value: float | None, style: str = ".4f") -> str:
 
 
 def print_run(run: "Run") -> None:
+    from touchstone_core.summaries import REPORT_FILE
     from touchstone_eval.results import load_results
     from touchstone_pipeline.commands._results_table import print_results
-    from touchstone_pipeline.publishing import REPORT_FILE, summarise
+    from touchstone_pipeline.publishing import summarise
 
     summary = summarise(run)
     final = next((model for model in summary.models if model.name == summary.final), None)

@@ -37,10 +37,10 @@ def command(
 
     STUDY is a YAML file or a built-in name, such as continual-pretraining. --set changes the base config.
     """
+    from touchstone_core.summaries import REPORT_FILE
     from touchstone_eval.report.study import study_table
     from touchstone_pipeline.execution import sketched, started
     from touchstone_pipeline.local import run_locally
-    from touchstone_pipeline.publishing import REPORT_FILE
     from touchstone_pipeline.study import check_arms_differ, load_study, record_study
 
     study, trials = load_study(study_name, overrides, base, seeds)

@@ -1,7 +1,6 @@
 """`touchstone check-gpu`."""
 
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -34,11 +33,13 @@ def command(
 
     from touchstone_core.errors import TouchstoneError, UserError, require_extra
     from touchstone_core.models import locate_model
+    from touchstone_core.overrides import apply_overrides
 
     require_extra("train", "Checking a node", "torch", "megatron", "transformers")
     from touchstone_pretrain.node_check import check_node
 
-    values, folder = _values(overrides), locate_model(model) if model else None
+    values = apply_overrides({}, [each.removeprefix("pretrain.") for each in overrides])
+    folder = locate_model(model) if model else None
     out.mkdir(parents=True, exist_ok=True)
     work = Path(tempfile.mkdtemp(prefix="check-gpu-", dir=out))
     try:
@@ -68,21 +69,6 @@ def command(
     if not report.passed:
         raise TouchstoneError(f"This node failed the check. Its logs and checkpoints are in {work}.")
     shutil.rmtree(work)
-
-
-def _values(overrides: tuple[str, ...]) -> dict[str, Any]:
-    import yaml
-
-    values = {}
-    for override in overrides:
-        key, equals, text = override.partition("=")
-        if not equals:
-            raise click.BadParameter(f"'{override}' is not KEY=VALUE.", param_hint="--set")
-        try:
-            values[key.removeprefix("pretrain.")] = yaml.safe_load(text)
-        except yaml.YAMLError:
-            raise click.BadParameter(f"'{text}' is not a YAML value.", param_hint="--set") from None
-    return values
 
 
 def _number(value: float | None) -> str:

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from touchstone_core.progress import printable, say
+from touchstone_core.progress import listed, printable, say
 from touchstone_pipeline.commands._shared import EXISTING_FOLDER, json_option, print_json, print_table
 
 if TYPE_CHECKING:
@@ -41,7 +41,6 @@ def command(
     corrected for the number of tasks. --json lists every row that flipped.
     """
     from touchstone_eval.statistics import compare
-    from touchstone_pipeline.commands._results_table import listed
 
     comparison = compare(a, b, metric=metric, allow_different=allow_different)
     regressions = comparison.regressions(tolerance)
@@ -61,7 +60,6 @@ def command(
 
 
 def _print_differences(comparison: "Comparison", a: Path, b: Path) -> None:
-    from touchstone_pipeline.commands._results_table import listed
 
     header = [
         "task",

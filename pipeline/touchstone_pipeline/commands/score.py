@@ -22,8 +22,9 @@ def command(path: Path, task: str | None, data: Path | None, out: Path | None, a
 
     from touchstone_core.errors import UserError
     from touchstone_core.locking import exclusive
+    from touchstone_core.progress import listed
     from touchstone_eval.scoring import score
-    from touchstone_pipeline.commands._results_table import listed, print_results
+    from touchstone_pipeline.commands._results_table import print_results
 
     in_place = out is not None and out.is_dir() and out.samefile(path)
     with exclusive(path) if in_place else nullcontext():

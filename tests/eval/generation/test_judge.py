@@ -55,7 +55,7 @@ def test_a_kind_of_error_is_one_of_three(text):
 
 def test_each_agent_task_has_the_publishers_scale_and_a_rubric_of_its_own():
     rubrics = {task.rpartition("/")[2]: rubric_for(task) for task in SUITES["fineval/agent"]}
-    assert len({rubric.criteria for rubric in [*rubrics.values(), rubric_for("mine")]}) == 8
+    assert len({rubric.criteria for rubric in rubrics.values()}) == 7
     assert {name for name, rubric in rubrics.items() if rubric.highest == 10} == {
         "findoc",
         "apiutil",
