@@ -9,13 +9,15 @@ from typing import Any
 from touchstone_core.atomic import atomic_folder, link, write_json
 
 _ADAPTER = "adapter_config.json"
-_TRAINING_STATE = ("*.pt", "*.pth", "trainer_state.json", "latest", "*_to_*.py", ".*")
+_TRAINING_STATE = ("*.pt", "*.pth", "trainer_state.json", "latest", ".*")
+# The engines write these, and nothing reads them back. They would count in the checkpoint's mark and digest.
+_UNUSED = ("training_args.bin", "zero_to_*.py", "README.md")
 
 
 def make_loadable(folder: Path, base: Path, end_id: int) -> None:
     """Undo what only suits training, and make the end of a turn stop generation."""
-    # A pickle of the arguments, which nothing reads back.
-    (folder / "training_args.bin").unlink(missing_ok=True)
+    for file in [file for pattern in _UNUSED for file in folder.glob(pattern)]:
+        file.unlink()
     if (folder / _ADAPTER).is_file():
         # PEFT records the base by its absolute path, which breaks when the run folder is moved.
         link(folder / ".base", base)
@@ -35,7 +37,7 @@ def make_loadable(folder: Path, base: Path, end_id: int) -> None:
 def export_model(checkpoint: Path, base: Path, out: Path, *, bf16: bool, remote_code: bool = False) -> None:
     """Write a plain Hugging Face model. Its files are hard links to the checkpoint's where possible."""
     is_adapter = (checkpoint / _ADAPTER).is_file()
-    left_out = (*_TRAINING_STATE, "adapter_*", "README.md")
+    left_out = (*_TRAINING_STATE, "adapter_*")
     with atomic_folder(out) as folder:
         if is_adapter:
             _merge(checkpoint, base, folder, bf16, remote_code)
