@@ -71,5 +71,4 @@ def test_a_circle_of_extends_is_refused(tmp_path):
 
 
 def test_the_key_reference_is_current():
-    """A default that changes shows here. Released ones must not: stage keys leave defaults out."""
     assert PAGE.read_text() == reference(), "run: python -m tests.support.config_reference"
