@@ -14,6 +14,12 @@ TOKENIZER_TEXT = [
     "The sentiment is positive, negative or neutral. The answer is: yes, no, hawkish, dovish.",
     "净利润同比增长12.5%，央行宣布降息。答案：积极、中性、消极。",
 ]
+_LONGEST_FILES = ("test_cluster.py", "test_run.py", "test_two_processes.py", "test_engine.py")
+
+
+def pytest_collection_modifyitems(items):
+    """A file that takes minutes must not start last, while the other worker has nothing left to do."""
+    items.sort(key=lambda item: item.path.name not in _LONGEST_FILES)
 
 
 @pytest.fixture(scope="session")

@@ -198,7 +198,8 @@ def test_a_run_paused_twice_equals_an_unbroken_one(runs):
 def test_retention_keeps_the_last_and_the_held(runs):
     assert [found.step for found in complete_checkpoints(runs["zero2"].out)] == [5, 6]
     kept = {found.step: found.holds for found in complete_checkpoints(runs["paused"].out)}
-    assert kept == {1: ["eval"], 3: ["eval"], 6: ["eval"]}
+    # It paused at steps 1 and 4, and saves every third.
+    assert kept == {step: ["eval"] for step in (1, 3, 4, 6)}
 
 
 def test_a_gradient_that_is_not_finite_never_reaches_a_checkpoint(runs):
