@@ -7,6 +7,7 @@ from touchstone_core.errors import UserError
 from touchstone_core.fingerprint import visible_files
 from touchstone_core.reading import RECORD_SUFFIXES, Record, format_suffix, read_records
 from touchstone_core.reading.record import folded
+from touchstone_data_prep.corpus.discovery import is_note
 from touchstone_data_prep.mix.conversations import KNOWN_COLUMNS, language_of, read_turns, usual_fields
 from touchstone_data_prep.mix.examples import Example, Source, count
 from touchstone_data_prep.mix.settings import FieldMap, GeneralSource, MixSettings
@@ -63,7 +64,9 @@ def read_general(general: GeneralSource, settings: MixSettings, notes: list[str]
         notes.append(
             f"{general.name}: these columns are not used: {names}. Name them in `fields` to use them."
         )
-    if others := [file.name for file in sorted(set(visible_files(general.path)) - set(files))]:
+    if others := [
+        file.name for file in sorted({*visible_files(general.path)} - {*files}) if not is_note(file)
+    ]:
         notes.append(f"{general.name}: not read, as they are not tables or JSON: {', '.join(others[:10])}")
     return source
 

@@ -108,9 +108,10 @@ def test_a_folder_names_the_files_that_it_does_not_use(tmp_path):
     write_rows(tmp_path / "part/a.jsonl", GOOD)
     (tmp_path / "empty.json").touch()
     (tmp_path / "notes.md").write_text("About")
+    (tmp_path / "README.md").write_text("About")
     source, notes = read(tmp_path)
     assert [example.id for example in source.examples[:1]] == ["part/a.jsonl:1"]
-    assert "empty.json" in notes[0] and "notes.md" in notes[1] and str(tmp_path) not in notes[0]
+    assert "empty.json" in notes[0] and notes[1].endswith(": notes.md") and str(tmp_path) not in notes[0]
     write_rows(tmp_path / "other.jsonl", [{"text": "No instruction here."}] * 40)
     with pytest.raises(UserError, match=r"max_bad_share.*other\.jsonl"):
         read(tmp_path)
