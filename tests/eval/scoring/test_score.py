@@ -162,8 +162,8 @@ def test_all_that_qualifies_a_score_is_beside_it(tmp_path):
         "partial dataset",
         "sample of 970",
         "1 leaked",
-        "1 prompts cut",
-        "1 replies cut",
+        "1 prompt cut",
+        "1 reply cut",
         "3 to 5 shots",
     ]
     assert results.averages["overall"].partial == ["fpb"]
