@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 import warnings
 
 import matplotlib
@@ -33,6 +36,20 @@ def test_with_a_chinese_font_both_draw_it():
     assert not drawn.stand_ins and b"<text" not in drawn.svg
     # Boxes would look alike.
     assert drawn.png != drawing.draw(titled("模型")).png
+
+
+@pytest.mark.slow
+def test_a_font_installed_after_matplotlib_cached_its_list_is_found(tmp_path):
+    need(ord("中") in drawing.installed_fonts()[1], "a Chinese font")
+    ask = f"from {drawing.__name__} import installed_fonts; print({ord('中')} in installed_fonts()[1])"
+
+    def finds_chinese(**variables):
+        environment = {**os.environ, "MPLCONFIGDIR": str(tmp_path), **variables}
+        return subprocess.check_output([sys.executable, "-c", ask], env=environment, text=True).strip()
+
+    assert finds_chinese(MPL_IGNORE_SYSTEM_FONTS="1") == "False"
+    assert list(tmp_path.glob("fontlist*.json"))
+    assert finds_chinese() == "True"
 
 
 def test_names_are_neither_mathematics_nor_tex():

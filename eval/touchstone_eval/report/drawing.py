@@ -4,6 +4,7 @@ import io
 import re
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -91,6 +92,7 @@ def draw(chart: Chart) -> Drawn:
 @cache
 def installed_fonts() -> tuple[list[str], frozenset[int]]:
     """matplotlib's own font and one for Chinese if there is any, and the characters that they cover."""
+    _add_fonts_installed_lately()
     chinese = {font.name for font in font_manager.fontManager.ttflist if _CJK_FONT.search(font.name)}
     families, covered = [], set[int]()
     for name in [
@@ -101,6 +103,15 @@ def installed_fonts() -> tuple[list[str], frozenset[int]]:
         covered.update(font_manager.get_font(path).get_charmap())
         families.append(name)
     return families, frozenset(covered)
+
+
+def _add_fonts_installed_lately() -> None:
+    """matplotlib lists the system's fonts once, and keeps that list on disk."""
+    listed = {font.fname for font in font_manager.fontManager.ttflist}
+    for path in sorted(set(font_manager.findSystemFonts()) - listed):
+        # Damaged and bitmap fonts raise errors of many kinds, and matplotlib skips them too.
+        with suppress(Exception):
+            font_manager.fontManager.addfont(path)
 
 
 def _shortened(text: str) -> str:
