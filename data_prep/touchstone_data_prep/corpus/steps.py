@@ -1,5 +1,6 @@
 """The datatrove steps that work on documents. Each enters what it drops or changes in the shard's ledger."""
 
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -49,8 +50,8 @@ class _Step(BaseFilter):  # type: ignore[misc]
         super().__init__()
         self.settings, self.ledger = settings, ledger
 
-    def apply(self, document: Document) -> str | None:
-        raise NotImplementedError
+    @abstractmethod
+    def apply(self, document: Document) -> str | None: ...
 
     def filter(self, doc: Document) -> bool:
         original = doc.text
