@@ -11,7 +11,7 @@ from typing import Any
 from touchstone_core.checkpoints import complete_checkpoints
 from touchstone_core.errors import UserError
 from touchstone_core.models import locate_model
-from touchstone_core.progress import say, warn
+from touchstone_core.progress import listed, say, warn
 from touchstone_core.summaries import REPORT_FILE
 from touchstone_core.training_log import planned_steps
 from touchstone_core.worker import stop_file
@@ -62,7 +62,7 @@ def active_jobs(home: Path) -> list[str]:
 def refuse_active_jobs(home: Path, why: str) -> None:
     if active := active_jobs(home):
         raise UserError(
-            f"{home} has Slurm jobs under way ({', '.join(active[:3])}), {why}. "
+            f"{home} has Slurm jobs under way ({listed(active, 3)}), {why}. "
             f"Wait for them, or stop them with `touchstone cancel {home}`."
         )
 

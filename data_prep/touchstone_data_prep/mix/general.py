@@ -5,6 +5,7 @@ from pathlib import Path
 
 from touchstone_core.errors import UserError
 from touchstone_core.fingerprint import visible_files
+from touchstone_core.progress import listed
 from touchstone_core.reading import RECORD_SUFFIXES, Record, format_suffix, read_records
 from touchstone_core.reading.record import folded
 from touchstone_data_prep.corpus.discovery import is_note
@@ -60,14 +61,14 @@ def read_general(general: GeneralSource, settings: MixSettings, notes: list[str]
             raise UserError(f"{general.path}: {found} are unreadable, {limit}. The first: {first}")
         notes.append(f"{general.name}: {found} are set aside. The first: {first}")
     if unused:
-        names = ", ".join(sorted(unused)[:10])
+        names = listed(sorted(unused), 10)
         notes.append(
             f"{general.name}: these columns are not used: {names}. Name them in `fields` to use them."
         )
     if others := [
         file.name for file in sorted({*visible_files(general.path)} - {*files}) if not is_note(file)
     ]:
-        notes.append(f"{general.name}: not read, as they are not tables or JSON: {', '.join(others[:10])}")
+        notes.append(f"{general.name}: not read, as they are not tables or JSON: {listed(others, 10)}")
     return source
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from touchstone_core.atomic import atomic_folder
 from touchstone_core.errors import UserError
 from touchstone_core.locking import exclusive
-from touchstone_core.progress import progress, warn
+from touchstone_core.progress import listed, progress, warn
 from touchstone_core.reading import read_text
 from touchstone_core.rows import imported_tasks, write_dataset
 from touchstone_eval.catalog import TASKS, resolve_tasks
@@ -62,7 +62,7 @@ def import_data(
                 else:
                     missing.append(id)
                     if raw and (names := unplaced_files(raw, TASKS[id])):
-                        warn(f"{id}: no split is in {', '.join(names[:5])}. docs/data.md lists the names.")
+                        warn(f"{id}: no split is in {listed(names, 5)}. docs/data.md lists the names.")
             except UserError as error:
                 kept = " Its earlier import is still in place." if id in earlier else ""
                 refused.append(f"{id}: {error}{kept}")
@@ -109,8 +109,8 @@ def _candidates(raw: Path | None, records: Sequence[Path], full_security: bool) 
 
 
 def _ids(names: Sequence[str], candidates: dict[str, _Candidate]) -> list[str]:
-    listed = [name.strip() for entry in names for name in entry.split(",") if name.strip()]
-    own = [name for name in listed if name in candidates and name not in TASKS]
-    built_in = [name for name in listed if name not in own]
+    asked = [name.strip() for entry in names for name in entry.split(",") if name.strip()]
+    own = [name for name in asked if name in candidates and name not in TASKS]
+    built_in = [name for name in asked if name not in own]
     ids = [task.id for task in resolve_tasks(built_in)] if built_in or not own else []
     return list(dict.fromkeys([*ids, *own]))

@@ -60,7 +60,6 @@ def command(
 
 
 def _print_differences(comparison: "Comparison", a: Path, b: Path) -> None:
-
     header = [
         "task",
         "metric",
