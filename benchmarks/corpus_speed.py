@@ -21,8 +21,8 @@ from contextlib import closing
 from multiprocessing import get_context
 from pathlib import Path
 
-from touchstone_core.atomic import write_jsonl
-from touchstone_core.rows import Dataset, Row, write_dataset
+from touchstone_core.formats.rows import Dataset, Row, write_dataset
+from touchstone_core.store.atomic import write_jsonl
 
 DATA = Path(os.environ.get("TOUCHSTONE_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 # datatrove takes a Chinese paragraph for two words under any other code.
@@ -87,7 +87,7 @@ def write_stock_index(work, language):
     from datatrove.utils.text import ngrams, simplify_text
     from datatrove.utils.word_tokenizers import load_word_tokenizer
 
-    from touchstone_core.rows import load_rows
+    from touchstone_core.formats.rows import load_rows
 
     config, splitter = NGramsDecontConfig(), load_word_tokenizer(LANGUAGES[language])
     digest = create_hash_func(config.hash_config)

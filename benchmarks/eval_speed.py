@@ -17,9 +17,9 @@ from pathlib import Path
 
 import torch
 
+from touchstone_core.formats.rows import load_rows
 from touchstone_core.models import locate_model
 from touchstone_core.progress import say
-from touchstone_core.rows import load_rows
 from touchstone_eval.backends.opening import open_model
 from touchstone_eval.catalog import get_task
 from touchstone_eval.data.importing import import_data

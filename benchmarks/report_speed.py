@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tests.support.browser import chromium, settled
 from tests.support.reports import write_results
-from touchstone_core.rows import imported_tasks, load_rows
+from touchstone_core.formats.rows import imported_tasks, load_rows
 from touchstone_eval.catalog import SUITES
 from touchstone_eval.replies import Reply
 from touchstone_eval.report.build import write_report

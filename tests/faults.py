@@ -21,7 +21,7 @@ import psutil
 
 from tests.support.environment import touchstone, wait_until
 from tests.support.runs import set_flags, start_touchstone, weights
-from touchstone_core.checkpoints import complete_checkpoints
+from touchstone_core.training.checkpoints import complete_checkpoints
 from touchstone_eval.results import load_results
 
 RECIPE = [

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from touchstone_core.errors import UserError, require_extra
-from touchstone_core.fingerprint import FileDigests
+from touchstone_core.store.fingerprint import FileDigests
 
 _DESCRIPTION_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken"]
 

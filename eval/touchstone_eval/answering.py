@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from touchstone_core.fingerprint import fingerprint
+from touchstone_core.formats.rows import Row, Split, load_dataset, load_rows
 from touchstone_core.progress import progress, say
-from touchstone_core.rows import Row, Split, load_dataset, load_rows
+from touchstone_core.store.fingerprint import fingerprint
 from touchstone_eval.backends.base import Answer, Model
 from touchstone_eval.prompts.asking import Asker, sample_rows
 from touchstone_eval.replies import REPLIES_FILE, RepliesHeader, Reply

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, get_args
 
 from touchstone_core.errors import UserError, did_you_mean
-from touchstone_core.locking import exclusive
+from touchstone_core.formats.rows import Split, imported_tasks, load_dataset
 from touchstone_core.progress import listed, say, warn
-from touchstone_core.rows import Split, imported_tasks, load_dataset
+from touchstone_core.store.locking import exclusive
 from touchstone_eval.answering import Answering, Assignment, setup_digest
 from touchstone_eval.backends.base import Model, RequestsFailed
 from touchstone_eval.backends.local import LocalModel

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel
 
 from touchstone_core.errors import UserError
-from touchstone_core.fingerprint import fingerprint, visible_files
 from touchstone_core.progress import progress, warn
 from touchstone_core.reading import RECORD_SUFFIXES, format_suffix, read_records, read_text
-from touchstone_core.stored import Stored
+from touchstone_core.store.fingerprint import fingerprint, visible_files
+from touchstone_core.store.stored import Stored
 from touchstone_eval.backends.engine import Continuation
 from touchstone_eval.resuming import Journal
 from touchstone_eval.settings import PerplexitySettings

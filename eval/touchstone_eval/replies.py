@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from touchstone_core.errors import UserError
-from touchstone_core.journal import read_journal
-from touchstone_core.rows import Split
-from touchstone_core.stored import Stored
+from touchstone_core.formats.rows import Split
+from touchstone_core.store.journal import read_journal
+from touchstone_core.store.stored import Stored
 
 REPLIES_FILE = "replies.jsonl"
 

@@ -6,10 +6,10 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from touchstone_core.errors import UserError
-from touchstone_core.fingerprint import fingerprint
-from touchstone_core.journal import read_journal
-from touchstone_core.rows import Split
-from touchstone_core.stored import Stored
+from touchstone_core.formats.rows import Split
+from touchstone_core.store.fingerprint import fingerprint
+from touchstone_core.store.journal import read_journal
+from touchstone_core.store.stored import Stored
 from touchstone_eval.replies import REPLIES_FILE, Reply, read_replies
 from touchstone_eval.task import AnswerKind, Benchmark
 

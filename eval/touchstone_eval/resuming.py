@@ -6,8 +6,8 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
-from touchstone_core.journal import append_to_journal, write_journal
-from touchstone_core.stored import Stored
+from touchstone_core.store.journal import append_to_journal, write_journal
+from touchstone_core.store.stored import Stored
 from touchstone_eval.replies import read_records
 
 Record = TypeVar("Record", bound=BaseModel)

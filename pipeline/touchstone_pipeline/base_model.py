@@ -5,9 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from touchstone_core.atomic import atomic_folder
 from touchstone_core.errors import UserError
-from touchstone_core.fingerprint import FileDigests, fingerprint, visible_files
 from touchstone_core.models import (
     ModelShape,
     locate_model,
@@ -17,6 +15,8 @@ from touchstone_core.models import (
     read_model_shape,
 )
 from touchstone_core.reading import read_text, read_yaml
+from touchstone_core.store.atomic import atomic_folder
+from touchstone_core.store.fingerprint import FileDigests, fingerprint, visible_files
 from touchstone_pipeline.exports import TOKENIZER_FILES, model_files
 from touchstone_pipeline.packaged import CONFIGS, SAMPLE
 from touchstone_pipeline.tiny_model import build_tiny_model, tiny_dimensions

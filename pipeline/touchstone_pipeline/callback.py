@@ -9,11 +9,11 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from touchstone_core.checkpoints import Checkpoint
 from touchstone_core.errors import TouchstoneError
-from touchstone_core.locking import exclusive
 from touchstone_core.progress import say, warn
+from touchstone_core.store.locking import exclusive
 from touchstone_core.tracking import WandbSettings
+from touchstone_core.training.checkpoints import Checkpoint
 from touchstone_eval.settings import EvalSettings
 from touchstone_pipeline.evaluation_queue import EvaluationQueue
 from touchstone_pipeline.foreign_checkpoints import what_is_lacking

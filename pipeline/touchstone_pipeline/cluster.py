@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from touchstone_core.checkpoints import complete_checkpoints
 from touchstone_core.errors import UserError
+from touchstone_core.formats.summaries import REPORT_FILE
 from touchstone_core.models import locate_model
 from touchstone_core.progress import listed, say, warn
-from touchstone_core.summaries import REPORT_FILE
-from touchstone_core.training_log import planned_steps
-from touchstone_core.worker import stop_file
+from touchstone_core.training.checkpoints import complete_checkpoints
+from touchstone_core.training.log import planned_steps
+from touchstone_core.training.worker import stop_file
 from touchstone_data_prep.corpus.build import phases
 from touchstone_pipeline.graph import TRAINING_STAGES
 from touchstone_pipeline.publishing import refresh

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from touchstone_core.corpus import LEAKS_FILE, Leaks
 from touchstone_core.errors import TouchstoneError, UserError, did_you_mean
-from touchstone_core.locking import exclusive
-from touchstone_core.manifest import write_manifest
-from touchstone_core.rows import Split
+from touchstone_core.formats.corpus import LEAKS_FILE, Leaks
+from touchstone_core.formats.rows import Split
+from touchstone_core.store.locking import exclusive
+from touchstone_core.store.manifest import write_manifest
 from touchstone_eval.evaluation import evaluate_splits
 from touchstone_eval.settings import EvalSettings
 from touchstone_pipeline.exports import exported

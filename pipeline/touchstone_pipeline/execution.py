@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from touchstone_core.errors import UserError
-from touchstone_core.locking import exclusive
 from touchstone_core.progress import warn
+from touchstone_core.store.locking import exclusive
 from touchstone_eval.prompts.templates import resolve_chat_format
 from touchstone_pipeline.base_model import TOY_PARAMETERS, base_shape
 from touchstone_pipeline.cluster import cluster_world_sizes, profile_of, refuse_active_jobs

@@ -4,9 +4,9 @@ import os
 import shutil
 from pathlib import Path
 
-from touchstone_core.atomic import atomic_folder
-from touchstone_core.checkpoints import Checkpoint
-from touchstone_core.locking import exclusive
+from touchstone_core.store.atomic import atomic_folder
+from touchstone_core.store.locking import exclusive
+from touchstone_core.training.checkpoints import Checkpoint
 from touchstone_pretrain.export import export_checkpoint
 
 TOKENIZER_FILES = ("tokenizer*", "vocab.json", "merges.txt", "*tokens*.json", "chat_template.*")

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from touchstone_core.fingerprint import fingerprint
 from touchstone_core.settings import Settings
+from touchstone_core.store.fingerprint import fingerprint
 from touchstone_eval.data.importing import own_task_files
 from touchstone_pipeline.base_model import BaseSource
 from touchstone_pipeline.recipe import Recipe, TrainingStage

@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from touchstone_core.errors import UserError
-from touchstone_core.launch import Launch
 from touchstone_core.models import read_model_shape
+from touchstone_core.training.launch import Launch
 from touchstone_pipeline.base_model import TOY_PARAMETERS
 from touchstone_pipeline.cluster import evaluation_hook, profile_of, submit_evaluations
 from touchstone_pipeline.graph import TRAINING_STAGES

@@ -7,7 +7,7 @@ import sys
 from functools import cache
 
 from touchstone_core.errors import UserError
-from touchstone_core.launch import Launch
+from touchstone_core.training.launch import Launch
 from touchstone_pipeline.recipe import LocalSettings
 
 

@@ -3,8 +3,8 @@
 from dataclasses import asdict
 from typing import Any
 
-from touchstone_core.fingerprint import visible_files
 from touchstone_core.models import ModelShape
+from touchstone_core.store.fingerprint import visible_files
 from touchstone_pipeline.base_model import base_shape
 from touchstone_pipeline.preflight import absent_inputs, check_fit, check_task_names
 from touchstone_pipeline.recipe import Recipe

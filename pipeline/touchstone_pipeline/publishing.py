@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
-from touchstone_core.atomic import link
-from touchstone_core.corpus import DATA_CARD_FILE
-from touchstone_core.locking import exclusive
-from touchstone_core.manifest import read_manifest
-from touchstone_core.stored import Stored
-from touchstone_core.summaries import REPORT_FILE, RUN_SUMMARY_FILE, Curve, EvaluatedModel, RunSummary
-from touchstone_core.training_log import read_log
+from touchstone_core.formats.corpus import DATA_CARD_FILE
+from touchstone_core.formats.summaries import REPORT_FILE, RUN_SUMMARY_FILE, Curve, EvaluatedModel, RunSummary
+from touchstone_core.store.atomic import link
+from touchstone_core.store.locking import exclusive
+from touchstone_core.store.manifest import read_manifest
+from touchstone_core.store.stored import Stored
+from touchstone_core.training.log import read_log
 from touchstone_pipeline.run_folder import Run
 from touchstone_pipeline.subjects import all_subjects, best_subject, final_subject, stage_subjects
 from touchstone_pipeline.tracking import track_finished_work

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from touchstone_core.checkpoints import complete_checkpoints
 from touchstone_core.errors import UserError
 from touchstone_core.progress import duration, say
 from touchstone_core.settings import differing_keys
-from touchstone_core.training_log import read_log
+from touchstone_core.training.checkpoints import complete_checkpoints
+from touchstone_core.training.log import read_log
 from touchstone_pipeline.graph import TRAINING_STAGES
 from touchstone_pipeline.run_folder import Run
 

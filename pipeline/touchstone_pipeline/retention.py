@@ -3,8 +3,8 @@
 The arms of a study can share their training and evaluate it differently, so each way has holds of its own.
 """
 
-from touchstone_core.checkpoints import complete_checkpoints, prune
-from touchstone_core.locking import exclusive
+from touchstone_core.store.locking import exclusive
+from touchstone_core.training.checkpoints import complete_checkpoints, prune
 from touchstone_pipeline.recipe import TrainingStage
 from touchstone_pipeline.run_folder import Run
 from touchstone_pipeline.subjects import best_subject, stage_subjects

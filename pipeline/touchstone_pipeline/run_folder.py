@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from touchstone_core.errors import UserError
-from touchstone_core.fingerprint import FileDigests
-from touchstone_core.manifest import MANIFEST_FILE
+from touchstone_core.formats.summaries import STUDY_SUMMARY_FILE, StudySummary
 from touchstone_core.models import model_fingerprint
-from touchstone_core.stored import Stored
-from touchstone_core.summaries import STUDY_SUMMARY_FILE, StudySummary
-from touchstone_core.training_log import planned_steps
+from touchstone_core.store.fingerprint import FileDigests
+from touchstone_core.store.manifest import MANIFEST_FILE
+from touchstone_core.store.stored import Stored
+from touchstone_core.training.log import planned_steps
 from touchstone_pipeline.base_model import BaseSource
 from touchstone_pipeline.graph import Stage
 from touchstone_pipeline.recipe import Recipe

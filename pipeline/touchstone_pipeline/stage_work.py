@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from touchstone_core.chat import ChatFormat
-from touchstone_core.checkpoints import complete_checkpoints
 from touchstone_core.errors import UserError
-from touchstone_core.launch import Launch
-from touchstone_core.locking import exclusive
-from touchstone_core.manifest import write_manifest
+from touchstone_core.formats.chat import ChatFormat
+from touchstone_core.store.locking import exclusive
+from touchstone_core.store.manifest import write_manifest
+from touchstone_core.training.checkpoints import complete_checkpoints
+from touchstone_core.training.launch import Launch
 from touchstone_data_prep.corpus.blend import build_blend
 from touchstone_data_prep.corpus.build import build_corpus, corpus_counts, phases, run_phase
 from touchstone_data_prep.mix.build import build_mix

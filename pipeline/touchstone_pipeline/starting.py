@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from touchstone_core.errors import UserError
-from touchstone_core.fingerprint import FileDigests, fingerprint
+from touchstone_core.store.fingerprint import FileDigests, fingerprint
 from touchstone_pipeline.base_model import BaseSource, locate_base
 from touchstone_pipeline.graph import build_graph
 from touchstone_pipeline.publishing import LINKED_STAGES, SPLITS

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from touchstone_core.locking import is_locked
-from touchstone_core.summaries import REPORT_FILE
-from touchstone_core.training_log import read_log
+from touchstone_core.formats.summaries import REPORT_FILE
+from touchstone_core.store.locking import is_locked
+from touchstone_core.training.log import read_log
 from touchstone_pipeline.cluster import REPORT_JOB, evaluation_job, job_names, slurm_folder
 from touchstone_pipeline.run_folder import Run
 from touchstone_pipeline.stage_work import STAGE_LOCK

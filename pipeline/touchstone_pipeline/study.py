@@ -11,10 +11,10 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from touchstone_core.errors import UserError, did_you_mean
-from touchstone_core.locking import exclusive
+from touchstone_core.formats.summaries import STUDY_SUMMARY_FILE, Arm, StudySummary
 from touchstone_core.overrides import parse_overrides
 from touchstone_core.settings import Settings
-from touchstone_core.summaries import STUDY_SUMMARY_FILE, Arm, StudySummary
+from touchstone_core.store.locking import exclusive
 from touchstone_pipeline.config_files import changed_recipe, find_config, read_config
 from touchstone_pipeline.publishing import save_summary, write_missing_report
 from touchstone_pipeline.recipe import Recipe

@@ -4,8 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from touchstone_core.checkpoints import Checkpoint, checkpoint_at, complete_checkpoints, numbered_checkpoints
-from touchstone_core.manifest import MANIFEST_FILE, read_manifest
+from touchstone_core.store.manifest import MANIFEST_FILE, read_manifest
+from touchstone_core.training.checkpoints import (
+    Checkpoint,
+    checkpoint_at,
+    complete_checkpoints,
+    numbered_checkpoints,
+)
 from touchstone_pipeline.recipe import TrainingStage
 from touchstone_pipeline.run_folder import Run
 

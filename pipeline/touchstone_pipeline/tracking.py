@@ -3,8 +3,8 @@
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from touchstone_core.atomic import write_text
-from touchstone_core.locking import exclusive
+from touchstone_core.store.atomic import write_text
+from touchstone_core.store.locking import exclusive
 from touchstone_core.tracking import WandbSettings, follow_training, log_evaluation
 from touchstone_eval.results import load_results, load_scored_replies
 from touchstone_pipeline.run_folder import Run

@@ -7,14 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from touchstone_core.atomic import remove_folder, write_text
-from touchstone_core.checkpoints import Checkpoint, numbered_checkpoints
-from touchstone_core.fingerprint import FileDigests, fingerprint
-from touchstone_core.manifest import read_manifest, write_manifest
+from touchstone_core.formats.summaries import RUN_SUMMARY_FILE, EvaluatedModel, RunSummary
 from touchstone_core.progress import say
-from touchstone_core.stored import Stored
-from touchstone_core.summaries import RUN_SUMMARY_FILE, EvaluatedModel, RunSummary
+from touchstone_core.store.atomic import remove_folder, write_text
+from touchstone_core.store.fingerprint import FileDigests, fingerprint
+from touchstone_core.store.manifest import read_manifest, write_manifest
+from touchstone_core.store.stored import Stored
 from touchstone_core.tracking import WandbSettings
+from touchstone_core.training.checkpoints import Checkpoint, numbered_checkpoints
 from touchstone_eval.evaluation import evaluate_splits
 from touchstone_eval.settings import EvalSettings
 from touchstone_pipeline.evaluation_queue import EvaluationQueue

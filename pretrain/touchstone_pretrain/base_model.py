@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from touchstone_core.atomic import atomic_folder
 from touchstone_core.errors import UserError, require_extra
 from touchstone_core.models import load_tokenizer, read_model_config, read_model_shape
+from touchstone_core.store.atomic import atomic_folder
 from touchstone_pretrain.model_files import Weights, copy_description, write_weights
 from touchstone_pretrain.weight_map import EMBEDDING, HEAD, hugging_face_shapes
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
-from touchstone_core.checkpoints import Checkpoint, checkpoints_folder, complete_checkpoints
 from touchstone_core.errors import UserError
-from touchstone_core.fingerprint import FileDigests, visible_files
 from touchstone_core.settings import differing_keys
-from touchstone_core.stored import Stored
+from touchstone_core.store.fingerprint import FileDigests, visible_files
+from touchstone_core.store.stored import Stored
+from touchstone_core.training.checkpoints import Checkpoint, checkpoints_folder, complete_checkpoints
 
 # Megatron distributed checkpoints.
 MODEL = "model"

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from touchstone_core.atomic import atomic_folder
-from touchstone_core.checkpoints import Checkpoint
 from touchstone_core.errors import TouchstoneError, UserError, require_extra
-from touchstone_core.locking import exclusive
 from touchstone_core.models import ModelShape, read_model_config, read_model_shape
 from touchstone_core.progress import progress
-from touchstone_core.stored import Stored
+from touchstone_core.store.atomic import atomic_folder
+from touchstone_core.store.locking import exclusive
+from touchstone_core.store.stored import Stored
+from touchstone_core.training.checkpoints import Checkpoint
 from touchstone_pretrain.checkpoint_files import (
     DESCRIPTION,
     MODEL,

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from touchstone_core.atomic import write_json
 from touchstone_core.errors import UserError
 from touchstone_core.models import read_model_config
+from touchstone_core.store.atomic import write_json
 
 if TYPE_CHECKING:
     import torch

@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from touchstone_core.atomic import remove_folder
-from touchstone_core.checkpoints import checkpoint_at
-from touchstone_core.launch import Launch
 from touchstone_core.models import read_model_shape
 from touchstone_core.progress import say, warn
-from touchstone_core.training_log import StepRecord, read_log
+from touchstone_core.store.atomic import remove_folder
+from touchstone_core.training.checkpoints import checkpoint_at
+from touchstone_core.training.launch import Launch
+from touchstone_core.training.log import StepRecord, read_log
 from touchstone_pretrain.base_model import adopt_as_qwen2, needs_adoption
 from touchstone_pretrain.estimate import estimate_pretraining
 from touchstone_pretrain.export import ExportDiffers, export_checkpoint

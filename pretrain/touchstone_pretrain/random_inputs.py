@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from touchstone_core.atomic import write_json
-from touchstone_core.corpus import BLEND_FILE, Blend, BlendPart, TokenFile
+from touchstone_core.formats.corpus import BLEND_FILE, Blend, BlendPart, TokenFile
 from touchstone_core.models import ModelShape
+from touchstone_core.store.atomic import write_json
 from touchstone_pretrain.model_files import write_weights
 from touchstone_pretrain.weight_map import hugging_face_shapes
 

@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from touchstone_core.checkpoints import checkpoint_at, complete_checkpoints
-from touchstone_core.corpus import Blend, BlendPart
 from touchstone_core.errors import UserError, require_extra
-from touchstone_core.launch import Launch, run_workers
-from touchstone_core.locking import exclusive
+from touchstone_core.formats.corpus import Blend, BlendPart
 from touchstone_core.models import ModelShape, read_model_shape
 from touchstone_core.progress import say, warn
-from touchstone_core.training_log import read_log
+from touchstone_core.store.locking import exclusive
+from touchstone_core.training.checkpoints import checkpoint_at, complete_checkpoints
+from touchstone_core.training.launch import Launch, run_workers
+from touchstone_core.training.log import read_log
 from touchstone_pretrain.base_model import check_weights, needs_adoption
 from touchstone_pretrain.checkpoint_files import evident_damage, refuse_another_run, set_aside_checkpoints
 from touchstone_pretrain.job import Job

@@ -1,6 +1,6 @@
 """One training process. torchrun starts it."""
 
-from touchstone_core.worker import worker_main
+from touchstone_core.training.worker import worker_main
 from touchstone_pretrain.job import Job
 
 

@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from touchstone_core.checkpoints import checkpoints_folder
-from touchstone_core.mix import TRAIN, VALIDATION, MixCard
+from touchstone_core.formats.mix import TRAIN, VALIDATION, MixCard
 from touchstone_core.models import ModelShape
 from touchstone_core.processes import usable_cores
+from touchstone_core.training.checkpoints import checkpoints_folder
 from touchstone_sft.job import CACHE_FOLDER, TuningJob
 from touchstone_sft.settings import SftSettings
 

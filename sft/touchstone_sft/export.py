@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from touchstone_core.atomic import atomic_folder, link, write_json
+from touchstone_core.store.atomic import atomic_folder, link, write_json
 
 _ADAPTER = "adapter_config.json"
 _TRAINING_STATE = ("*.pt", "*.pth", "trainer_state.json", "latest", ".*")

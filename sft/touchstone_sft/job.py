@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from touchstone_core.chat import ChatFormat
-from touchstone_core.stored import Stored
+from touchstone_core.formats.chat import ChatFormat
+from touchstone_core.store.stored import Stored
 from touchstone_sft.settings import SftSettings
 
 MODEL_FOLDER = "model"

@@ -3,19 +3,19 @@
 from pathlib import Path
 from typing import Any
 
-from touchstone_core.atomic import remove_folder
-from touchstone_core.checkpoints import (
+from touchstone_core.errors import UserError
+from touchstone_core.formats.mix import MixCard
+from touchstone_core.progress import say, warn
+from touchstone_core.settings import differing_keys
+from touchstone_core.store.atomic import remove_folder
+from touchstone_core.store.fingerprint import fingerprint
+from touchstone_core.store.stored import Stored
+from touchstone_core.training.checkpoints import (
     Checkpoint,
     checkpoints_folder,
     complete_checkpoints,
     numbered_checkpoints,
 )
-from touchstone_core.errors import UserError
-from touchstone_core.fingerprint import fingerprint
-from touchstone_core.mix import MixCard
-from touchstone_core.progress import say, warn
-from touchstone_core.settings import differing_keys
-from touchstone_core.stored import Stored
 from touchstone_sft.job import TuningJob
 
 _FILE = "recipe.json"

@@ -10,11 +10,11 @@ import torch
 import torch.distributed as dist
 from transformers import TrainerCallback
 
-from touchstone_core.checkpoints import checkpoint_at, prune
 from touchstone_core.errors import TouchstoneError
-from touchstone_core.mix import MixCard
-from touchstone_core.training_log import StepRecord, log_step, start_log
-from touchstone_core.worker import stop_requested
+from touchstone_core.formats.mix import MixCard
+from touchstone_core.training.checkpoints import checkpoint_at, prune
+from touchstone_core.training.log import StepRecord, log_step, start_log
+from touchstone_core.training.worker import stop_requested
 from touchstone_sft.export import make_loadable
 from touchstone_sft.job import SUMMARY_FILE, TuningJob, TuningSummary
 from touchstone_sft.trainer import Tuner

@@ -9,9 +9,9 @@ import pyarrow.compute
 from llamafactory.data.template import TEMPLATES, Template, register_template
 from llamafactory.extras.constants import IGNORE_INDEX
 
-from touchstone_core.chat import ChatFormat
 from touchstone_core.errors import TouchstoneError, UserError
-from touchstone_core.mix import TRAIN, MixCard, encode_turns, end_of_turn_id
+from touchstone_core.formats.chat import ChatFormat
+from touchstone_core.formats.mix import TRAIN, MixCard, encode_turns, end_of_turn_id
 from touchstone_core.models import load_tokenizer
 from touchstone_sft.arguments import TEMPLATE
 from touchstone_sft.job import TuningJob

@@ -12,10 +12,10 @@ from llamafactory.hparams import get_train_args
 from llamafactory.model import load_model, load_tokenizer
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
-from touchstone_core.checkpoints import Checkpoint, checkpoint_at, complete_checkpoints
 from touchstone_core.errors import Paused, UserError
-from touchstone_core.mix import MIX_CARD_FILE, MixCard, end_of_turn_id
+from touchstone_core.formats.mix import MIX_CARD_FILE, MixCard, end_of_turn_id
 from touchstone_core.models import read_model_shape
+from touchstone_core.training.checkpoints import Checkpoint, checkpoint_at, complete_checkpoints
 from touchstone_sft.arguments import llamafactory_arguments
 from touchstone_sft.export import export_model
 from touchstone_sft.job import MODEL_FOLDER, TuningJob

@@ -6,16 +6,16 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from touchstone_core.atomic import remove_folder
-from touchstone_core.chat import ChatFormat
-from touchstone_core.checkpoints import complete_checkpoints
 from touchstone_core.errors import UserError
-from touchstone_core.launch import Launch, run_workers
-from touchstone_core.locking import exclusive
-from touchstone_core.mix import MIX_CARD_FILE, MixCard
+from touchstone_core.formats.chat import ChatFormat
+from touchstone_core.formats.mix import MIX_CARD_FILE, MixCard
 from touchstone_core.models import read_model_shape
 from touchstone_core.progress import say, warn
-from touchstone_core.training_log import read_log
+from touchstone_core.store.atomic import remove_folder
+from touchstone_core.store.locking import exclusive
+from touchstone_core.training.checkpoints import complete_checkpoints
+from touchstone_core.training.launch import Launch, run_workers
+from touchstone_core.training.log import read_log
 from touchstone_sft.estimate import check_batch
 from touchstone_sft.job import CACHE_FOLDER, MODEL_FOLDER, SUMMARY_FILE, TuningJob, TuningSummary
 from touchstone_sft.resume import clear_after, last_sound_checkpoint, recipe_of, refuse_changes

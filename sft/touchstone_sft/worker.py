@@ -1,6 +1,6 @@
 """The module that torchrun starts on every rank."""
 
-from touchstone_core.worker import worker_main
+from touchstone_core.training.worker import worker_main
 from touchstone_sft.job import TuningJob
 
 

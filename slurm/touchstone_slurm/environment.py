@@ -3,7 +3,7 @@
 import os
 import re
 
-from touchstone_core.launch import Launch
+from touchstone_core.training.launch import Launch
 
 # Slurm's commands take options from variables, and these would beat the script's own.
 _SLURM = re.compile(r"(SLURM|SLURMD|SBATCH|SRUN|SQUEUE|SCANCEL|SINFO|SACCT|TOUCHSTONE_JOB)_")

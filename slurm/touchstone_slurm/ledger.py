@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import BaseModel
 
-from touchstone_core.stored import Stored
+from touchstone_core.store.stored import Stored
 
 
 class Entry(BaseModel):

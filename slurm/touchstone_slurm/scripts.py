@@ -7,9 +7,9 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from touchstone_core.atomic import write_text
 from touchstone_core.errors import UserError
 from touchstone_core.secrets import holds_secret
+from touchstone_core.store.atomic import write_text
 from touchstone_slurm.environment import launch_variables
 from touchstone_slurm.job import Job, JobFiles, in_order
 from touchstone_slurm.profile import Allocation, ClusterProfile

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Literal
 
 from touchstone_core.errors import UserError
-from touchstone_core.locking import exclusive
 from touchstone_core.progress import warn
+from touchstone_core.store.locking import exclusive
 from touchstone_slurm.checks import check_profile
 from touchstone_slurm.client import SlurmError, sbatch, slurm
 from touchstone_slurm.job import Job, JobFiles, in_order

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from touchstone_core.errors import Paused, UserError
-from touchstone_core.worker import stop_requested, worker_main
+from touchstone_core.training.worker import stop_requested, worker_main
 
 
 class Job(BaseModel):

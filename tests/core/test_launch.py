@@ -9,7 +9,7 @@ import pytest
 from tests.core.launched_worker import Job
 from tests.support.environment import is_running, wait_until
 from touchstone_core.errors import Paused, StageFailed, UserError
-from touchstone_core.launch import Launch, run_workers
+from touchstone_core.training.launch import Launch, run_workers
 
 pytestmark = pytest.mark.slow
 

@@ -4,9 +4,9 @@ from typing import Annotated
 import pytest
 
 from touchstone_core.errors import UserError
-from touchstone_core.fingerprint import FileDigests
 from touchstone_core.overrides import apply_overrides, merged
 from touchstone_core.settings import InputPath, Operational, Settings
+from touchstone_core.store.fingerprint import FileDigests
 
 
 class Inner(Settings):

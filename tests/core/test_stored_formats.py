@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from touchstone_core.atomic import atomic_file, atomic_folder
 from touchstone_core.errors import UserError
-from touchstone_core.journal import append_to_journal, read_journal, write_journal
-from touchstone_core.stored import Stored
-from touchstone_core.training_log import StepRecord, log_step, planned_steps, read_log, start_log
+from touchstone_core.store.atomic import atomic_file, atomic_folder
+from touchstone_core.store.journal import append_to_journal, read_journal, write_journal
+from touchstone_core.store.stored import Stored
+from touchstone_core.training.log import StepRecord, log_step, planned_steps, read_log, start_log
 
 
 class Note(Stored):

@@ -12,8 +12,9 @@ import pytest
 
 from tests.support.environment import need, touchstone
 from tests.support.wandb_files import read_parts, stand_in_server
-from touchstone_core.tracking import WandbSettings, follow_training, log_evaluation, reporting
-from touchstone_core.training_log import StepRecord, log_step, start_log
+from touchstone_core.tracking import WandbSettings, follow_training, log_evaluation
+from touchstone_core.tracking import client as reporting
+from touchstone_core.training.log import StepRecord, log_step, start_log
 
 pytestmark = pytest.mark.slow
 

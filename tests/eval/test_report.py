@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from tests.support.environment import touchstone
 from tests.support.reports import label_replies, label_results, write_results, write_run, write_study
 from touchstone_core.errors import UserError
-from touchstone_core.journal import write_journal
+from touchstone_core.store.journal import write_journal
 from touchstone_eval.judge.verdicts import ERRORS_FILE, VERDICTS_FILE, VerdictsHeader, judged_digest
 from touchstone_eval.replies import Reply
 from touchstone_eval.report import build, row_data

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from touchstone_core.fingerprint import FileDigests
+from touchstone_core.store.fingerprint import FileDigests
 from touchstone_pipeline.config_files import load_recipe
 from touchstone_pipeline.packaged import SAMPLE
 from touchstone_pipeline.starting import resolve_run

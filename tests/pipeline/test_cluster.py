@@ -9,8 +9,8 @@ import yaml
 from tests.support.environment import touchstone
 from tests.support.runs import set_flags, weights
 from tests.support.slurm_cluster import slurm_cluster  # noqa: F401
-from touchstone_core.checkpoints import complete_checkpoints
-from touchstone_core.summaries import RunSummary
+from touchstone_core.formats.summaries import RunSummary
+from touchstone_core.training.checkpoints import complete_checkpoints
 from touchstone_pipeline.cluster import active_jobs, slurm_folder
 from touchstone_slurm import job_states
 

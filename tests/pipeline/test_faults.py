@@ -9,8 +9,8 @@ import pytest
 
 from tests.support.environment import is_running, touchstone, wait_until
 from tests.support.runs import set_flags, start_touchstone
-from touchstone_core import atomic
-from touchstone_core.locking import exclusive
+from touchstone_core.store import atomic
+from touchstone_core.store.locking import exclusive
 from touchstone_pipeline.cli import main
 
 pytestmark = pytest.mark.slow

@@ -9,9 +9,9 @@ import pytest
 from tests.support.environment import is_running, touchstone, wait_until
 from tests.support.runs import modification_times, set_flags, start_touchstone
 from tests.support.wandb_files import read_parts
-from touchstone_core.checkpoints import complete_checkpoints
-from touchstone_core.summaries import RunSummary
-from touchstone_core.training_log import read_log
+from touchstone_core.formats.summaries import RunSummary
+from touchstone_core.training.checkpoints import complete_checkpoints
+from touchstone_core.training.log import read_log
 from touchstone_eval.catalog import TASK_TYPES
 from touchstone_eval.results import load_results
 

@@ -1,9 +1,9 @@
 import pytest
 
 from tests.support.runs import leave_checkpoints
-from touchstone_core.checkpoints import complete_checkpoints
 from touchstone_core.errors import UserError
-from touchstone_core.manifest import write_manifest
+from touchstone_core.store.manifest import write_manifest
+from touchstone_core.training.checkpoints import complete_checkpoints
 from touchstone_pipeline.cluster import graph_jobs
 from touchstone_pipeline.config_files import built_in
 from touchstone_pipeline.execution import sketched

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.environment import need
 from tests.support.pretraining import changed, documents, train, write_blend
-from touchstone_core.checkpoints import complete_checkpoints
+from touchstone_core.training.checkpoints import complete_checkpoints
 from touchstone_pretrain.job import Job
 from touchstone_pretrain.settings import PretrainSettings
 

@@ -11,9 +11,9 @@ import pytest
 from tests.support import pretraining
 from tests.support.megatron_ranks import on_ranks
 from tests.support.pretraining import changed, curve, documents, plain_training, read_data, train, write_blend
-from touchstone_core.checkpoints import checkpoint_at, complete_checkpoints
 from touchstone_core.errors import Paused, TouchstoneError, UserError
 from touchstone_core.models import read_model_shape
+from touchstone_core.training.checkpoints import checkpoint_at, complete_checkpoints
 from touchstone_pretrain.checkpoint_files import set_aside_checkpoints
 from touchstone_pretrain.estimate import checkpoint_bytes, stage_memory
 from touchstone_pretrain.export import ExportDiffers, export_checkpoint

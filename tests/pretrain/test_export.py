@@ -7,8 +7,8 @@ import pytest
 
 from tests.support.environment import touchstone
 from tests.support.pretraining import train
-from touchstone_core.checkpoints import checkpoint_at
 from touchstone_core.errors import UserError
+from touchstone_core.training.checkpoints import checkpoint_at
 from touchstone_pretrain import export, model_files
 from touchstone_pretrain.export import ExportDiffers, export_checkpoint, verify_export
 

@@ -13,10 +13,10 @@ import pytest
 
 from tests.support.environment import touchstone
 from tests.support.pretraining import changed, curve, train
-from touchstone_core.checkpoints import checkpoint_at, complete_checkpoints
-from touchstone_core.corpus import BLEND_FILE
 from touchstone_core.errors import Paused, UserError
-from touchstone_core.launch import Launch
+from touchstone_core.formats.corpus import BLEND_FILE
+from touchstone_core.training.checkpoints import checkpoint_at, complete_checkpoints
+from touchstone_core.training.launch import Launch
 from touchstone_pretrain.training import pretrain
 
 pytestmark = pytest.mark.slow

@@ -9,7 +9,7 @@ import pytest
 from tests.released.archive import ARCHIVES
 from tests.support.environment import touchstone
 from tests.support.runs import modification_times
-from touchstone_core.training_log import read_log
+from touchstone_core.training.log import read_log
 from touchstone_eval import evaluate, score
 from touchstone_eval.results import load_results
 from touchstone_pipeline.run_folder import Run

@@ -16,9 +16,9 @@ from tests.support.tuning import (
     uneven_rows,
 )
 from tests.support.tuning_driver import Case, outcome, run_cases
-from touchstone_core.chat import ChatFormat
-from touchstone_core.checkpoints import complete_checkpoints
+from touchstone_core.formats.chat import ChatFormat
 from touchstone_core.models import load_tokenizer
+from touchstone_core.training.checkpoints import complete_checkpoints
 from touchstone_sft.job import TuningJob
 from touchstone_sft.pass_through import ARGUMENT_TYPES, checked_argument
 from touchstone_sft.settings import SftSettings

@@ -19,12 +19,12 @@ from tests.support.tuning import (
     weights,
 )
 from tests.support.tuning_driver import Case, outcome, run_cases
-from touchstone_core.checkpoints import checkpoint_at, complete_checkpoints
 from touchstone_core.errors import Paused, UserError
-from touchstone_core.launch import Launch
 from touchstone_core.models import read_model_shape
-from touchstone_core.training_log import read_log
-from touchstone_core.worker import stop_file
+from touchstone_core.training.checkpoints import checkpoint_at, complete_checkpoints
+from touchstone_core.training.launch import Launch
+from touchstone_core.training.log import read_log
+from touchstone_core.training.worker import stop_file
 from touchstone_sft.estimate import estimate_tuning
 from touchstone_sft.job import TuningJob
 from touchstone_sft.settings import SftSettings

@@ -6,8 +6,8 @@ import struct
 
 import numpy as np
 
-from touchstone_core.corpus import DATA_CARD_FILE, DataCard
-from touchstone_core.rows import Dataset, Row, write_dataset
+from touchstone_core.formats.corpus import DATA_CARD_FILE, DataCard
+from touchstone_core.formats.rows import Dataset, Row, write_dataset
 
 END = "<|endoftext|>"
 _WORDS = (

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from itertools import pairwise
 
 from tests.support.megatron_ranks import on_ranks
-from touchstone_core.corpus import BLEND_FILE, Blend, BlendPart
-from touchstone_core.training_log import read_log
+from touchstone_core.formats.corpus import BLEND_FILE, Blend, BlendPart
+from touchstone_core.training.log import read_log
 
 END = 0
 

@@ -5,8 +5,8 @@ import subprocess
 import sys
 from functools import partial
 
-from touchstone_core.checkpoints import checkpoint_at
-from touchstone_core.training_log import start_log
+from touchstone_core.training.checkpoints import checkpoint_at
+from touchstone_core.training.log import start_log
 
 
 def set_flags(*overrides):

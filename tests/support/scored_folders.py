@@ -2,7 +2,7 @@
 
 import json
 
-from touchstone_core.journal import write_journal
+from touchstone_core.store.journal import write_journal
 from touchstone_eval.replies import REPLIES_FILE, RepliesHeader, Reply
 from touchstone_eval.scoring import score
 

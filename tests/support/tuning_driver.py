@@ -12,10 +12,10 @@ from unittest import mock
 from pydantic import BaseModel
 
 from tests.support.environment import REPOSITORY
-from touchstone_core.atomic import write_json
 from touchstone_core.errors import TouchstoneError
-from touchstone_core.launch import Launch, run_workers
-from touchstone_core.worker import stop_file, worker_main
+from touchstone_core.store.atomic import write_json
+from touchstone_core.training.launch import Launch, run_workers
+from touchstone_core.training.worker import stop_file, worker_main
 from touchstone_sft.job import TuningJob
 from touchstone_sft.tuning import WORKER_ENVIRONMENT, prepare
 from touchstone_sft.worker import work

@@ -10,10 +10,10 @@ from typing import Any
 import wandb
 import xxhash
 
-from touchstone_core.atomic import write_text
+from touchstone_core.store.atomic import write_text
 from touchstone_core.tracking.history import stored_rows
 from touchstone_core.tracking.request import Request, log_stamp
-from touchstone_core.training_log import StepRecord, read_log
+from touchstone_core.training.log import StepRecord, read_log
 
 _TRAINING_AXIS = "step"
 _CHECKPOINT_AXIS = "checkpoint_step"

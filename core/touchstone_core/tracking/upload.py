@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from touchstone_core.errors import TouchstoneError, UserError, require_extra
-from touchstone_core.locking import Busy, exclusive
+from touchstone_core.store.locking import Busy, exclusive
 from touchstone_core.tracking.history import FILE_HEADER_BYTES, parts
 from touchstone_core.tracking.request import notes_folder, wandb_environment, wandb_folder
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from touchstone_core.atomic import atomic_folder
-from touchstone_core.corpus import Contamination
+from touchstone_core.formats.corpus import Contamination
+from touchstone_core.formats.rows import Row, imported_tasks, load_rows
 from touchstone_core.progress import progress
-from touchstone_core.rows import Row, imported_tasks, load_rows
-from touchstone_core.stored import Stored
+from touchstone_core.store.atomic import atomic_folder
+from touchstone_core.store.stored import Stored
 from touchstone_data_prep.corpus.cleaning import repair_characters
 from touchstone_data_prep.corpus.folding import WINDOW_BYTES, fold, window_hashes, word_count
 

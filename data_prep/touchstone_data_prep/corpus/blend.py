@@ -8,11 +8,11 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
-from touchstone_core.corpus import BLEND_FILE, Blend, BlendPart, TokenFile
 from touchstone_core.errors import UserError, did_you_mean
-from touchstone_core.fingerprint import fingerprint
+from touchstone_core.formats.corpus import BLEND_FILE, Blend, BlendPart, TokenFile
 from touchstone_core.progress import warn
 from touchstone_core.settings import Operational, Settings
+from touchstone_core.store.fingerprint import fingerprint
 from touchstone_data_prep.corpus.layout import CheckedTokenFile, Corpus, Layout, Part
 from touchstone_data_prep.corpus.settings import Language
 

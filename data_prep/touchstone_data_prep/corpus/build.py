@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from touchstone_core.atomic import remove_folder
-from touchstone_core.corpus import DATA_CARD_FILE, DataCard
 from touchstone_core.errors import UserError, did_you_mean, require_extra
-from touchstone_core.locking import exclusive
+from touchstone_core.formats.corpus import DATA_CARD_FILE, DataCard
 from touchstone_core.progress import progress
+from touchstone_core.store.atomic import remove_folder
+from touchstone_core.store.locking import exclusive
 from touchstone_data_prep.corpus.discovery import is_note
 from touchstone_data_prep.corpus.layout import Corpus, Layout, Plan
 from touchstone_data_prep.corpus.ledger import UNREADABLE

@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 from contextlib import ExitStack
 from typing import IO
 
-from touchstone_core.atomic import atomic_file, encode_json, sync_files, write_text
-from touchstone_core.corpus import DATA_CARD_FILE, DataCard, Drop, SourceCount
 from touchstone_core.errors import UserError
+from touchstone_core.formats.corpus import DATA_CARD_FILE, DataCard, Drop, SourceCount
 from touchstone_core.progress import warn
+from touchstone_core.store.atomic import atomic_file, encode_json, sync_files, write_text
 from touchstone_data_prep.corpus.benchmark_index import contamination
 from touchstone_data_prep.corpus.card_text import card_markdown
 from touchstone_data_prep.corpus.layout import (

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from touchstone_core.corpus import DataCard
+from touchstone_core.formats.corpus import DataCard
 from touchstone_core.progress import printable
 
 SOURCE_COLUMNS = (

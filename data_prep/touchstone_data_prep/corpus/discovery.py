@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from touchstone_core.errors import UserError
-from touchstone_core.fingerprint import visible_files
 from touchstone_core.progress import printable
 from touchstone_core.reading import RECORD_SUFFIXES, format_suffix
+from touchstone_core.store.fingerprint import visible_files
 from touchstone_data_prep.corpus.hub import hub_inputs
 from touchstone_data_prep.corpus.layout import Input, SourcePlan
 from touchstone_data_prep.corpus.settings import CorpusSettings, Domain

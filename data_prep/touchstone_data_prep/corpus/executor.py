@@ -9,7 +9,7 @@ from datatrove.io import DataFolder
 from datatrove.utils.logging import logger
 from fsspec.implementations.local import LocalFileSystem
 
-from touchstone_core.atomic import sync_files
+from touchstone_core.store.atomic import sync_files
 
 
 def local_folder(path: Path) -> Any:

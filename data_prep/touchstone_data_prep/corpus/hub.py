@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from touchstone_core.errors import UserError, require_extra
-from touchstone_core.fingerprint import FileDigests
 from touchstone_core.reading import Record
+from touchstone_core.store.fingerprint import FileDigests
 from touchstone_data_prep.corpus.layout import HubPiece, Input
 from touchstone_data_prep.corpus.settings import Source
 

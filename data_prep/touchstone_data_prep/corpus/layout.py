@@ -6,9 +6,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from touchstone_core.corpus import SourceCount, TokenFile
-from touchstone_core.fingerprint import fingerprint
-from touchstone_core.stored import Stored
+from touchstone_core.formats.corpus import SourceCount, TokenFile
+from touchstone_core.store.fingerprint import fingerprint
+from touchstone_core.store.stored import Stored
 from touchstone_data_prep.corpus.settings import Domain
 
 _SHARD_SHIFT = 40

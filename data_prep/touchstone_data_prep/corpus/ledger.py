@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from touchstone_core.atomic import encode_json
-from touchstone_core.corpus import Drop, SetAside
-from touchstone_core.stored import Stored
+from touchstone_core.formats.corpus import Drop, SetAside
+from touchstone_core.store.atomic import encode_json
+from touchstone_core.store.stored import Stored
 from touchstone_data_prep.corpus.layout import CheckedTokenFile, Layout
 
 EXAMPLES = 3

@@ -5,12 +5,12 @@ from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
-from touchstone_core.atomic import remove_folder
-from touchstone_core.corpus import BLEND_FILE, DATA_CARD_FILE
 from touchstone_core.errors import UserError
-from touchstone_core.fingerprint import FileDigests, fingerprint
+from touchstone_core.formats.corpus import BLEND_FILE, DATA_CARD_FILE
+from touchstone_core.formats.rows import imported_tasks
 from touchstone_core.progress import progress, say
-from touchstone_core.rows import imported_tasks
+from touchstone_core.store.atomic import remove_folder
+from touchstone_core.store.fingerprint import FileDigests, fingerprint
 from touchstone_data_prep.corpus.benchmark_index import build_index
 from touchstone_data_prep.corpus.discovery import discover
 from touchstone_data_prep.corpus.layout import Corpus, Input, Inputs, Layout, Plan

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from touchstone_core.fingerprint import fingerprint
 from touchstone_core.settings import InputPath, Operational, Settings
+from touchstone_core.store.fingerprint import fingerprint
 
 Domain = Literal["finance", "general"]
 Language = Literal["en", "zh", "other"]

@@ -9,7 +9,7 @@ from datatrove.data import Document
 from datatrove.pipeline.base import PipelineStep
 from datatrove.pipeline.filters.base_filter import BaseFilter
 
-from touchstone_core.atomic import encode_json
+from touchstone_core.store.atomic import encode_json
 from touchstone_data_prep.corpus.cleaning import clean_text
 from touchstone_data_prep.corpus.decontamination import Decontaminator
 from touchstone_data_prep.corpus.duplicates import SIGNATURES_FILE, duplicates_in, write_keys

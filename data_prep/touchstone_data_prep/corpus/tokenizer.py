@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from touchstone_core.atomic import write_text
 from touchstone_core.errors import UserError
-from touchstone_core.fingerprint import FileDigests
 from touchstone_core.models import load_tokenizer
 from touchstone_core.reading import read_json
+from touchstone_core.store.atomic import write_text
+from touchstone_core.store.fingerprint import FileDigests
 from touchstone_data_prep.corpus.layout import Vocabulary
 
 _PROBES = (

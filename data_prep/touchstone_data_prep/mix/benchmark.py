@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from touchstone_core.errors import UserError, did_you_mean
-from touchstone_core.rows import Dataset, imported_tasks, load_dataset, load_rows
+from touchstone_core.formats.rows import Dataset, imported_tasks, load_dataset, load_rows
 from touchstone_data_prep.mix.examples import Example, Source, turn
 from touchstone_data_prep.mix.settings import MixSettings
 

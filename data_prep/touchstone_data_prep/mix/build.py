@@ -4,15 +4,15 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from touchstone_core.atomic import write_json, write_jsonl
-from touchstone_core.chat import ChatFormat
-from touchstone_core.corpus import LEAKS_FILE, Leaks
 from touchstone_core.errors import UserError, did_you_mean, require_extra
-from touchstone_core.fingerprint import FileDigests
-from touchstone_core.locking import exclusive
-from touchstone_core.mix import MIX_CARD_FILE, TRAIN, VALIDATION, MixCard
+from touchstone_core.formats.chat import ChatFormat
+from touchstone_core.formats.corpus import LEAKS_FILE, Leaks
+from touchstone_core.formats.mix import MIX_CARD_FILE, TRAIN, VALIDATION, MixCard
 from touchstone_core.models import load_tokenizer
 from touchstone_core.progress import progress, say, warn
+from touchstone_core.store.atomic import write_json, write_jsonl
+from touchstone_core.store.fingerprint import FileDigests
+from touchstone_core.store.locking import exclusive
 from touchstone_data_prep.mix.benchmark import check_tasks, read_tasks, task_names
 from touchstone_data_prep.mix.examples import Example, Source, count
 from touchstone_data_prep.mix.general import check_general, read_general

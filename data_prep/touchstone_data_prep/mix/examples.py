@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from touchstone_core.mix import MixSource
+from touchstone_core.formats.mix import MixSource
 
 _NAMED_DROPS = 5
 

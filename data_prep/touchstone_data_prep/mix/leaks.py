@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from touchstone_core.rows import Row, Split, imported_tasks, load_rows
+from touchstone_core.formats.rows import Row, Split, imported_tasks, load_rows
 from touchstone_data_prep.mix.examples import Example
 
 _SCORED: tuple[Split, ...] = ("eval", "validation")

@@ -5,8 +5,8 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from touchstone_core.chat import ChatFormat
-from touchstone_core.mix import encode_turns, end_of_turn_id
+from touchstone_core.formats.chat import ChatFormat
+from touchstone_core.formats.mix import encode_turns, end_of_turn_id
 from touchstone_data_prep.mix.examples import Example, Source, count, turn
 from touchstone_data_prep.mix.settings import MixSettings
 

@@ -8,8 +8,8 @@ from queue import SimpleQueue
 from typing import Any
 
 from touchstone_core.errors import TouchstoneError
-from touchstone_core.fingerprint import fingerprint
 from touchstone_core.progress import say
+from touchstone_core.store.fingerprint import fingerprint
 from touchstone_eval.backends.api_client import ApiClient, PromptTooLong, RequestFailed
 from touchstone_eval.backends.base import Answer, Model, RequestsFailed, before_stop
 from touchstone_eval.backends.model_files import ModelFiles

@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 import httpx
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential, wait_random
 
-from touchstone_core.atomic import encode_json
 from touchstone_core.errors import TouchstoneError, UserError
 from touchstone_core.progress import duration, say
+from touchstone_core.store.atomic import encode_json
 from touchstone_eval.settings import ApiSettings
 
 Parsed = TypeVar("Parsed")

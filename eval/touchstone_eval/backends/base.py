@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from touchstone_core.errors import TouchstoneError
-from touchstone_core.fingerprint import fingerprint
+from touchstone_core.store.fingerprint import fingerprint
 from touchstone_eval.prompts.encoding import Encoder, Prompt
 from touchstone_eval.prompts.question import Question
 

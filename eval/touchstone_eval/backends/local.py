@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from touchstone_core.errors import TouchstoneError, UserError
-from touchstone_core.fingerprint import fingerprint
+from touchstone_core.store.fingerprint import fingerprint
 from touchstone_eval.backends import workers
 from touchstone_eval.backends.base import Answer, Model, before_stop
 from touchstone_eval.backends.engine import Continuation, Engine, EngineSpec, Generation

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from touchstone_core.errors import UserError, did_you_mean
-from touchstone_core.rows import imported_tasks, load_dataset
+from touchstone_core.formats.rows import imported_tasks, load_dataset
 from touchstone_eval.catalog.fineval import FINEVAL, PART_SIZES
 from touchstone_eval.catalog.golden_touchstone import GOLDEN_TOUCHSTONE, TASK_TYPES
 from touchstone_eval.task import Task

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
-from touchstone_core.fingerprint import FileDigests
+from touchstone_core.formats.rows import Dataset, Row, Split
 from touchstone_core.progress import warn
-from touchstone_core.rows import Dataset, Row, Split
+from touchstone_core.store.fingerprint import FileDigests
 from touchstone_eval.data.checking import Part, read_part
 from touchstone_eval.data.origin import Origin
 from touchstone_eval.data.separating import apart_from, draw_validation, found_in

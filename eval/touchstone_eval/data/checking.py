@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 
 from touchstone_core.errors import UserError
-from touchstone_core.fingerprint import fingerprint
-from touchstone_core.rows import Row, Split
+from touchstone_core.formats.rows import Row, Split
+from touchstone_core.store.fingerprint import fingerprint
 from touchstone_eval.data.choice import options_in
 from touchstone_eval.data.counts import EVAL_ANSWERS, whole_size
 from touchstone_eval.data.entities import entity_tags

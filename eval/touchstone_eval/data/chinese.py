@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from touchstone_core.errors import UserError
+from touchstone_core.formats.rows import Split
 from touchstone_core.reading import as_text, read_json, read_records
-from touchstone_core.rows import Split
 from touchstone_eval.data.instructions import INSTRUCTIONS
 from touchstone_eval.data.origin import Draft, Origin, Remarks, file_origins
 

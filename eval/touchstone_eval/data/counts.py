@@ -1,6 +1,6 @@
 """How many rows each dataset should have, so that a cut or altered file is noticed."""
 
-from touchstone_core.rows import Split
+from touchstone_core.formats.rows import Split
 
 # Train, valid and test, as Golden Touchstone's Tables 3 and 4 print them.
 PAPER: dict[str, tuple[int, int | None, int]] = {

@@ -10,8 +10,8 @@ from itertools import groupby
 from pathlib import Path
 
 from touchstone_core.errors import UserError
+from touchstone_core.formats.rows import Split
 from touchstone_core.reading import as_text, read_json, read_records, read_text
-from touchstone_core.rows import Split
 from touchstone_eval.data import instructions
 from touchstone_eval.data.entities import entity_lines
 from touchstone_eval.data.instructions import INSTRUCTIONS

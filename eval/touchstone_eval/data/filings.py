@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from touchstone_core.formats.rows import Split
 from touchstone_core.reading import Record, read_records
-from touchstone_core.rows import Split
 from touchstone_eval.data.instructions import INSTRUCTIONS
 from touchstone_eval.data.origin import Draft, Origin, Remarks, file_origins
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from touchstone_core.errors import UserError
+from touchstone_core.formats.rows import Split
 from touchstone_core.reading import Record, read_json, read_records
-from touchstone_core.rows import Split
 from touchstone_eval.catalog.fineval import ACADEMIC_SUBJECTS
 from touchstone_eval.data.choice import exam_draft, exam_records, pooled_exams
 from touchstone_eval.data.counts import ACADEMIC

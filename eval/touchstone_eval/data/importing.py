@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from touchstone_core.atomic import atomic_folder
 from touchstone_core.errors import UserError
-from touchstone_core.locking import exclusive
+from touchstone_core.formats.rows import imported_tasks, write_dataset
 from touchstone_core.progress import listed, progress, warn
 from touchstone_core.reading import read_text
-from touchstone_core.rows import imported_tasks, write_dataset
+from touchstone_core.store.atomic import atomic_folder
+from touchstone_core.store.locking import exclusive
 from touchstone_eval.catalog import TASKS, resolve_tasks
 from touchstone_eval.data.assembling import Card, assemble
 from touchstone_eval.data.finding import find_origins, unplaced_files

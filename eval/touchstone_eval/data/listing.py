@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from touchstone_core.errors import UserError
-from touchstone_core.rows import imported_tasks
+from touchstone_core.formats.rows import imported_tasks
 from touchstone_eval.catalog import SUITES, TASKS
 from touchstone_eval.data.assembling import Card
 from touchstone_eval.data.counts import paper_counts

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from touchstone_core.errors import UserError
+from touchstone_core.formats.rows import Split
 from touchstone_core.reading import Record, read_records
-from touchstone_core.rows import Split
 
 
 @dataclass(slots=True)

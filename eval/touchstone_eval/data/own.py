@@ -7,8 +7,8 @@ from string import ascii_uppercase
 from typing import Any
 
 from touchstone_core.errors import UserError
+from touchstone_core.formats.rows import Split
 from touchstone_core.reading import Record, as_text, read_records, read_yaml
-from touchstone_core.rows import Split
 from touchstone_core.settings import Settings
 from touchstone_eval.catalog import SUITES, TASKS
 from touchstone_eval.data.choice import choice_input

@@ -8,8 +8,8 @@ from itertools import chain, islice
 from pathlib import Path
 
 from touchstone_core.errors import UserError
+from touchstone_core.formats.rows import Split
 from touchstone_core.reading import RECORD_SUFFIXES, Record, as_text, format_suffix, read_records
-from touchstone_core.rows import Split
 from touchstone_eval.data.counts import SCORED_ON_VALID, whole_size
 from touchstone_eval.data.instructions import INSTRUCTIONS
 from touchstone_eval.data.origin import Draft, Origin, Remarks, first_record, is_unanswered

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from touchstone_core.fingerprint import fingerprint
-from touchstone_core.rows import Row
+from touchstone_core.formats.rows import Row
+from touchstone_core.store.fingerprint import fingerprint
 from touchstone_eval.data.texts import source_text
 
 _VALIDATION_SHARE = 0.1

@@ -2,7 +2,7 @@
 
 import re
 
-from touchstone_core.fingerprint import fingerprint
+from touchstone_core.store.fingerprint import fingerprint
 from touchstone_eval.data.filings import page_of
 
 _PASSAGE = re.compile(r"[^？]*？(.+)", re.DOTALL)

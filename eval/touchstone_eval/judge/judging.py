@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from touchstone_core.fingerprint import fingerprint
 from touchstone_core.progress import progress, warn
+from touchstone_core.store.fingerprint import fingerprint
 from touchstone_eval.backends.base import Model
 from touchstone_eval.judge.reading import read_verdict
 from touchstone_eval.judge.rubrics import ERROR_RUBRIC, Rubric, judge_question, rubric_for

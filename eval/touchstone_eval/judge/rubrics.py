@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from touchstone_core.fingerprint import fingerprint
+from touchstone_core.store.fingerprint import fingerprint
 from touchstone_eval.prompts.question import Question
 from touchstone_eval.replies import Reply
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from touchstone_core.fingerprint import fingerprint
-from touchstone_core.stored import Stored
+from touchstone_core.store.fingerprint import fingerprint
+from touchstone_core.store.stored import Stored
 from touchstone_eval.replies import Reply, read_records
 
 VERDICTS_FILE = "verdicts.jsonl"

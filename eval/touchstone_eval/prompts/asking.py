@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
-from touchstone_core.fingerprint import fingerprint
+from touchstone_core.formats.rows import Row, load_dataset, load_rows
 from touchstone_core.progress import warn
-from touchstone_core.rows import Row, load_dataset, load_rows
+from touchstone_core.store.fingerprint import fingerprint
 from touchstone_eval.prompts.question import Question
 from touchstone_eval.settings import EvalSettings
 from touchstone_eval.task import Task

@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from touchstone_core.errors import UserError, require_extra
-from touchstone_core.rows import Split, load_rows
+from touchstone_core.formats.rows import Split, load_rows
 from touchstone_eval.backends.model_files import ModelFiles
 from touchstone_eval.catalog import get_task
 from touchstone_eval.prompts.asking import Asker

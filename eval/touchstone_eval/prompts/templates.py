@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from touchstone_core.chat import ChatFormat
 from touchstone_core.errors import UserError, did_you_mean
+from touchstone_core.formats.chat import ChatFormat
 from touchstone_core.models import load_tokenizer
 
 PLAIN = "plain"

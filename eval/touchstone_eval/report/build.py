@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from touchstone_core.errors import UserError
-from touchstone_core.locking import exclusive
+from touchstone_core.formats.summaries import REPORT_FILE
 from touchstone_core.progress import progress, warn
-from touchstone_core.stored import Stored
-from touchstone_core.summaries import REPORT_FILE
+from touchstone_core.store.locking import exclusive
+from touchstone_core.store.stored import Stored
 from touchstone_eval.report.blocks import Chart, Section, numbered, unfolded
 from touchstone_eval.report.contrasts import Contrast, compare_models
 from touchstone_eval.report.drawing import draw

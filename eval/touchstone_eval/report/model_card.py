@@ -7,9 +7,9 @@ from pathlib import PurePath
 
 import yaml
 
-from touchstone_core.atomic import write_text
 from touchstone_core.models import looks_like_path
 from touchstone_core.progress import warn
+from touchstone_core.store.atomic import write_text
 from touchstone_eval.report.blocks import Finding
 from touchstone_eval.report.contrasts import Contrast
 from touchstone_eval.report.sections.corpus import corpus_sentence, sources_table

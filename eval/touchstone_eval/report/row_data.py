@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from touchstone_core.atomic import encode_json
 from touchstone_core.errors import UserError
 from touchstone_core.progress import progress, warn
+from touchstone_core.store.atomic import encode_json
 from touchstone_eval.replies import Reply
 from touchstone_eval.report.contrasts import Contrast
 from touchstone_eval.report.scores import all_tasks, task_title

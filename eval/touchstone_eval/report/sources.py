@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from touchstone_core.corpus import DATA_CARD_FILE, DataCard
 from touchstone_core.errors import UserError
-from touchstone_core.progress import warn
-from touchstone_core.summaries import (
+from touchstone_core.formats.corpus import DATA_CARD_FILE, DataCard
+from touchstone_core.formats.summaries import (
     RUN_SUMMARY_FILE,
     STUDY_SUMMARY_FILE,
     EvaluatedModel,
     RunSummary,
     StudySummary,
 )
+from touchstone_core.progress import warn
 from touchstone_eval.replies import REPLIES_FILE
 from touchstone_eval.results import RESULTS_FILE, Results, load_results
 

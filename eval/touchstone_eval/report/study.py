@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from touchstone_core.formats.summaries import Arm
 from touchstone_core.progress import progress
-from touchstone_core.stored import Stored
-from touchstone_core.summaries import Arm
+from touchstone_core.store.stored import Stored
 from touchstone_eval.report.contrasts import (
     average_delta,
     caveats,

@@ -3,10 +3,10 @@
 import filecmp
 from pathlib import Path
 
-from touchstone_core.atomic import atomic_file
 from touchstone_core.errors import UserError
-from touchstone_core.journal import write_journal
 from touchstone_core.progress import warn
+from touchstone_core.store.atomic import atomic_file
+from touchstone_core.store.journal import write_journal
 from touchstone_eval.judge.verdicts import ERRORS_FILE, VERDICTS_FILE
 from touchstone_eval.perplexity import PERPLEXITY_FILE
 from touchstone_eval.replies import REPLIES_FILE, read_replies

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import Any
 
 from touchstone_core.errors import UserError
-from touchstone_core.fingerprint import fingerprint
+from touchstone_core.store.fingerprint import fingerprint
 from touchstone_eval.judge.verdicts import ERROR_KINDS, ERRORS_FILE, error_counts, read_verdicts
 from touchstone_eval.replies import Reply
 from touchstone_eval.results import UNPARSED, Confusion, Interval, ScoredRow, TaskResult, digest_replies

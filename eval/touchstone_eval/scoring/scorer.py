@@ -4,9 +4,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 from touchstone_core.errors import UserError
-from touchstone_core.fingerprint import visible_files
-from touchstone_core.locking import exclusive
 from touchstone_core.progress import progress, warn
+from touchstone_core.store.fingerprint import visible_files
+from touchstone_core.store.locking import exclusive
 from touchstone_eval.catalog import TASKS, get_task
 from touchstone_eval.perplexity import PERPLEXITY_FILE, read_perplexity
 from touchstone_eval.replies import REPLIES_FILE

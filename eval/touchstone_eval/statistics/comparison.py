@@ -11,7 +11,7 @@ from pydantic import BaseModel, computed_field
 
 from touchstone_core.errors import UserError, did_you_mean
 from touchstone_core.progress import progress
-from touchstone_core.stored import Stored
+from touchstone_core.store.stored import Stored
 from touchstone_eval.results import Results, ScoredRow, TaskResult, load_results, load_scored
 from touchstone_eval.statistics.averages import strict_weights
 from touchstone_eval.statistics.metrics import Tally, group_keys

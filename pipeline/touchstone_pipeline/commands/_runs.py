@@ -9,7 +9,7 @@ import click
 from touchstone_pipeline.commands._shared import PATH, print_table
 
 if TYPE_CHECKING:
-    from touchstone_core.summaries import RunSummary
+    from touchstone_core.formats.summaries import RunSummary
     from touchstone_pipeline.run_folder import Run
 
 out_option = click.option("--out", type=PATH, help="The output folder.  [default: runs/<name>]")
@@ -28,7 +28,7 @@ def cell(value: float | None, style: str = ".4f") -> str:
 
 
 def print_run(run: "Run") -> None:
-    from touchstone_core.summaries import REPORT_FILE
+    from touchstone_core.formats.summaries import REPORT_FILE
     from touchstone_eval.results import load_results
     from touchstone_pipeline.commands._results_table import print_results
     from touchstone_pipeline.publishing import summarise

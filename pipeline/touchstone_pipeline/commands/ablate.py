@@ -37,7 +37,7 @@ def command(
 
     STUDY is a YAML file or a built-in name, such as continual-pretraining. --set changes the base config.
     """
-    from touchstone_core.summaries import REPORT_FILE
+    from touchstone_core.formats.summaries import REPORT_FILE
     from touchstone_eval.report.study import study_table
     from touchstone_pipeline.execution import sketched, started
     from touchstone_pipeline.local import run_locally

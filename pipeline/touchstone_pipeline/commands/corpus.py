@@ -35,11 +35,11 @@ def command(
     --set takes the keys of a config's corpus and blend sections, as in --set shards=64 or
     --set blend.general_share=0.2.
     """
-    from touchstone_core.corpus import DATA_CARD_FILE, DataCard
-    from touchstone_core.locking import exclusive
+    from touchstone_core.formats.corpus import DATA_CARD_FILE, DataCard
     from touchstone_core.models import locate_model
     from touchstone_core.overrides import apply_overrides
     from touchstone_core.progress import say
+    from touchstone_core.store.locking import exclusive
     from touchstone_data_prep.corpus.blend import BlendSettings, build_blend
     from touchstone_data_prep.corpus.build import build_corpus, check_corpus
     from touchstone_data_prep.corpus.card_text import SOURCE_COLUMNS

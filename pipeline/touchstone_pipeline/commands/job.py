@@ -19,7 +19,7 @@ def command() -> None:
 @click.option("--phase")
 def stage(folder: Path, stage_id: str, phase: str | None) -> None:
     from touchstone_core.errors import TouchstoneError
-    from touchstone_core.locking import Busy
+    from touchstone_core.store.locking import Busy
     from touchstone_pipeline.jobs import stage_job
 
     try:

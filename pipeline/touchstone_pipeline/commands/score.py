@@ -21,8 +21,8 @@ def command(path: Path, task: str | None, data: Path | None, out: Path | None, a
     from contextlib import nullcontext
 
     from touchstone_core.errors import UserError
-    from touchstone_core.locking import exclusive
     from touchstone_core.progress import listed
+    from touchstone_core.store.locking import exclusive
     from touchstone_eval.scoring import score
     from touchstone_pipeline.commands._results_table import print_results
 

@@ -34,10 +34,10 @@ def command(
     --set takes the keys of a config's eval section, and wandb.*.
     """
     from touchstone_core.errors import UserError
-    from touchstone_core.locking import exclusive
     from touchstone_core.models import locate_model
     from touchstone_core.overrides import apply_overrides
     from touchstone_core.progress import say
+    from touchstone_core.store.locking import exclusive
     from touchstone_core.tracking import WandbSettings
     from touchstone_eval.settings import EvalSettings
     from touchstone_pipeline.watching import Watch

@@ -12,8 +12,9 @@ from megatron.core.dist_checkpointing.strategies import filesystem_async
 from safetensors.torch import save
 from torch.distributed.checkpoint.api import CheckpointException
 
-from touchstone_core.atomic import remove_folder
-from touchstone_core.checkpoints import (
+from touchstone_core.errors import TouchstoneError, UserError
+from touchstone_core.store.atomic import remove_folder
+from touchstone_core.training.checkpoints import (
     Checkpoint,
     checkpoint_at,
     checkpoints_folder,
@@ -21,7 +22,6 @@ from touchstone_core.checkpoints import (
     numbered_checkpoints,
     prune,
 )
-from touchstone_core.errors import TouchstoneError, UserError
 from touchstone_pretrain import checkpoint_files as files
 from touchstone_pretrain.checkpoint_files import DESCRIPTION, MODEL, OPTIMIZER, PROBE, STATE, TrainingState
 from touchstone_pretrain.engine.data import Data

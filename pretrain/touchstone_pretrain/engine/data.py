@@ -11,9 +11,9 @@ from megatron.core.datasets.blended_dataset import BlendedDataset
 from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
 from megatron.core.datasets.utils import Split
 
-from touchstone_core.atomic import atomic_folder
-from touchstone_core.corpus import TokenFile
-from touchstone_core.fingerprint import fingerprint
+from touchstone_core.formats.corpus import TokenFile
+from touchstone_core.store.atomic import atomic_folder
+from touchstone_core.store.fingerprint import fingerprint
 from touchstone_pretrain.engine.token_files import TokenFiles, index_token_files
 from touchstone_pretrain.engine.world import on_first
 from touchstone_pretrain.job import Job

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import torch.distributed as dist
 
 from touchstone_core.errors import Paused
-from touchstone_core.training_log import StepRecord, log_step, start_log
-from touchstone_core.worker import stop_requested
+from touchstone_core.training.log import StepRecord, log_step, start_log
+from touchstone_core.training.worker import stop_requested
 from touchstone_pretrain.engine.checkpointing import resume, save_checkpoint
 from touchstone_pretrain.engine.data import Data
 from touchstone_pretrain.engine.trainer import Trainer

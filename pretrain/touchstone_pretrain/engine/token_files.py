@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from megatron.core.datasets.indexed_dataset import IndexedDataset
 
-from touchstone_core.corpus import TokenFile
 from touchstone_core.errors import UserError
+from touchstone_core.formats.corpus import TokenFile
 
 _CURE = "Delete the corpus stage's folder and run it again."
 

@@ -19,7 +19,7 @@ from megatron.core.tensor_parallel import gather_from_tensor_model_parallel_regi
 
 from touchstone_core.errors import TouchstoneError
 from touchstone_core.models import read_model_shape
-from touchstone_core.training_log import StepRecord
+from touchstone_core.training.log import StepRecord
 from touchstone_pretrain.engine.attention import describe_documents
 from touchstone_pretrain.engine.data import Data, Sequence
 from touchstone_pretrain.engine.model import Kernels, build_model, load_hugging_face

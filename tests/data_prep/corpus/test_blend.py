@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 from tests.support.corpus import chinese, english, read_ids, write_files
-from touchstone_core.corpus import Blend
 from touchstone_core.errors import UserError
+from touchstone_core.formats.corpus import Blend
 from touchstone_data_prep.corpus.blend import BlendSettings, build_blend
 from touchstone_data_prep.corpus.build import build_corpus
 from touchstone_data_prep.corpus.settings import CorpusSettings

@@ -3,9 +3,9 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.tuning import CHATML, read_rows
-from touchstone_core.corpus import LEAKS_FILE, Leaks
-from touchstone_core.mix import MIX_CARD_FILE, MixCard
-from touchstone_core.rows import Dataset, Row, write_dataset
+from touchstone_core.formats.corpus import LEAKS_FILE, Leaks
+from touchstone_core.formats.mix import MIX_CARD_FILE, MixCard
+from touchstone_core.formats.rows import Dataset, Row, write_dataset
 from touchstone_data_prep.mix.build import build_mix
 from touchstone_data_prep.mix.settings import MixSettings
 

@@ -4,9 +4,9 @@ import pytest
 
 from tests.support.tuning import CHATML, write_rows
 from touchstone_core.errors import UserError
-from touchstone_core.mix import encode_turns
+from touchstone_core.formats.mix import encode_turns
+from touchstone_core.formats.rows import load_rows
 from touchstone_core.models import load_tokenizer
-from touchstone_core.rows import load_rows
 from touchstone_data_prep.mix.build import LEAKED
 from touchstone_eval.data.importing import import_data
 

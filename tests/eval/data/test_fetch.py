@@ -20,7 +20,7 @@ import pytest
 
 from tests.support.environment import need, touchstone
 from touchstone_core.errors import UserError
-from touchstone_core.rows import load_rows
+from touchstone_core.formats.rows import load_rows
 from touchstone_eval.catalog import TASKS
 from touchstone_eval.data.fetch import download
 from touchstone_eval.data.fetch.fetching import fetch_data, select_sources

@@ -9,8 +9,8 @@ import pytest
 
 from tests.support.environment import touchstone
 from touchstone_core.errors import UserError
-from touchstone_core.locking import exclusive
-from touchstone_core.rows import imported_tasks, load_dataset, load_rows
+from touchstone_core.formats.rows import imported_tasks, load_dataset, load_rows
+from touchstone_core.store.locking import exclusive
 from touchstone_eval.catalog import TASK_TYPES, TASKS
 from touchstone_eval.data.choice import choice_input
 from touchstone_eval.data.importing import available_tasks, import_data

@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 from tests.support.environment import touchstone
-from touchstone_core.rows import load_dataset, load_rows
+from touchstone_core.formats.rows import load_dataset, load_rows
 from touchstone_eval.catalog import SUITES, TASKS
 from touchstone_eval.data.importing import available_tasks, import_data
 

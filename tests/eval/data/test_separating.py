@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from touchstone_core.rows import Row
+from touchstone_core.formats.rows import Row
 from touchstone_eval.data.separating import draw_validation
 
 TEXTS_AND_GROUPS = st.lists(

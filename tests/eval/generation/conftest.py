@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.api_server import api_server
-from touchstone_core.rows import Dataset, Row, write_dataset
+from touchstone_core.formats.rows import Dataset, Row, write_dataset
 from touchstone_eval import evaluate
 from touchstone_eval.backends import api_client
 from touchstone_eval.catalog import TASKS

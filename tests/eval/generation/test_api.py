@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.api_server import HANG_UP, Response, completion, error
 from touchstone_core.errors import TouchstoneError, UserError
-from touchstone_core.rows import Row
+from touchstone_core.formats.rows import Row
 from touchstone_eval.replies import read_replies
 
 pytestmark = pytest.mark.usefixtures("fpb")

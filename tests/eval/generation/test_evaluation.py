@@ -12,8 +12,8 @@ import pytest
 import touchstone_eval
 from tests.support.environment import touchstone
 from touchstone_core.errors import UserError
-from touchstone_core.locking import exclusive
-from touchstone_core.rows import Row
+from touchstone_core.formats.rows import Row
+from touchstone_core.store.locking import exclusive
 from touchstone_eval.evaluation import evaluate_splits
 from touchstone_eval.replies import read_replies
 from touchstone_eval.settings import EvalSettings

@@ -6,10 +6,10 @@ import shutil
 
 import pytest
 
-from touchstone_core.atomic import write_jsonl
 from touchstone_core.errors import UserError
+from touchstone_core.formats.rows import load_rows
 from touchstone_core.models import load_tokenizer
-from touchstone_core.rows import load_rows
+from touchstone_core.store.atomic import write_jsonl
 from touchstone_eval import evaluate
 from touchstone_eval.backends.base import before_stop
 from touchstone_eval.evaluation import evaluate_splits

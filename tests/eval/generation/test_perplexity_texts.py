@@ -2,8 +2,8 @@
 
 import pytest
 
-from touchstone_core.atomic import write_jsonl
 from touchstone_core.errors import UserError
+from touchstone_core.store.atomic import write_jsonl
 from touchstone_eval.perplexity import sample_texts
 from touchstone_eval.settings import PerplexitySettings
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from touchstone_core.errors import UserError
-from touchstone_core.rows import Row
+from touchstone_core.formats.rows import Row
 from touchstone_eval.catalog import TASKS
 from touchstone_eval.prompts.asking import Asker
 from touchstone_eval.prompts.question import CUT_MARK, Question, shorten

@@ -1,4 +1,4 @@
-from touchstone_core.rows import Row
+from touchstone_core.formats.rows import Row
 from touchstone_eval.evaluation import evaluate_splits
 from touchstone_eval.settings import EvalSettings
 

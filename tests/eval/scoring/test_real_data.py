@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.environment import touchstone
 from tests.support.scored_folders import write_predictions
-from touchstone_core.rows import imported_tasks, load_rows
+from touchstone_core.formats.rows import imported_tasks, load_rows
 from touchstone_eval.catalog import SUITES, TASKS
 from touchstone_eval.data.importing import import_data
 from touchstone_eval.replies import Reply

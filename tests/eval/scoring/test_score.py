@@ -7,8 +7,8 @@ import pytest
 from tests.support.environment import touchstone
 from tests.support.scored_folders import scored_folder, write_predictions, write_replies
 from touchstone_core.errors import UserError
-from touchstone_core.journal import write_journal
-from touchstone_core.rows import Dataset, Row, write_dataset
+from touchstone_core.formats.rows import Dataset, Row, write_dataset
+from touchstone_core.store.journal import write_journal
 from touchstone_eval.judge.verdicts import ERRORS_FILE, VERDICTS_FILE, Verdict, VerdictsHeader, judged_digest
 from touchstone_eval.perplexity import PERPLEXITY_FILE, GroupPerplexity, Perplexity
 from touchstone_eval.results import load_results, load_scored, load_scored_replies

@@ -9,9 +9,9 @@ from typing import Any
 import httpx
 
 from touchstone_core.errors import UserError
-from touchstone_core.fingerprint import fingerprint
-from touchstone_core.locking import exclusive
 from touchstone_core.progress import Advance, progress, say, warn
+from touchstone_core.store.fingerprint import fingerprint
+from touchstone_core.store.locking import exclusive
 from touchstone_eval.catalog import resolve_tasks
 from touchstone_eval.data.fetch import hub
 from touchstone_eval.data.fetch.archives import NoUnpacker, extract

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from touchstone_core.atomic import write_jsonl
 from touchstone_core.errors import UserError, require_extra
+from touchstone_core.store.atomic import write_jsonl
 from touchstone_eval.data.fetch.download import FetchError, Unreachable
 from touchstone_eval.data.fetch.sources import HubSplit
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 from urllib.parse import quote
 
-from touchstone_core.rows import Split
+from touchstone_core.formats.rows import Split
 
 AUTHORS_DATASET = "https://huggingface.co/datasets/IDEA-FinAI/Golden-Touchstone"
 

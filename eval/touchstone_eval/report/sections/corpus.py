@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from touchstone_core.corpus import DataCard
+from touchstone_core.formats.corpus import DataCard
 from touchstone_eval.report.blocks import Block, Fold, Section, numbered
 from touchstone_eval.report.table import Cell, Line, Number, Table, columns, counted
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from touchstone_core.summaries import Curve, EvaluatedModel
+from touchstone_core.formats.summaries import Curve, EvaluatedModel
 from touchstone_eval.catalog import TASK_TYPES
 from touchstone_eval.report.blocks import Block, Chart, Fold, Label, Section, numbered
 from touchstone_eval.report.drawing import MARKERS, SERIES, legend_below

@@ -7,9 +7,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
-from touchstone_core.atomic import encode_json, write_jsonl
 from touchstone_core.errors import UserError
-from touchstone_core.stored import Stored
+from touchstone_core.store.atomic import encode_json, write_jsonl
+from touchstone_core.store.stored import Stored
 
 Header = TypeVar("Header", bound=Stored)
 

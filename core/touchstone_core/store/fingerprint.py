@@ -10,7 +10,7 @@ from typing import Any
 import xxhash
 
 from touchstone_core.progress import progress
-from touchstone_core.stored import Stored
+from touchstone_core.store.stored import Stored
 
 _BLOCK_BYTES = 1 << 23
 # File times are coarse, so a file this fresh can change again without its times changing.

@@ -5,7 +5,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from touchstone_core.stored import Stored
+from touchstone_core.store.stored import Stored
 
 MANIFEST_FILE = "manifest.json"
 _LIBRARIES = (

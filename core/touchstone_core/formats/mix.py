@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from touchstone_core.chat import ChatFormat, Message
 from touchstone_core.errors import UserError
-from touchstone_core.stored import Stored
+from touchstone_core.formats.chat import ChatFormat, Message
+from touchstone_core.store.stored import Stored
 
 MIX_CARD_FILE = "mix-card.json"
 # The names in LlamaFactory's `dataset_info.json`. Each has a `<name>.jsonl` of `id` and `messages`.

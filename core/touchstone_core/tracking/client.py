@@ -15,11 +15,11 @@ from typing import Any
 
 import xxhash
 
-from touchstone_core.atomic import write_text
-from touchstone_core.locking import exclusive
 from touchstone_core.processes import child_process, last_error
 from touchstone_core.progress import warn
 from touchstone_core.secrets import holds_secret
+from touchstone_core.store.atomic import write_text
+from touchstone_core.store.locking import exclusive
 from touchstone_core.tracking.request import Request, log_stamp, notes_folder, wandb_environment
 from touchstone_core.tracking.settings import WandbSettings
 

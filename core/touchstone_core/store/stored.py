@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ValidationError
 
-from touchstone_core.atomic import write_json
 from touchstone_core.errors import UserError
+from touchstone_core.store.atomic import write_json
 
 
 class Stored(BaseModel):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from touchstone_core.stored import Stored
+from touchstone_core.store.stored import Stored
 
 BLEND_FILE = "blend.json"
 DATA_CARD_FILE = "data-card.json"

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from touchstone_core.atomic import write_jsonl
 from touchstone_core.errors import UserError
-from touchstone_core.stored import Stored
+from touchstone_core.store.atomic import write_jsonl
+from touchstone_core.store.stored import Stored
 
 # `eval` is reported, `validation` picks checkpoints, `train` gives shots and tuning rows.
 # `unanswered` rows have no gold output: they can be predicted and never scored.

@@ -13,12 +13,12 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from touchstone_core.atomic import remove_folder, write_text
 from touchstone_core.errors import Paused, StageFailed, UserError
 from touchstone_core.processes import STOP_SIGNALS, child_process, last_error, usable_cores
 from touchstone_core.progress import Advance, duration, progress, say
-from touchstone_core.training_log import read_log
-from touchstone_core.worker import NEEDS_GPU, Outcome, stop_file
+from touchstone_core.store.atomic import remove_folder, write_text
+from touchstone_core.training.log import read_log
+from touchstone_core.training.worker import NEEDS_GPU, Outcome, stop_file
 
 
 @dataclass(frozen=True)

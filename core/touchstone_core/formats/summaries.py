@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from touchstone_core.manifest import Manifest
-from touchstone_core.stored import Stored
-from touchstone_core.training_log import StepRecord
+from touchstone_core.store.manifest import Manifest
+from touchstone_core.store.stored import Stored
+from touchstone_core.training.log import StepRecord
 
 REPORT_FILE = "report.html"
 RUN_SUMMARY_FILE = "summary.json"

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from touchstone_core.journal import append_to_journal, read_journal, write_journal
-from touchstone_core.stored import Stored
+from touchstone_core.store.journal import append_to_journal, read_journal, write_journal
+from touchstone_core.store.stored import Stored
 
 _FILE = "metrics.jsonl"
 

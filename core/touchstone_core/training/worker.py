@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from touchstone_core.errors import Paused, TouchstoneError, UserError
 from touchstone_core.processes import exit_with_parent
-from touchstone_core.stored import Stored
+from touchstone_core.store.stored import Stored
 
 Job = TypeVar("Job", bound=BaseModel)
 NEEDS_GPU = "TOUCHSTONE_NEEDS_GPU"

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from touchstone_core.atomic import remove_folder, sync_files
 from touchstone_core.errors import UserError
-from touchstone_core.fingerprint import visible_files
-from touchstone_core.stored import Stored
+from touchstone_core.store.atomic import remove_folder, sync_files
+from touchstone_core.store.fingerprint import visible_files
+from touchstone_core.store.stored import Stored
 
 _MARK = ".complete.json"
 _HOLD = ".hold-"

@@ -1,0 +1,1 @@
+"""Writing to disk safely: atomic writes, locks, digests, journals and versioned documents."""

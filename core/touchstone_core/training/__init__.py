@@ -1,0 +1,1 @@
+"""What every trainer shares: starting its processes, its checkpoints and its log."""
