@@ -32,7 +32,7 @@ def shared_data():
 @pytest.fixture(scope="session")
 def make_tiny_model(tmp_path_factory):
     """Builds a random Qwen2 model with a ChatML tokenizer. Keywords are Qwen2Config's."""
-    from touchstone_pipeline.tiny_model import build_tiny_model
+    from touchstone_pipeline.stages.tiny_model import build_tiny_model
 
     def make(**config):
         folder = tmp_path_factory.mktemp("tiny-model")

@@ -15,9 +15,9 @@ from touchstone_core.store.locking import exclusive
 from touchstone_core.tracking import WandbSettings
 from touchstone_core.training.checkpoints import Checkpoint
 from touchstone_eval.settings import EvalSettings
-from touchstone_pipeline.evaluation_queue import EvaluationQueue
-from touchstone_pipeline.foreign_checkpoints import what_is_lacking
-from touchstone_pipeline.watching import Watch
+from touchstone_pipeline.checkpoint_eval.background import EvaluationQueue
+from touchstone_pipeline.checkpoint_eval.foreign_checkpoints import what_is_lacking
+from touchstone_pipeline.checkpoint_eval.watch import Watch
 
 __all__ = ["EvaluationCallback"]
 

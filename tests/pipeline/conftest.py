@@ -3,9 +3,9 @@ import shutil
 import pytest
 
 from touchstone_core.store.fingerprint import FileDigests
-from touchstone_pipeline.config_files import load_recipe
+from touchstone_pipeline.config.files import load_recipe
 from touchstone_pipeline.packaged import SAMPLE
-from touchstone_pipeline.starting import resolve_run
+from touchstone_pipeline.run.resolve import resolve_run
 
 
 @pytest.fixture

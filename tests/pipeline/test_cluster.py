@@ -11,7 +11,7 @@ from tests.support.runs import set_flags, weights
 from tests.support.slurm_cluster import slurm_cluster  # noqa: F401
 from touchstone_core.formats.summaries import RunSummary
 from touchstone_core.training.checkpoints import complete_checkpoints
-from touchstone_pipeline.cluster import active_jobs, slurm_folder
+from touchstone_pipeline.executors.slurm import active_jobs, slurm_folder
 from touchstone_slurm import job_states
 
 pytestmark = pytest.mark.slow

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.config_reference import PAGE, reference
 from touchstone_core.errors import UserError
-from touchstone_pipeline.config_files import built_in, load_recipe
+from touchstone_pipeline.config.files import built_in, load_recipe
 
 
 @pytest.mark.parametrize("name", built_in("recipes"))

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.environment import wait_until
 from touchstone_core.errors import StageFailed
-from touchstone_pipeline.evaluation_queue import EvaluationQueue
+from touchstone_pipeline.checkpoint_eval.background import EvaluationQueue
 
 # Fails always for "broken", and the first time for "flaky".
 SCRIPT = """cd "$0"; for name; do

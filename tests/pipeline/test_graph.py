@@ -5,7 +5,7 @@ import pytest
 from tests.support.runs import leave_checkpoints
 from touchstone_core.errors import UserError
 from touchstone_core.training.log import StepRecord, log_step
-from touchstone_pipeline.starting import record_run
+from touchstone_pipeline.run.resolve import record_run
 
 TUNED = {"sft", "eval-sft"}
 PRETRAINED = {"pretrain", "export", "eval-pretrain", *TUNED}

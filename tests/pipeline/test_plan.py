@@ -7,11 +7,11 @@ from tests.support.environment import touchstone
 from tests.support.runs import set_flags
 from touchstone_core.errors import UserError
 from touchstone_core.models import read_model_shape
-from touchstone_pipeline.base_model import base_shape
-from touchstone_pipeline.cluster import cluster_world_sizes
-from touchstone_pipeline.config_files import load_recipe
-from touchstone_pipeline.execution import check_for_cluster
-from touchstone_pipeline.planning import plan
+from touchstone_pipeline.config.files import load_recipe
+from touchstone_pipeline.executors.slurm import cluster_world_sizes
+from touchstone_pipeline.run.plan import plan
+from touchstone_pipeline.run.start import check_for_cluster
+from touchstone_pipeline.stages.base_model import base_shape
 
 
 def plan_7b(*overrides):

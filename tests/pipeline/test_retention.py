@@ -1,9 +1,9 @@
 from tests.support.runs import leave_checkpoints
 from touchstone_core.store.manifest import write_manifest
 from touchstone_core.training.checkpoints import checkpoint_at, complete_checkpoints, prune
-from touchstone_pipeline.publishing import summarise
-from touchstone_pipeline.retention import initial_holds, settle_holds
-from touchstone_pipeline.subjects import Subject, stage_subjects
+from touchstone_pipeline.checkpoint_eval.models import Subject, stage_subjects
+from touchstone_pipeline.checkpoint_eval.retention import initial_holds, settle_holds
+from touchstone_pipeline.run.outputs import summarise
 
 
 def evaluated(run, step, reported, validation):

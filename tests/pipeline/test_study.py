@@ -4,13 +4,13 @@ from tests.support.runs import leave_checkpoints
 from touchstone_core.errors import UserError
 from touchstone_core.store.manifest import write_manifest
 from touchstone_core.training.checkpoints import complete_checkpoints
-from touchstone_pipeline.cluster import graph_jobs
-from touchstone_pipeline.config_files import built_in
-from touchstone_pipeline.execution import sketched
-from touchstone_pipeline.retention import initial_holds, settle_holds
-from touchstone_pipeline.starting import record_run
-from touchstone_pipeline.study import check_arms_differ, load_study, record_study
-from touchstone_pipeline.subjects import Subject
+from touchstone_pipeline.checkpoint_eval.models import Subject
+from touchstone_pipeline.checkpoint_eval.retention import initial_holds, settle_holds
+from touchstone_pipeline.config.files import built_in
+from touchstone_pipeline.config.study import check_arms_differ, load_study, record_study
+from touchstone_pipeline.executors.slurm import graph_jobs
+from touchstone_pipeline.run.resolve import record_run
+from touchstone_pipeline.run.start import sketched
 
 
 def sketch(name, folder):

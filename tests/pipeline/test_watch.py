@@ -8,7 +8,7 @@ from tests.support.runs import modification_times
 from touchstone_core.formats.summaries import RunSummary
 from touchstone_eval.data.importing import import_data
 from touchstone_eval.results import load_results
-from touchstone_pipeline.foreign_checkpoints import what_is_lacking
+from touchstone_pipeline.checkpoint_eval.foreign_checkpoints import what_is_lacking
 from touchstone_pipeline.packaged import SAMPLE
 
 pytestmark = pytest.mark.slow

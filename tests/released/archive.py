@@ -15,7 +15,7 @@ import yaml
 
 from tests.support.environment import touchstone
 from touchstone_pipeline.packaged import SAMPLE
-from touchstone_pipeline.tiny_model import build_tiny_model
+from touchstone_pipeline.stages.tiny_model import build_tiny_model
 
 ARCHIVES = Path(__file__).with_name("archives")
 _DIMENSIONS = {

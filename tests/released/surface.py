@@ -15,9 +15,9 @@ from touchstone_eval.catalog import SUITES, TASKS
 from touchstone_eval.data.own import TaskRecord
 from touchstone_eval.prompts.templates import TEMPLATE_NAMES
 from touchstone_pipeline.cli import touchstone
-from touchstone_pipeline.config_files import built_in
-from touchstone_pipeline.recipe import Recipe
-from touchstone_pipeline.study import Study
+from touchstone_pipeline.config.files import built_in
+from touchstone_pipeline.config.recipe import Recipe
+from touchstone_pipeline.config.study import Study
 
 RECORD = Path(__file__).with_suffix(".txt")
 

@@ -12,7 +12,7 @@ from tests.support.runs import modification_times
 from touchstone_core.training.log import read_log
 from touchstone_eval import evaluate, score
 from touchstone_eval.results import load_results
-from touchstone_pipeline.run_folder import Run
+from touchstone_pipeline.run.folder import Run
 
 pytestmark = pytest.mark.slow
 

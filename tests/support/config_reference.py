@@ -7,8 +7,8 @@ from pydantic_core import to_jsonable_python
 
 from tests.support.environment import REPOSITORY
 from touchstone_core.settings import Operational, Settings, nested_settings
-from touchstone_pipeline.recipe import Recipe
-from touchstone_pipeline.study import Study
+from touchstone_pipeline.config.recipe import Recipe
+from touchstone_pipeline.config.study import Study
 
 PAGE = REPOSITORY / "docs" / "config-keys.md"
 _HEAD = """# Config keys

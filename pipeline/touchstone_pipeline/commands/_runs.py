@@ -10,7 +10,7 @@ from touchstone_pipeline.commands._shared import PATH, print_table
 
 if TYPE_CHECKING:
     from touchstone_core.formats.summaries import RunSummary
-    from touchstone_pipeline.run_folder import Run
+    from touchstone_pipeline.run.folder import Run
 
 out_option = click.option("--out", type=PATH, help="The output folder.  [default: runs/<name>]")
 restart_option = click.option(
@@ -31,7 +31,7 @@ def print_run(run: "Run") -> None:
     from touchstone_core.formats.summaries import REPORT_FILE
     from touchstone_eval.results import load_results
     from touchstone_pipeline.commands._results_table import print_results
-    from touchstone_pipeline.publishing import summarise
+    from touchstone_pipeline.run.outputs import summarise
 
     summary = summarise(run)
     final = next((model for model in summary.models if model.name == summary.final), None)
@@ -65,14 +65,14 @@ def print_scores(summary: "RunSummary") -> None:
 
 
 def print_dry_run(runs: Sequence["Run"]) -> None:
-    from touchstone_pipeline.cluster import write_dry_run
+    from touchstone_pipeline.executors.slurm import write_dry_run
 
     for script in write_dry_run(runs):
         click.echo(script)
 
 
 def submit_and_print(runs: Sequence["Run"]) -> None:
-    from touchstone_pipeline.cluster import submit_runs
+    from touchstone_pipeline.executors.slurm import submit_runs
 
     submissions = submit_runs(runs)
     if not submissions:
@@ -84,9 +84,9 @@ def submit_and_print(runs: Sequence["Run"]) -> None:
 
 def run_one_stage(stage: str, config: str, out: Path | None, overrides: Sequence[str], restart: bool) -> None:
     from touchstone_core.errors import UserError
-    from touchstone_pipeline.config_files import load_recipe
-    from touchstone_pipeline.execution import started
-    from touchstone_pipeline.local import run_alone
+    from touchstone_pipeline.config.files import load_recipe
+    from touchstone_pipeline.executors.local import run_alone
+    from touchstone_pipeline.run.start import started
 
     recipe = load_recipe(config, overrides)
     if stage not in recipe.training_stages:

@@ -39,9 +39,9 @@ def command(
     """
     from touchstone_core.formats.summaries import REPORT_FILE
     from touchstone_eval.report.study import study_table
-    from touchstone_pipeline.execution import sketched, started
-    from touchstone_pipeline.local import run_locally
-    from touchstone_pipeline.study import check_arms_differ, load_study, record_study
+    from touchstone_pipeline.config.study import check_arms_differ, load_study, record_study
+    from touchstone_pipeline.executors.local import run_locally
+    from touchstone_pipeline.run.start import sketched, started
 
     study, trials = load_study(study_name, overrides, base, seeds)
     folder = default_folder(out, study.name)

@@ -11,8 +11,8 @@ from touchstone_pipeline.commands._shared import EXISTING_FOLDER
 def command(folder: Path, now: bool) -> None:
     """Stop the Slurm jobs of a run or a study. Submitting again resumes it."""
     from touchstone_core.errors import UserError
-    from touchstone_pipeline.cluster import cancel_runs
-    from touchstone_pipeline.run_folder import runs_in
+    from touchstone_pipeline.executors.slurm import cancel_runs
+    from touchstone_pipeline.run.folder import runs_in
 
     runs = runs_in(folder)
     home = runs[0].home

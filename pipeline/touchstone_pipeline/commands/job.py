@@ -20,7 +20,7 @@ def command() -> None:
 def stage(folder: Path, stage_id: str, phase: str | None) -> None:
     from touchstone_core.errors import TouchstoneError
     from touchstone_core.store.locking import Busy
-    from touchstone_pipeline.jobs import stage_job
+    from touchstone_pipeline.executors.slurm_job import stage_job
 
     try:
         stage_job(folder, stage_id, phase)
@@ -34,10 +34,10 @@ def stage(folder: Path, stage_id: str, phase: str | None) -> None:
 @_names
 @click.option("--report", is_flag=True)
 def evaluate(folder: Path, names: tuple[str, ...], report: bool) -> None:
-    from touchstone_pipeline.evaluating import evaluate_by_name
-    from touchstone_pipeline.publishing import publish, refresh
-    from touchstone_pipeline.run_folder import Run
-    from touchstone_pipeline.tracking import track_finished_work
+    from touchstone_pipeline.checkpoint_eval.evaluate import evaluate_by_name
+    from touchstone_pipeline.run.folder import Run
+    from touchstone_pipeline.run.outputs import publish, refresh
+    from touchstone_pipeline.run.wandb_log import track_finished_work
 
     run = Run.open(folder)
     for name in names:
@@ -52,7 +52,7 @@ def evaluate(folder: Path, names: tuple[str, ...], report: bool) -> None:
 @command.command("report")
 @_folder
 def write_reports(folder: Path) -> None:
-    from touchstone_pipeline.jobs import report_job
+    from touchstone_pipeline.executors.slurm_job import report_job
 
     report_job(folder)
 
@@ -61,7 +61,7 @@ def write_reports(folder: Path) -> None:
 @_folder
 @_names
 def watched(folder: Path, names: tuple[str, ...]) -> None:
-    from touchstone_pipeline.watching import Watch
+    from touchstone_pipeline.checkpoint_eval.watch import Watch
 
     watch = Watch(folder)
     for name in names:

@@ -17,10 +17,10 @@ def command(config: str, overrides: tuple[str, ...], mfu: float, as_json: bool) 
     Plans for the config's cluster if it has one, and otherwise for this machine. Needs no GPU or weights.
     """
     from touchstone_core.progress import warn
-    from touchstone_pipeline.cluster import cluster_world_sizes
-    from touchstone_pipeline.config_files import load_recipe
-    from touchstone_pipeline.execution import local_world_sizes
-    from touchstone_pipeline.planning import plan
+    from touchstone_pipeline.config.files import load_recipe
+    from touchstone_pipeline.executors.slurm import cluster_world_sizes
+    from touchstone_pipeline.run.plan import plan
+    from touchstone_pipeline.run.start import local_world_sizes
 
     recipe = load_recipe(config, overrides)
     planned = plan(recipe, (cluster_world_sizes if recipe.cluster else local_world_sizes)(recipe), mfu)

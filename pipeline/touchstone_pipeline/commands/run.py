@@ -16,9 +16,9 @@ def command(config: str, out: Path | None, overrides: tuple[str, ...], restart: 
 
     CONFIG is a YAML file or a built-in name, such as quickstart or touchstone-gpt-7b.
     """
-    from touchstone_pipeline.config_files import load_recipe
-    from touchstone_pipeline.execution import started
-    from touchstone_pipeline.local import run_locally
+    from touchstone_pipeline.config.files import load_recipe
+    from touchstone_pipeline.executors.local import run_locally
+    from touchstone_pipeline.run.start import started
 
     recipe = load_recipe(config, overrides)
     folder = default_folder(out, recipe.name)

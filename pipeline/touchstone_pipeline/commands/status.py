@@ -16,8 +16,8 @@ def command(folder: Path, as_json: bool) -> None:
     from itertools import groupby
 
     from touchstone_core.progress import duration
-    from touchstone_pipeline.run_folder import runs_in
-    from touchstone_pipeline.status import statuses
+    from touchstone_pipeline.run.folder import runs_in
+    from touchstone_pipeline.run.status import statuses
 
     found = statuses(runs_in(folder), folder)
     if as_json:

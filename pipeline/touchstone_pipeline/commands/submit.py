@@ -24,8 +24,8 @@ def command(config: str, out: Path | None, overrides: tuple[str, ...], dry_run: 
 
     --set cluster=FILE names your cluster's profile. A dry run needs no Slurm, data or weights.
     """
-    from touchstone_pipeline.config_files import load_recipe
-    from touchstone_pipeline.execution import sketched, started
+    from touchstone_pipeline.config.files import load_recipe
+    from touchstone_pipeline.run.start import sketched, started
 
     recipe = load_recipe(config, overrides)
     folder = default_folder(out, recipe.name)

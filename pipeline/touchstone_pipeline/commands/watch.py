@@ -40,7 +40,7 @@ def command(
     from touchstone_core.store.locking import exclusive
     from touchstone_core.tracking import WandbSettings
     from touchstone_eval.settings import EvalSettings
-    from touchstone_pipeline.watching import Watch
+    from touchstone_pipeline.checkpoint_eval.watch import Watch
 
     out = out or folder / "touchstone"
     if out.resolve() == folder.resolve():

@@ -7,8 +7,8 @@ from typing import Any, Literal
 from touchstone_core.errors import UserError, did_you_mean
 from touchstone_core.overrides import merged, parse_overrides, with_value
 from touchstone_core.reading import read_yaml
+from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.packaged import CONFIGS, SAMPLE
-from touchstone_pipeline.recipe import Recipe
 
 Kind = Literal["recipes", "clusters", "ablations"]
 _SAMPLE_PREFIX = "${sample}"

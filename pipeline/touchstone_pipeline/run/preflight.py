@@ -12,8 +12,8 @@ from touchstone_data_prep.corpus.discovery import discover
 from touchstone_data_prep.mix.build import check_mix
 from touchstone_eval.catalog import SUITES, TASKS, resolve_tasks
 from touchstone_eval.data.importing import available_tasks
-from touchstone_pipeline.machine import check_gpus
-from touchstone_pipeline.recipe import Recipe
+from touchstone_pipeline.config.recipe import Recipe
+from touchstone_pipeline.executors.machine import check_gpus
 from touchstone_pretrain.layout import check_layout
 from touchstone_sft.estimate import check_batch
 

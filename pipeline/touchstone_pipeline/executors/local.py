@@ -8,16 +8,16 @@ from pathlib import Path
 
 from touchstone_core.errors import StageFailed, TouchstoneError, UserError
 from touchstone_core.progress import say
-from touchstone_pipeline.evaluation_queue import EvaluationQueue
-from touchstone_pipeline.graph import TRAINING_STAGES
-from touchstone_pipeline.machine import interpreter, local_launch, spare_gpus, visible_gpus
-from touchstone_pipeline.publishing import link_outputs, publish, refresh
-from touchstone_pipeline.retention import settle_holds
-from touchstone_pipeline.run_folder import Run, is_study
-from touchstone_pipeline.stage_work import run_stage
-from touchstone_pipeline.study import publish_study
-from touchstone_pipeline.subjects import pending_subjects
-from touchstone_pipeline.tracking import tracked_training
+from touchstone_pipeline.checkpoint_eval.background import EvaluationQueue
+from touchstone_pipeline.checkpoint_eval.models import pending_subjects
+from touchstone_pipeline.checkpoint_eval.retention import settle_holds
+from touchstone_pipeline.config.study import publish_study
+from touchstone_pipeline.executors.machine import interpreter, local_launch, spare_gpus, visible_gpus
+from touchstone_pipeline.run.folder import Run, is_study
+from touchstone_pipeline.run.outputs import link_outputs, publish, refresh
+from touchstone_pipeline.run.wandb_log import tracked_training
+from touchstone_pipeline.stages.graph import TRAINING_STAGES
+from touchstone_pipeline.stages.work import run_stage
 
 _DATA_STAGES = ("model", "data", "corpus", "blend", "mix")
 

@@ -7,8 +7,8 @@ from touchstone_core.store.atomic import write_text
 from touchstone_core.store.locking import exclusive
 from touchstone_core.tracking import WandbSettings, follow_training, log_evaluation
 from touchstone_eval.results import load_results, load_scored_replies
-from touchstone_pipeline.run_folder import Run
-from touchstone_pipeline.subjects import all_subjects
+from touchstone_pipeline.checkpoint_eval.models import all_subjects
+from touchstone_pipeline.run.folder import Run
 
 _ROWS_PER_TASK = 50
 _COLUMNS = ["task", "id", "prompt", "reply", "answer", "gold", "score"]

@@ -11,8 +11,8 @@ from touchstone_core.training.checkpoints import (
     complete_checkpoints,
     numbered_checkpoints,
 )
-from touchstone_pipeline.recipe import TrainingStage
-from touchstone_pipeline.run_folder import Run
+from touchstone_pipeline.config.recipe import TrainingStage
+from touchstone_pipeline.run.folder import Run
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,11 @@ from touchstone_core.tracking import WandbSettings
 from touchstone_core.training.checkpoints import Checkpoint, numbered_checkpoints
 from touchstone_eval.evaluation import evaluate_splits
 from touchstone_eval.settings import EvalSettings
-from touchstone_pipeline.evaluation_queue import EvaluationQueue
-from touchstone_pipeline.exports import copy_model, model_files
-from touchstone_pipeline.foreign_checkpoints import what_is_lacking
-from touchstone_pipeline.publishing import save_summary, write_missing_report
-from touchstone_pipeline.tracking import track_results
+from touchstone_pipeline.checkpoint_eval.background import EvaluationQueue
+from touchstone_pipeline.checkpoint_eval.exports import copy_model, model_files
+from touchstone_pipeline.checkpoint_eval.foreign_checkpoints import what_is_lacking
+from touchstone_pipeline.run.outputs import save_summary, write_missing_report
+from touchstone_pipeline.run.wandb_log import track_results
 
 _RECORD_FILE = "watch.json"
 _ATTEMPTS = 3

@@ -12,9 +12,9 @@ from touchstone_core.store.fingerprint import FileDigests
 from touchstone_core.store.manifest import MANIFEST_FILE
 from touchstone_core.store.stored import Stored
 from touchstone_core.training.log import planned_steps
-from touchstone_pipeline.base_model import BaseSource
-from touchstone_pipeline.graph import Stage
-from touchstone_pipeline.recipe import Recipe
+from touchstone_pipeline.config.recipe import Recipe
+from touchstone_pipeline.stages.base_model import BaseSource
+from touchstone_pipeline.stages.graph import Stage
 
 RUN_FILE = "run.json"
 _DIGESTS_FILE = ".file-digests.json"

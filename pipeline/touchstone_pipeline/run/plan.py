@@ -5,9 +5,9 @@ from typing import Any
 
 from touchstone_core.models import ModelShape
 from touchstone_core.store.fingerprint import visible_files
-from touchstone_pipeline.base_model import base_shape
-from touchstone_pipeline.preflight import absent_inputs, check_fit, check_task_names
-from touchstone_pipeline.recipe import Recipe
+from touchstone_pipeline.config.recipe import Recipe
+from touchstone_pipeline.run.preflight import absent_inputs, check_fit, check_task_names
+from touchstone_pipeline.stages.base_model import base_shape
 from touchstone_pretrain.estimate import estimate_pretraining
 from touchstone_pretrain.throughput import A100_FLOPS
 from touchstone_sft.estimate import estimate_tuning

@@ -8,7 +8,7 @@ from functools import cache
 
 from touchstone_core.errors import UserError
 from touchstone_core.training.launch import Launch
-from touchstone_pipeline.recipe import LocalSettings
+from touchstone_pipeline.config.recipe import LocalSettings
 
 
 @cache

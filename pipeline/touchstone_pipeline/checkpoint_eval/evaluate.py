@@ -9,10 +9,10 @@ from touchstone_core.store.locking import exclusive
 from touchstone_core.store.manifest import write_manifest
 from touchstone_eval.evaluation import evaluate_splits
 from touchstone_eval.settings import EvalSettings
-from touchstone_pipeline.exports import exported
-from touchstone_pipeline.retention import settle_holds
-from touchstone_pipeline.run_folder import Run
-from touchstone_pipeline.subjects import Subject, all_subjects
+from touchstone_pipeline.checkpoint_eval.exports import exported
+from touchstone_pipeline.checkpoint_eval.models import Subject, all_subjects
+from touchstone_pipeline.checkpoint_eval.retention import settle_holds
+from touchstone_pipeline.run.folder import Run
 
 
 def evaluate_by_name(run: Run, name: str) -> None:

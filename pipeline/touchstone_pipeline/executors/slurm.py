@@ -16,11 +16,11 @@ from touchstone_core.training.checkpoints import complete_checkpoints
 from touchstone_core.training.log import planned_steps
 from touchstone_core.training.worker import stop_file
 from touchstone_data_prep.corpus.build import phases
-from touchstone_pipeline.graph import TRAINING_STAGES
-from touchstone_pipeline.publishing import refresh
-from touchstone_pipeline.recipe import Recipe
-from touchstone_pipeline.run_folder import Run
-from touchstone_pipeline.subjects import Subject, pending_subjects
+from touchstone_pipeline.checkpoint_eval.models import Subject, pending_subjects
+from touchstone_pipeline.config.recipe import Recipe
+from touchstone_pipeline.run.folder import Run
+from touchstone_pipeline.run.outputs import refresh
+from touchstone_pipeline.stages.graph import TRAINING_STAGES
 from touchstone_slurm import ClusterProfile, Job, Submission, cancel, job_states, submit, write_scripts
 from touchstone_slurm.profile import STAGES, Resources
 

@@ -15,11 +15,11 @@ from touchstone_core.formats.summaries import STUDY_SUMMARY_FILE, Arm, StudySumm
 from touchstone_core.overrides import parse_overrides
 from touchstone_core.settings import Settings
 from touchstone_core.store.locking import exclusive
-from touchstone_pipeline.config_files import changed_recipe, find_config, read_config
-from touchstone_pipeline.publishing import save_summary, write_missing_report
-from touchstone_pipeline.recipe import Recipe
-from touchstone_pipeline.run_folder import Run, trial_folder
-from touchstone_pipeline.subjects import final_subject
+from touchstone_pipeline.checkpoint_eval.models import final_subject
+from touchstone_pipeline.config.files import changed_recipe, find_config, read_config
+from touchstone_pipeline.config.recipe import Recipe
+from touchstone_pipeline.run.folder import Run, trial_folder
+from touchstone_pipeline.run.outputs import save_summary, write_missing_report
 
 Name = Annotated[str, Field(pattern=r"^\w[\w.=+-]*$")]
 

@@ -17,9 +17,9 @@ from touchstone_core.models import (
 from touchstone_core.reading import read_text, read_yaml
 from touchstone_core.store.atomic import atomic_folder
 from touchstone_core.store.fingerprint import FileDigests, fingerprint, visible_files
-from touchstone_pipeline.exports import TOKENIZER_FILES, model_files
+from touchstone_pipeline.checkpoint_eval.exports import TOKENIZER_FILES, model_files
 from touchstone_pipeline.packaged import CONFIGS, SAMPLE
-from touchstone_pipeline.tiny_model import build_tiny_model, tiny_dimensions
+from touchstone_pipeline.stages.tiny_model import build_tiny_model, tiny_dimensions
 from touchstone_pretrain.base_model import adopt_as_qwen2, needs_adoption
 
 TINY = "tiny"

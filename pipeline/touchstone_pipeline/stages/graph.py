@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from touchstone_core.settings import Settings
 from touchstone_core.store.fingerprint import fingerprint
 from touchstone_eval.data.importing import own_task_files
-from touchstone_pipeline.base_model import BaseSource
-from touchstone_pipeline.recipe import Recipe, TrainingStage
+from touchstone_pipeline.config.recipe import Recipe, TrainingStage
+from touchstone_pipeline.stages.base_model import BaseSource
 
 TRAINING_STAGES: tuple[TrainingStage, ...] = ("pretrain", "sft")
 # Raise a stage's number when the same inputs should give another result, so that the old one is not reused.

@@ -14,10 +14,10 @@ from touchstone_data_prep.corpus.build import build_corpus, corpus_counts, phase
 from touchstone_data_prep.mix.build import build_mix
 from touchstone_eval.data.importing import import_data
 from touchstone_eval.prompts.templates import resolve_chat_format
-from touchstone_pipeline.base_model import prepare_base
-from touchstone_pipeline.exports import copy_model, exported
-from touchstone_pipeline.retention import initial_holds
-from touchstone_pipeline.run_folder import Run
+from touchstone_pipeline.checkpoint_eval.exports import copy_model, exported
+from touchstone_pipeline.checkpoint_eval.retention import initial_holds
+from touchstone_pipeline.run.folder import Run
+from touchstone_pipeline.stages.base_model import prepare_base
 from touchstone_pretrain.training import pretrain
 from touchstone_sft.tuning import tune
 

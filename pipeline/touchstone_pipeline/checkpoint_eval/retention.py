@@ -5,9 +5,9 @@ The arms of a study can share their training and evaluate it differently, so eac
 
 from touchstone_core.store.locking import exclusive
 from touchstone_core.training.checkpoints import complete_checkpoints, prune
-from touchstone_pipeline.recipe import TrainingStage
-from touchstone_pipeline.run_folder import Run
-from touchstone_pipeline.subjects import best_subject, stage_subjects
+from touchstone_pipeline.checkpoint_eval.models import best_subject, stage_subjects
+from touchstone_pipeline.config.recipe import TrainingStage
+from touchstone_pipeline.run.folder import Run
 
 
 def _hold(kind: str, run: Run, stage: TrainingStage) -> str:

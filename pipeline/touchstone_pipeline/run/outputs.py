@@ -10,9 +10,14 @@ from touchstone_core.store.locking import exclusive
 from touchstone_core.store.manifest import read_manifest
 from touchstone_core.store.stored import Stored
 from touchstone_core.training.log import read_log
-from touchstone_pipeline.run_folder import Run
-from touchstone_pipeline.subjects import all_subjects, best_subject, final_subject, stage_subjects
-from touchstone_pipeline.tracking import track_finished_work
+from touchstone_pipeline.checkpoint_eval.models import (
+    all_subjects,
+    best_subject,
+    final_subject,
+    stage_subjects,
+)
+from touchstone_pipeline.run.folder import Run
+from touchstone_pipeline.run.wandb_log import track_finished_work
 
 LINKED_STAGES = ("data", "corpus", "blend", "mix", "pretrain", "export", "sft")
 SPLITS = ("eval", "validation")

@@ -8,15 +8,15 @@ from touchstone_core.errors import UserError
 from touchstone_core.progress import warn
 from touchstone_core.store.locking import exclusive
 from touchstone_eval.prompts.templates import resolve_chat_format
-from touchstone_pipeline.base_model import TOY_PARAMETERS, base_shape
-from touchstone_pipeline.cluster import cluster_world_sizes, profile_of, refuse_active_jobs
-from touchstone_pipeline.graph import TRAINING_STAGES
-from touchstone_pipeline.machine import training_processes
-from touchstone_pipeline.planning import plan
-from touchstone_pipeline.preflight import check_data, check_fit, check_this_machine
-from touchstone_pipeline.recipe import Recipe
-from touchstone_pipeline.run_folder import RUN_FILE, Run, load_digests, save_digests
-from touchstone_pipeline.starting import check_folder, record_run, resolve_run, sketch_run
+from touchstone_pipeline.config.recipe import Recipe
+from touchstone_pipeline.executors.machine import training_processes
+from touchstone_pipeline.executors.slurm import cluster_world_sizes, profile_of, refuse_active_jobs
+from touchstone_pipeline.run.folder import RUN_FILE, Run, load_digests, save_digests
+from touchstone_pipeline.run.plan import plan
+from touchstone_pipeline.run.preflight import check_data, check_fit, check_this_machine
+from touchstone_pipeline.run.resolve import check_folder, record_run, resolve_run, sketch_run
+from touchstone_pipeline.stages.base_model import TOY_PARAMETERS, base_shape
+from touchstone_pipeline.stages.graph import TRAINING_STAGES
 from touchstone_sft.tuning import check_folder_name
 
 # Each run's folder, and its recipe.

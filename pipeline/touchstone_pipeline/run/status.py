@@ -7,10 +7,10 @@ from pathlib import Path
 from touchstone_core.formats.summaries import REPORT_FILE
 from touchstone_core.store.locking import is_locked
 from touchstone_core.training.log import read_log
-from touchstone_pipeline.cluster import REPORT_JOB, evaluation_job, job_names, slurm_folder
-from touchstone_pipeline.run_folder import Run
-from touchstone_pipeline.stage_work import STAGE_LOCK
-from touchstone_pipeline.subjects import all_subjects
+from touchstone_pipeline.checkpoint_eval.models import all_subjects
+from touchstone_pipeline.executors.slurm import REPORT_JOB, evaluation_job, job_names, slurm_folder
+from touchstone_pipeline.run.folder import Run
+from touchstone_pipeline.stages.work import STAGE_LOCK
 from touchstone_slurm import JobState, job_states
 
 

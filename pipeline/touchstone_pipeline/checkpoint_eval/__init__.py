@@ -1,0 +1,1 @@
+"""Evaluating checkpoints as they are saved, and keeping those that still matter."""

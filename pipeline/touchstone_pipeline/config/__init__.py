@@ -1,0 +1,1 @@
+"""Recipes and studies: their keys, and how they are read from files."""
