@@ -17,8 +17,12 @@ from statistics import median
 import torch
 
 from touchstone_core.models import ModelShape, read_model_shape
+from touchstone_pretrain.check.random_inputs import (
+    QWEN2_HALF_BILLION,
+    write_random_corpus,
+    write_random_model,
+)
 from touchstone_pretrain.job import Job
-from touchstone_pretrain.random_inputs import QWEN2_HALF_BILLION, write_random_corpus, write_random_model
 from touchstone_pretrain.settings import PretrainSettings
 from touchstone_pretrain.throughput import flops_per_token, mfu
 

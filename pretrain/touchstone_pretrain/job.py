@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from touchstone_core.formats.corpus import BLEND_FILE, Blend
 from touchstone_core.models import read_model_config, read_model_shape
 from touchstone_core.store.fingerprint import fingerprint
-from touchstone_pretrain.base_model import rotary_base
+from touchstone_pretrain.convert.base_model import rotary_base
 from touchstone_pretrain.settings import PretrainSettings
 
 

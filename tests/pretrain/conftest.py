@@ -14,7 +14,7 @@ from touchstone_pretrain.settings import PretrainSettings
 def make_base(tmp_path_factory):
     """Four heads in two groups, biases that are not zero, a rotary base of a million, and 260 rows."""
     need(find_spec("megatron"), "the train extra")
-    from touchstone_pretrain.random_inputs import TINY, write_random_model
+    from touchstone_pretrain.check.random_inputs import TINY, write_random_model
 
     def make(**dimensions):
         folder = tmp_path_factory.mktemp("base")

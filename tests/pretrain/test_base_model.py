@@ -5,7 +5,7 @@ import pytest
 
 from touchstone_core.errors import UserError
 from touchstone_core.models import load_tokenizer
-from touchstone_pretrain.base_model import adopt_as_qwen2, check_weights, needs_adoption, rotary_base
+from touchstone_pretrain.convert.base_model import adopt_as_qwen2, check_weights, needs_adoption, rotary_base
 
 CONFIG = {
     "model_type": "qwen2",

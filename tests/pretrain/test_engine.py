@@ -15,8 +15,8 @@ from touchstone_core.errors import Paused, TouchstoneError, UserError
 from touchstone_core.models import read_model_shape
 from touchstone_core.training.checkpoints import checkpoint_at, complete_checkpoints
 from touchstone_pretrain.checkpoint_files import set_aside_checkpoints
+from touchstone_pretrain.convert.export import ExportDiffers, export_checkpoint
 from touchstone_pretrain.estimate import checkpoint_bytes, stage_memory
-from touchstone_pretrain.export import ExportDiffers, export_checkpoint
 
 pytestmark = pytest.mark.slow
 

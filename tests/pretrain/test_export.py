@@ -9,8 +9,8 @@ from tests.support.environment import touchstone
 from tests.support.pretraining import train
 from touchstone_core.errors import UserError
 from touchstone_core.training.checkpoints import checkpoint_at
-from touchstone_pretrain import export, model_files
-from touchstone_pretrain.export import ExportDiffers, export_checkpoint, verify_export
+from touchstone_pretrain.convert import export, model_files
+from touchstone_pretrain.convert.export import ExportDiffers, export_checkpoint, verify_export
 
 pytestmark = pytest.mark.slow
 
@@ -91,7 +91,7 @@ def test_damaged_weights_are_refused(untouched, tmp_path):
 
 
 def test_a_checkpoints_index_cannot_run_code(tmp_path):
-    from touchstone_pretrain.checkpoint_reader import CheckpointReader
+    from touchstone_pretrain.convert.checkpoint_reader import CheckpointReader
 
     class MakesAFolder:
         def __reduce__(self):

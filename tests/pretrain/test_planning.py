@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 from touchstone_core.errors import UserError
 from touchstone_core.models import ModelShape, read_model_shape
+from touchstone_pretrain.convert.weight_map import Piece, hugging_face_shapes
 from touchstone_pretrain.estimate import estimate_pretraining
 from touchstone_pretrain.layout import check_layout
 from touchstone_pretrain.settings import PretrainSettings
 from touchstone_pretrain.throughput import mfu
-from touchstone_pretrain.weight_map import Piece, hugging_face_shapes
 
 QWEN2_7B = ModelShape(
     num_hidden_layers=28,

@@ -17,7 +17,7 @@ from touchstone_core.errors import Paused, UserError
 from touchstone_core.formats.corpus import BLEND_FILE
 from touchstone_core.training.checkpoints import checkpoint_at, complete_checkpoints
 from touchstone_core.training.launch import Launch
-from touchstone_pretrain.training import pretrain
+from touchstone_pretrain.stage import pretrain
 
 pytestmark = pytest.mark.slow
 
@@ -116,7 +116,7 @@ def test_check_gpu_passes_on_a_gpu(tmp_path):
 
 
 def test_a_finding_fails_past_its_limit_or_without_a_number():
-    from touchstone_pretrain.node_check import Finding, NodeReport
+    from touchstone_pretrain.check.node import Finding, NodeReport
 
     def passed(value):
         return NodeReport("GPU", 1, 1, {"speed": Finding(5.0), "error": Finding(value, 0.1)}).passed

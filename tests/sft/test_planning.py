@@ -8,10 +8,10 @@ import pytest
 
 from touchstone_core.errors import UserError
 from touchstone_core.models import ModelShape
+from touchstone_sft.engine.order import step_batches
 from touchstone_sft.estimate import check_batch, estimate_tuning
-from touchstone_sft.order import step_batches
 from touchstone_sft.settings import SftSettings
-from touchstone_sft.tuning import check_folder_name
+from touchstone_sft.stage import check_folder_name
 
 QWEN2_7B = ModelShape(
     num_hidden_layers=28,
@@ -99,7 +99,7 @@ def test_a_folder_that_engines_would_read_as_a_pattern_is_refused(tmp_path):
 
 def test_planning_and_preflight_import_no_engine():
     program = (
-        "import sys, touchstone_sft.tuning, touchstone_data_prep.mix.build;"
+        "import sys, touchstone_sft.stage, touchstone_data_prep.mix.build;"
         "print({'torch', 'transformers', 'llamafactory', 'datatrove', 'ahocorasick'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

@@ -28,7 +28,7 @@ from touchstone_core.training.worker import stop_file
 from touchstone_sft.estimate import estimate_tuning
 from touchstone_sft.job import TuningJob
 from touchstone_sft.settings import SftSettings
-from touchstone_sft.tuning import summarise, tune
+from touchstone_sft.stage import summarise, tune
 
 pytestmark = pytest.mark.slow
 

@@ -28,7 +28,7 @@ def write_blend(folder, parts, token_budget=1000):
 
 
 def _write_blend(folder, parts, token_budget):
-    from touchstone_pretrain.random_inputs import write_token_file
+    from touchstone_pretrain.check.random_inputs import write_token_file
 
     def files(stem, contents):
         return [write_token_file(folder, f"{stem}-{at}", content) for at, content in enumerate(contents)]

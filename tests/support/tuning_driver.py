@@ -17,7 +17,7 @@ from touchstone_core.store.atomic import write_json
 from touchstone_core.training.launch import Launch, run_workers
 from touchstone_core.training.worker import stop_file, worker_main
 from touchstone_sft.job import TuningJob
-from touchstone_sft.tuning import WORKER_ENVIRONMENT, prepare
+from touchstone_sft.stage import WORKER_ENVIRONMENT, prepare
 from touchstone_sft.worker import work
 
 
@@ -55,7 +55,7 @@ def _run_all(job):
     import torch.distributed as dist
 
     if not torch.cuda.is_available():
-        from touchstone_sft.cpu import adapt_to_cpu
+        from touchstone_sft.engine.cpu_shim import adapt_to_cpu
 
         adapt_to_cpu()
     dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
@@ -93,7 +93,8 @@ def _set_up(case, processes):
 def _run(case):
     import pytest
 
-    from touchstone_sft import supervisor, tokens, trainer, training
+    from touchstone_sft.engine import supervisor, tokens, trainer
+    from touchstone_sft.engine import workflow as training
 
     fed = []
 

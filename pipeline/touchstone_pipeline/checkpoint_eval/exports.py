@@ -7,7 +7,7 @@ from pathlib import Path
 from touchstone_core.store.atomic import atomic_folder
 from touchstone_core.store.locking import exclusive
 from touchstone_core.training.checkpoints import Checkpoint
-from touchstone_pretrain.export import export_checkpoint
+from touchstone_pretrain.convert.export import export_checkpoint
 
 TOKENIZER_FILES = ("tokenizer*", "vocab.json", "merges.txt", "*tokens*.json", "chat_template.*")
 _MODEL_FILES = ("*.safetensors", "*.index.json", "config.json", "*_config.json", "*.py", *TOKENIZER_FILES)

@@ -36,7 +36,7 @@ def command(
     from touchstone_core.overrides import apply_overrides
 
     require_extra("train", "Checking a node", "torch", "megatron", "transformers")
-    from touchstone_pretrain.node_check import check_node
+    from touchstone_pretrain.check.node import check_node
 
     values = apply_overrides({}, [each.removeprefix("pretrain.") for each in overrides])
     folder = locate_model(model) if model else None

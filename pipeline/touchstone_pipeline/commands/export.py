@@ -17,7 +17,7 @@ def command(checkpoint: Path, out: Path, as_json: bool) -> None:
     The model is kept only if transformers gives the logits that the trained model gave.
     """
     from touchstone_core.progress import printable
-    from touchstone_pretrain.export import export_checkpoint
+    from touchstone_pretrain.convert.export import export_checkpoint
 
     result = export_checkpoint(checkpoint, out)
     if as_json:

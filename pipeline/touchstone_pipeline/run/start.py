@@ -17,7 +17,7 @@ from touchstone_pipeline.run.preflight import check_data, check_fit, check_this_
 from touchstone_pipeline.run.resolve import check_folder, record_run, resolve_run, sketch_run
 from touchstone_pipeline.stages.base_model import TOY_PARAMETERS, base_shape
 from touchstone_pipeline.stages.graph import TRAINING_STAGES
-from touchstone_sft.tuning import check_folder_name
+from touchstone_sft.stage import check_folder_name
 
 # Each run's folder, and its recipe.
 Recipes = Mapping[Path, Recipe]

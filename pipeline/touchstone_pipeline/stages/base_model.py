@@ -20,7 +20,7 @@ from touchstone_core.store.fingerprint import FileDigests, fingerprint, visible_
 from touchstone_pipeline.checkpoint_eval.exports import TOKENIZER_FILES, model_files
 from touchstone_pipeline.packaged import CONFIGS, SAMPLE
 from touchstone_pipeline.stages.tiny_model import build_tiny_model, tiny_dimensions
-from touchstone_pretrain.base_model import adopt_as_qwen2, needs_adoption
+from touchstone_pretrain.convert.base_model import adopt_as_qwen2, needs_adoption
 
 TINY = "tiny"
 # Up to this size, a model that trains on CPUs by mistake wastes only minutes.

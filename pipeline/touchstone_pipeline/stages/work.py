@@ -18,8 +18,8 @@ from touchstone_pipeline.checkpoint_eval.exports import copy_model, exported
 from touchstone_pipeline.checkpoint_eval.retention import initial_holds
 from touchstone_pipeline.run.folder import Run
 from touchstone_pipeline.stages.base_model import prepare_base
-from touchstone_pretrain.training import pretrain
-from touchstone_sft.tuning import tune
+from touchstone_pretrain.stage import pretrain
+from touchstone_sft.stage import tune
 
 Counts = dict[str, Any]
 STAGE_LOCK = "stage-lock"

@@ -24,12 +24,12 @@ from touchstone_core.training.checkpoints import (
 )
 from touchstone_pretrain import checkpoint_files as files
 from touchstone_pretrain.checkpoint_files import DESCRIPTION, MODEL, OPTIMIZER, PROBE, STATE, TrainingState
+from touchstone_pretrain.convert.model_files import copy_description
 from touchstone_pretrain.engine.data import Data
 from touchstone_pretrain.engine.optimizer import prepare_to_load, sharded_state
 from touchstone_pretrain.engine.trainer import Trainer
 from touchstone_pretrain.engine.world import from_all, my_share, on_first
 from touchstone_pretrain.job import Job
-from touchstone_pretrain.model_files import copy_description
 
 _PROBE_TOKENS = 256
 

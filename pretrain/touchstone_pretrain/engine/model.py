@@ -16,12 +16,12 @@ from megatron.core.transformer.transformer_block import TransformerBlockSubmodul
 
 from touchstone_core.errors import UserError
 from touchstone_core.models import ModelShape, read_model_config, read_model_shape
-from touchstone_pretrain.base_model import rotary_base
+from touchstone_pretrain.convert.base_model import rotary_base
+from touchstone_pretrain.convert.model_files import Weights
+from touchstone_pretrain.convert.weight_map import Piece, checkpoint_name, padded_vocabulary, pieces
 from touchstone_pretrain.engine.attention import DocumentAttention, restart_positions
 from touchstone_pretrain.engine.world import device, on_gpu
-from touchstone_pretrain.model_files import Weights
 from touchstone_pretrain.settings import PretrainSettings
-from touchstone_pretrain.weight_map import Piece, checkpoint_name, padded_vocabulary, pieces
 
 # Far enough below any real logit to get no probability, and still finite for the fused loss.
 _NEVER = -30_000.0

@@ -20,8 +20,8 @@ from touchstone_pretrain.checkpoint_files import (
     TrainingState,
     changed_file,
 )
-from touchstone_pretrain.model_files import copy_description, write_weights
-from touchstone_pretrain.weight_map import megatron_names, pieces, split_layer
+from touchstone_pretrain.convert.model_files import copy_description, write_weights
+from touchstone_pretrain.convert.weight_map import megatron_names, pieces, split_layer
 
 if TYPE_CHECKING:
     import torch
@@ -69,7 +69,7 @@ def verify_export(checkpoint: Path, model: Path) -> float:
     """The error of `model` against the logits that Megatron gave when it saved. Raises if that is large."""
     from safetensors.torch import load_file
 
-    from touchstone_pretrain.parity import TOLERANCE, logit_error, reference_logits
+    from touchstone_pretrain.convert.parity import TOLERANCE, logit_error, reference_logits
 
     probe = load_file(checkpoint / PROBE)
     logits = reference_logits(model, probe["tokens"].tolist(), probe["positions"].tolist())
@@ -98,7 +98,7 @@ def _intact_state(folder: Path) -> TrainingState:
 
 
 def _tensors(folder: Path, shape: ModelShape) -> Iterator[tuple[str, "torch.Tensor"]]:
-    from touchstone_pretrain.checkpoint_reader import CheckpointReader
+    from touchstone_pretrain.convert.checkpoint_reader import CheckpointReader
 
     reader = CheckpointReader(folder)
     names = list(megatron_names(shape))

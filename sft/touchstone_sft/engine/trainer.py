@@ -9,7 +9,7 @@ from llamafactory.extras.constants import IGNORE_INDEX
 from llamafactory.train.sft.trainer import CustomSeq2SeqTrainer
 from torch.nn.functional import cross_entropy, pad
 
-from touchstone_sft.tokens import row_lengths
+from touchstone_sft.engine.tokens import row_lengths
 
 
 def _answer_positions(labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

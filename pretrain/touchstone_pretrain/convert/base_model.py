@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from touchstone_core.errors import UserError, require_extra
 from touchstone_core.models import load_tokenizer, read_model_config, read_model_shape
 from touchstone_core.store.atomic import atomic_folder
-from touchstone_pretrain.model_files import Weights, copy_description, write_weights
-from touchstone_pretrain.weight_map import EMBEDDING, HEAD, hugging_face_shapes
+from touchstone_pretrain.convert.model_files import Weights, copy_description, write_weights
+from touchstone_pretrain.convert.weight_map import EMBEDDING, HEAD, hugging_face_shapes
 
 if TYPE_CHECKING:
     import torch
@@ -85,7 +85,7 @@ def check_weights(folder: Path, *, biases: bool = True) -> None:
 def adopt_as_qwen2(folder: Path, out: Path) -> dict[str, Any]:
     """Write a Llama model as Qwen2 with zero attention biases, and check its logits and token ids."""
     require_extra("models", "Converting a model", "torch", "transformers", "safetensors")
-    from touchstone_pretrain.parity import TOLERANCE, logit_error, reference_logits
+    from touchstone_pretrain.convert.parity import TOLERANCE, logit_error, reference_logits
 
     if not needs_adoption(folder):
         raise UserError(f"{folder} is a Qwen2 model already.")

@@ -8,8 +8,8 @@ import torch
 from touchstone_core.formats.corpus import BLEND_FILE, Blend, BlendPart, TokenFile
 from touchstone_core.models import ModelShape
 from touchstone_core.store.atomic import write_json
-from touchstone_pretrain.model_files import write_weights
-from touchstone_pretrain.weight_map import hugging_face_shapes
+from touchstone_pretrain.convert.model_files import write_weights
+from touchstone_pretrain.convert.weight_map import hugging_face_shapes
 
 QWEN2_HALF_BILLION = ModelShape(
     num_hidden_layers=24,

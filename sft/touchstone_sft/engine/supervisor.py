@@ -15,9 +15,9 @@ from touchstone_core.formats.mix import MixCard
 from touchstone_core.training.checkpoints import checkpoint_at, prune
 from touchstone_core.training.log import StepRecord, log_step, start_log
 from touchstone_core.training.worker import stop_requested
+from touchstone_sft.engine.trainer import Tuner
 from touchstone_sft.export import make_loadable
 from touchstone_sft.job import SUMMARY_FILE, TuningJob, TuningSummary
-from touchstone_sft.trainer import Tuner
 
 
 class Supervisor(TrainerCallback):  # type: ignore[misc]

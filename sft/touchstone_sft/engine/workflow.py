@@ -17,13 +17,13 @@ from touchstone_core.formats.mix import MIX_CARD_FILE, MixCard, end_of_turn_id
 from touchstone_core.models import read_model_shape
 from touchstone_core.training.checkpoints import Checkpoint, checkpoint_at, complete_checkpoints
 from touchstone_sft.arguments import llamafactory_arguments
+from touchstone_sft.engine.order import step_batches
+from touchstone_sft.engine.supervisor import Supervisor
+from touchstone_sft.engine.tokens import check_rows, check_totals, row_lengths, use_chat_format
+from touchstone_sft.engine.trainer import Tuner
 from touchstone_sft.export import export_model
 from touchstone_sft.job import MODEL_FOLDER, TuningJob
-from touchstone_sft.order import step_batches
 from touchstone_sft.settings import SftSettings
-from touchstone_sft.supervisor import Supervisor
-from touchstone_sft.tokens import check_rows, check_totals, row_lengths, use_chat_format
-from touchstone_sft.trainer import Tuner
 
 
 def train(job: TuningJob) -> None:

@@ -13,18 +13,18 @@ from touchstone_core.store.atomic import remove_folder
 from touchstone_core.training.checkpoints import checkpoint_at
 from touchstone_core.training.launch import Launch
 from touchstone_core.training.log import StepRecord, read_log
-from touchstone_pretrain.base_model import adopt_as_qwen2, needs_adoption
-from touchstone_pretrain.estimate import estimate_pretraining
-from touchstone_pretrain.export import ExportDiffers, export_checkpoint
-from touchstone_pretrain.parity import TOLERANCE
-from touchstone_pretrain.random_inputs import (
+from touchstone_pretrain.check.random_inputs import (
     QWEN2_HALF_BILLION,
     TINY,
     write_random_corpus,
     write_random_model,
 )
+from touchstone_pretrain.convert.base_model import adopt_as_qwen2, needs_adoption
+from touchstone_pretrain.convert.export import ExportDiffers, export_checkpoint
+from touchstone_pretrain.convert.parity import TOLERANCE
+from touchstone_pretrain.estimate import estimate_pretraining
 from touchstone_pretrain.settings import PretrainSettings
-from touchstone_pretrain.training import pretrain
+from touchstone_pretrain.stage import pretrain
 
 _STEPS, _SAVED_STEP = 7, 4
 # A GPU's attention kernels add up gradients in no fixed order, so there a rerun is close and not equal.

@@ -1,0 +1,1 @@
+"""`touchstone check-gpu`: short runs that show whether a machine trains correctly."""

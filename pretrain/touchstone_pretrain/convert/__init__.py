@@ -1,0 +1,1 @@
+"""Between Hugging Face models and Megatron checkpoints."""

@@ -1,0 +1,1 @@
+"""What runs inside a tuning process. Only this package imports LlamaFactory and DeepSpeed."""
