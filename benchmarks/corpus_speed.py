@@ -32,12 +32,12 @@ END = "<|endoftext|>"
 
 def write_inputs(corpus, tokenizer, work):
     """The whole text, a tenth of it, benchmark rows to look for, and one tokenizer.json for both sides."""
-    from touchstone_data_prep.corpus.discovery import discover
-    from touchstone_data_prep.corpus.files import ReadInputs
+    from touchstone_data_prep.corpus.clean.quality import language_of
     from touchstone_data_prep.corpus.ledger import Ledger
-    from touchstone_data_prep.corpus.quality import language_of
+    from touchstone_data_prep.corpus.read.discovery import discover
+    from touchstone_data_prep.corpus.read.files import ReadInputs
     from touchstone_data_prep.corpus.settings import CorpusSettings
-    from touchstone_data_prep.corpus.tokenizer import export_tokenizer
+    from touchstone_data_prep.corpus.tokenize.tokenizer import export_tokenizer
 
     export_tokenizer(tokenizer, END, work / "tokenizer.json")
     sources, inputs = discover(CorpusSettings(paths=[corpus]), work)
@@ -149,8 +149,8 @@ def tokenizing(work):
 
     from touchstone_data_prep.corpus.layout import Layout
     from touchstone_data_prep.corpus.ledger import Ledger
-    from touchstone_data_prep.corpus.steps import Tokenize
-    from touchstone_data_prep.corpus.tokenizer import export_tokenizer, load_encoder
+    from touchstone_data_prep.corpus.phases.steps import Tokenize
+    from touchstone_data_prep.corpus.tokenize.tokenizer import export_tokenizer, load_encoder
 
     lines = (line for path in sorted((work / "sample").iterdir()) for line in path.read_bytes().splitlines())
     metadata = {"source": "sample", "language": "en"}

@@ -10,11 +10,11 @@ from touchstone_core.formats.corpus import DATA_CARD_FILE, DataCard
 from touchstone_core.progress import progress
 from touchstone_core.store.atomic import remove_folder
 from touchstone_core.store.locking import exclusive
-from touchstone_data_prep.corpus.discovery import is_note
 from touchstone_data_prep.corpus.layout import Corpus, Layout, Plan
 from touchstone_data_prep.corpus.ledger import UNREADABLE
+from touchstone_data_prep.corpus.phases.workers import Workers
+from touchstone_data_prep.corpus.read.discovery import is_note
 from touchstone_data_prep.corpus.settings import CorpusSettings
-from touchstone_data_prep.corpus.workers import Workers
 
 _SHARDED = {"read": "Reading", "clean": "Cleaning", "match": "Finding duplicates", "tokenize": "Tokenising"}
 # Below this, starting workers costs more than they save.
@@ -65,7 +65,7 @@ def run_phase(
     require_extra("data", "Building a corpus", *_LIBRARIES)
     layout = Layout(out)
     if phase == "prepare":
-        from touchstone_data_prep.corpus.prepare import prepare
+        from touchstone_data_prep.corpus.phases.prepare import prepare
 
         check_corpus(settings)
         with exclusive(out, "corpus-prepare-lock"):
@@ -77,7 +77,7 @@ def run_phase(
 def _run_once(settings: CorpusSettings, layout: Layout, plan: Plan, phase: str, shard: int) -> None:
     """A second process on the same shard waits for the first, and then finds it done."""
     from touchstone_data_prep.corpus.card import write_card
-    from touchstone_data_prep.corpus.shards import run_shard
+    from touchstone_data_prep.corpus.phases.shards import run_shard
 
     if phase == "card":
         with exclusive(layout.out, "corpus-card-lock", wait=True):

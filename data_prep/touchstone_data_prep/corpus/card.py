@@ -10,8 +10,8 @@ from touchstone_core.errors import UserError
 from touchstone_core.formats.corpus import DATA_CARD_FILE, DataCard, Drop, SourceCount
 from touchstone_core.progress import warn
 from touchstone_core.store.atomic import atomic_file, encode_json, sync_files, write_text
-from touchstone_data_prep.corpus.benchmark_index import contamination
 from touchstone_data_prep.corpus.card_text import card_markdown
+from touchstone_data_prep.corpus.decontaminate.benchmark_index import contamination
 from touchstone_data_prep.corpus.layout import (
     CheckedTokenFile,
     Corpus,
@@ -29,10 +29,10 @@ from touchstone_data_prep.corpus.ledger import (
     ShardReport,
     load_reports,
 )
+from touchstone_data_prep.corpus.phases.steps import HELD_OUT_FILE
 from touchstone_data_prep.corpus.settings import CorpusSettings
-from touchstone_data_prep.corpus.steps import HELD_OUT_FILE
-from touchstone_data_prep.corpus.token_files import TokenFiles
-from touchstone_data_prep.corpus.tokenizer import load_encoder
+from touchstone_data_prep.corpus.tokenize.token_files import TokenFiles
+from touchstone_data_prep.corpus.tokenize.tokenizer import load_encoder
 
 _ACCOUNTING_PHASES = ("read", "clean", "tokenize")
 _STEPS = ("read", "clean", "quality", "language", "decontaminate", "deduplicate")

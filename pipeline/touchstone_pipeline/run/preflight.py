@@ -8,7 +8,7 @@ from touchstone_core.errors import UserError, require_extra
 from touchstone_core.models import ModelShape, looks_like_path
 from touchstone_core.progress import warn
 from touchstone_data_prep.corpus.build import check_corpus
-from touchstone_data_prep.corpus.discovery import discover
+from touchstone_data_prep.corpus.read.discovery import discover
 from touchstone_data_prep.mix.build import check_mix
 from touchstone_eval.catalog import SUITES, TASKS, resolve_tasks
 from touchstone_eval.data.importing import available_tasks

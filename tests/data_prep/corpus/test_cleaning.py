@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.corpus import chinese, english
-from touchstone_data_prep.corpus.cleaning import clean_text
-from touchstone_data_prep.corpus.markup import markup_text
-from touchstone_data_prep.corpus.masking import mask_personal_data
-from touchstone_data_prep.corpus.quality import is_too_short, language_of, quality_fault
+from touchstone_data_prep.corpus.clean.personal_data import mask_personal_data
+from touchstone_data_prep.corpus.clean.quality import is_too_short, language_of, quality_fault
+from touchstone_data_prep.corpus.clean.repairs import clean_text
+from touchstone_data_prep.corpus.read.markup import markup_text
 
 
 def clean(text):

@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.corpus import card_of, chinese, drops_of, english, read_texts, write_task
 from touchstone_core.errors import UserError
-from touchstone_data_prep.corpus.benchmark_index import build_index
-from touchstone_data_prep.corpus.decontamination import Decontaminator
+from touchstone_data_prep.corpus.decontaminate.benchmark_index import build_index
+from touchstone_data_prep.corpus.decontaminate.passages import Decontaminator
 
 SENTENCE = "Inflation has eased over the past year but remains elevated."
 CHINESE = "央行宣布下调存款准备金率零点五个百分点。"

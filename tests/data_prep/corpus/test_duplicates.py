@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from tests.support.corpus import card_of, chinese, drops_of, english, read_texts
-from touchstone_data_prep.corpus import duplicates
-from touchstone_data_prep.corpus.folding import fold
-from touchstone_data_prep.corpus.signatures import SIGNATURE, is_near_copy, signature
+from touchstone_data_prep.corpus.decontaminate.ngrams import fold
+from touchstone_data_prep.corpus.dedup import duplicates
+from touchstone_data_prep.corpus.dedup.signatures import SIGNATURE, is_near_copy, signature
 
 REPORT = (
     "报告期内，公司坚持以客户为中心，持续加大研发投入，主营业务保持稳定增长。全年实现营业收入{}亿元，"

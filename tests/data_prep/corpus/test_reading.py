@@ -11,9 +11,10 @@ import zstandard
 
 from tests.support.corpus import card_of, chinese, drops_of, english, pdf, read_texts, write_files
 from touchstone_core.errors import UserError
-from touchstone_data_prep.corpus import files, stretches
 from touchstone_data_prep.corpus.build import check_corpus
-from touchstone_data_prep.corpus.discovery import discover
+from touchstone_data_prep.corpus.read import byte_ranges as stretches
+from touchstone_data_prep.corpus.read import files
+from touchstone_data_prep.corpus.read.discovery import discover
 from touchstone_data_prep.corpus.settings import CorpusSettings
 
 

@@ -8,7 +8,7 @@ from tests.support.corpus import card_of, drops_of, read_texts
 from touchstone_core.formats.rows import load_rows
 from touchstone_data_prep.corpus.build import build_corpus, corpus_counts
 from touchstone_data_prep.corpus.settings import CorpusSettings
-from touchstone_data_prep.corpus.tokenizer import export_tokenizer
+from touchstone_data_prep.corpus.tokenize.tokenizer import export_tokenizer
 from touchstone_eval.data.importing import import_data
 
 

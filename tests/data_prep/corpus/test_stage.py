@@ -13,8 +13,9 @@ from tests.support.corpus import card_of, chinese, contents, english, read_texts
 from tests.support.environment import REPOSITORY, touchstone
 from touchstone_core.errors import UserError
 from touchstone_core.store.locking import Busy, exclusive
-from touchstone_data_prep.corpus import card, shards, steps
+from touchstone_data_prep.corpus import card
 from touchstone_data_prep.corpus.build import corpus_counts, phases, run_phase
+from touchstone_data_prep.corpus.phases import shards, steps
 from touchstone_data_prep.corpus.settings import CorpusSettings
 
 pytestmark = pytest.mark.slow

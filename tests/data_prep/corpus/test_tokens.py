@@ -6,8 +6,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from tests.support.corpus import END, english, prefixes, read_ids, read_texts
 from touchstone_core.errors import UserError
-from touchstone_data_prep.corpus import token_files
-from touchstone_data_prep.corpus.tokenizer import export_tokenizer, load_encoder
+from touchstone_data_prep.corpus.tokenize import token_files
+from touchstone_data_prep.corpus.tokenize.tokenizer import export_tokenizer, load_encoder
 
 
 @pytest.fixture(scope="module")

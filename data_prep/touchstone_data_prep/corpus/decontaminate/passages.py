@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from touchstone_data_prep.corpus.benchmark_index import NEEDLES_FILE, TEXTS_FILE
-from touchstone_data_prep.corpus.folding import WINDOW_BYTES, fold, origins, window_hashes
+from touchstone_data_prep.corpus.decontaminate.benchmark_index import NEEDLES_FILE, TEXTS_FILE
+from touchstone_data_prep.corpus.decontaminate.ngrams import WINDOW_BYTES, fold, origins, window_hashes
 
 _FILTER_BITS = 24
 _FILTER_SHIFT = np.uint64(64 - _FILTER_BITS)

@@ -8,8 +8,8 @@ import xxhash
 from datatrove.pipeline.tokens.megatron_tokenizer import MegatronTokenizedFile
 from numpy.typing import NDArray
 
-from touchstone_data_prep.corpus.executor import local_folder
 from touchstone_data_prep.corpus.layout import CheckedTokenFile
+from touchstone_data_prep.corpus.phases.executor import local_folder
 
 # datatrove keeps a file's index in memory until it closes the file.
 _DOCUMENTS_PER_FILE = 500_000

@@ -8,10 +8,10 @@ from touchstone_core.errors import UserError
 from touchstone_core.progress import printable
 from touchstone_core.reading import RECORD_SUFFIXES, format_suffix
 from touchstone_core.store.fingerprint import visible_files
-from touchstone_data_prep.corpus.hub import hub_inputs
 from touchstone_data_prep.corpus.layout import Input, SourcePlan
+from touchstone_data_prep.corpus.read.byte_ranges import in_stretches
+from touchstone_data_prep.corpus.read.hub import hub_inputs
 from touchstone_data_prep.corpus.settings import CorpusSettings, Domain
-from touchstone_data_prep.corpus.stretches import in_stretches
 
 # A folder for each company or day would give thousands of sources, too small to weight or validate on.
 _MAX_SOURCES = 64

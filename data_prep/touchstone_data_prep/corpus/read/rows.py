@@ -12,8 +12,8 @@ from itertools import chain
 from touchstone_core.errors import UserError
 from touchstone_core.reading import Record, as_text
 from touchstone_core.reading.record import folded, listed
+from touchstone_data_prep.corpus.clean.pages import PAGE_BREAK
 from touchstone_data_prep.corpus.layout import SourcePlan
-from touchstone_data_prep.corpus.pages import PAGE_BREAK
 
 # Longer texts are split, which bounds the memory of every later step.
 MAX_DOCUMENT_CHARACTERS = 2**20

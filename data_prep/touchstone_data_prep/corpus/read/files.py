@@ -13,13 +13,13 @@ from touchstone_core.errors import UserError
 from touchstone_core.reading import RECORD_SUFFIXES, Record, format_suffix, open_text, read_records
 from touchstone_core.reading.compression import byte_chunks, open_seekable
 from touchstone_core.reading.tables import MissingColumn
-from touchstone_data_prep.corpus.hub import hub_records
+from touchstone_data_prep.corpus.clean.pages import PAGE_BREAK
 from touchstone_data_prep.corpus.layout import Input, SourcePlan
 from touchstone_data_prep.corpus.ledger import Ledger
-from touchstone_data_prep.corpus.markup import is_markup, markup_text
-from touchstone_data_prep.corpus.pages import PAGE_BREAK
-from touchstone_data_prep.corpus.rows import MAX_DOCUMENT_CHARACTERS, header_names, row_documents
-from touchstone_data_prep.corpus.stretches import stretch_records
+from touchstone_data_prep.corpus.read.byte_ranges import stretch_records
+from touchstone_data_prep.corpus.read.hub import hub_records
+from touchstone_data_prep.corpus.read.markup import is_markup, markup_text
+from touchstone_data_prep.corpus.read.rows import MAX_DOCUMENT_CHARACTERS, header_names, row_documents
 
 _TEXT_SUFFIXES = ("", ".txt", ".text", ".md", ".markdown")
 _MARKUP_SUFFIXES = (".html", ".htm", ".xhtml", ".shtml", ".sgml")

@@ -6,7 +6,7 @@ from typing import Any
 
 from lxml import etree
 
-from touchstone_data_prep.corpus.pages import PAGE_BREAK
+from touchstone_data_prep.corpus.clean.pages import PAGE_BREAK
 
 _INVISIBLE = ("head", "script", "style", "noscript", "template", "svg", "iframe", "select", "button")
 _NAVIGATION_TAGS = {"nav", "aside"}

@@ -8,7 +8,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from touchstone_data_prep.corpus.folding import fold, window_hashes
+from touchstone_data_prep.corpus.decontaminate.ngrams import fold, window_hashes
 
 BANDS = 16
 _WORDING_BINS = 128

@@ -10,10 +10,12 @@ from datatrove.pipeline.base import PipelineStep
 from datatrove.pipeline.filters.base_filter import BaseFilter
 
 from touchstone_core.store.atomic import encode_json
-from touchstone_data_prep.corpus.cleaning import clean_text
-from touchstone_data_prep.corpus.decontamination import Decontaminator
-from touchstone_data_prep.corpus.duplicates import SIGNATURES_FILE, duplicates_in, write_keys
-from touchstone_data_prep.corpus.holdout import CANDIDATES_FILE, Candidates, held_out
+from touchstone_data_prep.corpus.clean.personal_data import mask_personal_data
+from touchstone_data_prep.corpus.clean.quality import is_too_short, language_of, quality_fault
+from touchstone_data_prep.corpus.clean.repairs import clean_text
+from touchstone_data_prep.corpus.decontaminate.passages import Decontaminator
+from touchstone_data_prep.corpus.dedup.duplicates import SIGNATURES_FILE, duplicates_in, write_keys
+from touchstone_data_prep.corpus.dedup.signatures import signature
 from touchstone_data_prep.corpus.layout import (
     Layout,
     Vocabulary,
@@ -23,12 +25,10 @@ from touchstone_data_prep.corpus.layout import (
     shard_and_row,
 )
 from touchstone_data_prep.corpus.ledger import Ledger
-from touchstone_data_prep.corpus.masking import mask_personal_data
-from touchstone_data_prep.corpus.quality import is_too_short, language_of, quality_fault
+from touchstone_data_prep.corpus.phases.holdout import CANDIDATES_FILE, Candidates, held_out
 from touchstone_data_prep.corpus.settings import CorpusSettings
-from touchstone_data_prep.corpus.signatures import signature
-from touchstone_data_prep.corpus.token_files import TokenFiles
-from touchstone_data_prep.corpus.tokenizer import load_encoder
+from touchstone_data_prep.corpus.tokenize.token_files import TokenFiles
+from touchstone_data_prep.corpus.tokenize.tokenizer import load_encoder
 
 HELD_OUT_FILE = "held-out.jsonl"
 _LOCATIONS_FILE = "locations.txt"

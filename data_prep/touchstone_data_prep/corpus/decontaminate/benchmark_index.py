@@ -14,8 +14,8 @@ from touchstone_core.formats.rows import Row, imported_tasks, load_rows
 from touchstone_core.progress import progress
 from touchstone_core.store.atomic import atomic_folder
 from touchstone_core.store.stored import Stored
-from touchstone_data_prep.corpus.cleaning import repair_characters
-from touchstone_data_prep.corpus.folding import WINDOW_BYTES, fold, window_hashes, word_count
+from touchstone_data_prep.corpus.clean.repairs import repair_characters
+from touchstone_data_prep.corpus.decontaminate.ngrams import WINDOW_BYTES, fold, window_hashes, word_count
 
 TEXTS_FILE = "texts.bin"
 NEEDLES_FILE = "needles.npz"

@@ -11,11 +11,11 @@ from touchstone_core.formats.rows import imported_tasks
 from touchstone_core.progress import progress, say
 from touchstone_core.store.atomic import remove_folder
 from touchstone_core.store.fingerprint import FileDigests, fingerprint
-from touchstone_data_prep.corpus.benchmark_index import build_index
-from touchstone_data_prep.corpus.discovery import discover
+from touchstone_data_prep.corpus.decontaminate.benchmark_index import build_index
 from touchstone_data_prep.corpus.layout import Corpus, Input, Inputs, Layout, Plan
+from touchstone_data_prep.corpus.read.discovery import discover
 from touchstone_data_prep.corpus.settings import CorpusSettings
-from touchstone_data_prep.corpus.tokenizer import export_tokenizer, tokenizer_digest
+from touchstone_data_prep.corpus.tokenize.tokenizer import export_tokenizer, tokenizer_digest
 
 _DIGESTS_FILE = ".corpus-digests.json"
 # Opening a file costs about as much as reading this many bytes.

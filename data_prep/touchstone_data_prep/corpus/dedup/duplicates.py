@@ -9,8 +9,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from touchstone_data_prep.corpus.dedup.signatures import (
+    BANDS,
+    SIGNATURE,
+    band_keys,
+    figure_keys,
+    is_near_copy,
+)
 from touchstone_data_prep.corpus.layout import Layout, document_number
-from touchstone_data_prep.corpus.signatures import BANDS, SIGNATURE, band_keys, figure_keys, is_near_copy
 
 SIGNATURES_FILE = "signatures.bin"
 _DUPLICATES_FILE = "duplicates.npy"

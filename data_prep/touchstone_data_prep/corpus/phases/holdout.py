@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from touchstone_core.store.stored import Stored
-from touchstone_data_prep.corpus.duplicates import are_duplicates
+from touchstone_data_prep.corpus.dedup.duplicates import are_duplicates
 from touchstone_data_prep.corpus.layout import Layout
 from touchstone_data_prep.corpus.settings import CorpusSettings
 

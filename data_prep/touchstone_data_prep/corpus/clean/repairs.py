@@ -8,9 +8,9 @@ from functools import lru_cache
 from html.entities import html5
 from statistics import median
 
-from touchstone_data_prep.corpus.markup import without_html
-from touchstone_data_prep.corpus.navigation import without_navigation
-from touchstone_data_prep.corpus.pages import without_page_furniture
+from touchstone_data_prep.corpus.clean.navigation import without_navigation
+from touchstone_data_prep.corpus.clean.pages import without_page_furniture
+from touchstone_data_prep.corpus.read.markup import without_html
 
 _HAN = "\u3400-\u9fff"
 # What a UTF-8 continuation byte looks like when it is read as Windows-1252 or Latin-1.

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from touchstone_core.errors import UserError
-from touchstone_data_prep.corpus import steps
-from touchstone_data_prep.corpus.blocks import read_blocks, write_blocks
-from touchstone_data_prep.corpus.duplicates import find_duplicates
-from touchstone_data_prep.corpus.executor import ShardExecutor
-from touchstone_data_prep.corpus.files import ReadInputs
+from touchstone_data_prep.corpus.dedup.duplicates import find_duplicates
 from touchstone_data_prep.corpus.layout import Inputs, Layout, Plan
 from touchstone_data_prep.corpus.ledger import Ledger, load_reports
+from touchstone_data_prep.corpus.phases import steps
+from touchstone_data_prep.corpus.phases.blocks import read_blocks, write_blocks
+from touchstone_data_prep.corpus.phases.executor import ShardExecutor
+from touchstone_data_prep.corpus.read.files import ReadInputs
 from touchstone_data_prep.corpus.settings import CorpusSettings
 
 _NAMED_IN_ERROR = 10

@@ -4,7 +4,13 @@ import re
 
 import numpy as np
 
-from touchstone_data_prep.corpus.folding import alphanumerics, code_points, fold, window_hashes, word_count
+from touchstone_data_prep.corpus.decontaminate.ngrams import (
+    alphanumerics,
+    code_points,
+    fold,
+    window_hashes,
+    word_count,
+)
 from touchstone_data_prep.corpus.settings import Language
 
 _SAMPLE_CHARACTERS = 2000

@@ -1,0 +1,1 @@
+"""Repairing a document's text, and the rules that drop a document."""

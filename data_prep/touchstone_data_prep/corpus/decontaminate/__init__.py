@@ -1,0 +1,1 @@
+"""Keeping benchmark rows out of the corpus."""

@@ -1,0 +1,1 @@
+"""The datatrove pipelines that do the work, a shard at a time."""

@@ -1,0 +1,1 @@
+"""From users' files and hub datasets to documents."""
