@@ -20,11 +20,11 @@ import torch
 from touchstone_core.formats.rows import load_rows
 from touchstone_core.models import locate_model
 from touchstone_core.progress import say
-from touchstone_eval.backends.opening import open_model
-from touchstone_eval.catalog import get_task
-from touchstone_eval.data.importing import import_data
-from touchstone_eval.prompts.asking import Asker, sample_rows
+from touchstone_eval.backends.registry import open_model
+from touchstone_eval.benchmarks import get_task
+from touchstone_eval.importer.stage import import_data
 from touchstone_eval.prompts.question import Question
+from touchstone_eval.prompts.selection import Asker, sample_rows
 from touchstone_eval.settings import EvalSettings
 
 SHORT_TASKS = ("fpb", "fomc", "headlines")

@@ -9,8 +9,8 @@ from itertools import cycle, islice
 
 from tests.support.scored_folders import write_replies
 from touchstone_core.formats.rows import Row, imported_tasks, load_rows
-from touchstone_eval.catalog import SUITES, TASKS
-from touchstone_eval.data.counts import PAPER, SCORED_ON_VALID
+from touchstone_eval.benchmarks import SUITES, TASKS
+from touchstone_eval.importer.counts import PAPER, SCORED_ON_VALID
 
 WORDINGS = {
     "en": [

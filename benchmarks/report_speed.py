@@ -14,7 +14,7 @@ from pathlib import Path
 from tests.support.browser import chromium, settled
 from tests.support.reports import write_results
 from touchstone_core.formats.rows import imported_tasks, load_rows
-from touchstone_eval.catalog import SUITES
+from touchstone_eval.benchmarks import SUITES
 from touchstone_eval.replies import Reply
 from touchstone_eval.report.build import write_report
 from touchstone_eval.results import load_results, load_scored_replies

@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from touchstone_eval.evaluation import evaluate
     from touchstone_eval.results import Results
+    from touchstone_eval.runner.evaluation import evaluate
     from touchstone_eval.scoring import score
     from touchstone_eval.statistics import Comparison, compare
 
@@ -16,7 +16,7 @@ _HOMES = {
     "Comparison": "statistics",
     "Results": "results",
     "compare": "statistics",
-    "evaluate": "evaluation",
+    "evaluate": "runner.evaluation",
     "score": "scoring",
 }
 

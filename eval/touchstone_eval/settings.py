@@ -168,7 +168,7 @@ class EvalSettings(ModelSettings):
 
     def check(self, data: Path | None = None) -> None:
         """Refuse what is sure to fail later, without loading a model. `data` may hold users' own tasks."""
-        from touchstone_eval.catalog import resolve_tasks
+        from touchstone_eval.benchmarks import resolve_tasks
 
         self.check_installation()
         if self.judge:

@@ -20,7 +20,7 @@ from touchstone_eval.judge.verdicts import ERRORS_FILE, VERDICTS_FILE, VerdictsH
 from touchstone_eval.replies import Reply
 from touchstone_eval.report import build, row_data
 from touchstone_eval.report.build import write_report
-from touchstone_eval.report.drawing import Drawn
+from touchstone_eval.report.charts import Drawn
 from touchstone_eval.report.sections.task_types import task_types_section
 from touchstone_eval.report.sources import load_sources
 from touchstone_eval.report.study import study_table

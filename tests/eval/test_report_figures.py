@@ -7,7 +7,7 @@ import matplotlib
 import pytest
 
 from tests.support.environment import need
-from touchstone_eval.report import drawing
+from touchstone_eval.report import charts as drawing
 from touchstone_eval.report.blocks import Chart
 
 

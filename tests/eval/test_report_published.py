@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.environment import need, shared_path
-from touchstone_eval.catalog import PART_SIZES, SUITES
+from touchstone_eval.benchmarks import PART_SIZES, SUITES
 from touchstone_eval.report.published import fineval_scores, touchstone_scores
 
 

@@ -6,7 +6,7 @@ import pytest
 from tests.support.environment import touchstone
 from tests.support.runs import modification_times
 from touchstone_core.formats.summaries import RunSummary
-from touchstone_eval.data.importing import import_data
+from touchstone_eval.importer.stage import import_data
 from touchstone_eval.results import load_results
 from touchstone_pipeline.checkpoint_eval.foreign_checkpoints import what_is_lacking
 from touchstone_pipeline.packaged import SAMPLE

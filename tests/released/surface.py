@@ -11,8 +11,8 @@ from pydantic_core import to_jsonable_python
 
 import touchstone_eval
 from touchstone_core.settings import Settings, nested_settings
-from touchstone_eval.catalog import SUITES, TASKS
-from touchstone_eval.data.own import TaskRecord
+from touchstone_eval.benchmarks import SUITES, TASKS
+from touchstone_eval.importer.own import TaskRecord
 from touchstone_eval.prompts.templates import TEMPLATE_NAMES
 from touchstone_pipeline.cli import touchstone
 from touchstone_pipeline.config.files import built_in

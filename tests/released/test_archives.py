@@ -51,7 +51,7 @@ def test_replies_are_reused_and_score_the_same_under_the_same_scorer(stored, mon
     assert list(rescored.tasks) == ["fpb", "finfe"]
     assert rescored.scorer_version > before.scorer_version or rescored.scalars() == before.scalars()
 
-    monkeypatch.setattr("touchstone_eval.backends.transformers_engine.load_model", None)
+    monkeypatch.setattr("touchstone_eval.backends.hf.engine.load_model", None)
     settings = run.record.config["eval"] | {"perplexity": None}
     adapter = run.path("sft") / "checkpoints" / "checkpoint-4"
     evaluate(adapter, settings.pop("tasks"), data=run.path("data"), out=out, **settings)

@@ -6,7 +6,7 @@ from touchstone_core.formats.corpus import Contamination, DataCard, Drop, SetAsi
 from touchstone_core.formats.summaries import Arm, Curve, EvaluatedModel, RunSummary, StudySummary
 from touchstone_core.store.journal import write_journal
 from touchstone_core.training.log import StepRecord
-from touchstone_eval.catalog import TASKS
+from touchstone_eval.benchmarks import TASKS
 from touchstone_eval.replies import REPLIES_FILE, RepliesHeader, Reply
 from touchstone_eval.scoring import score
 

@@ -13,7 +13,7 @@ from touchstone_core.store.fingerprint import fingerprint
 from touchstone_eval.backends.api_client import ApiClient, PromptTooLong, RequestFailed
 from touchstone_eval.backends.base import Answer, Model, RequestsFailed, before_stop
 from touchstone_eval.backends.model_files import ModelFiles
-from touchstone_eval.prompts.encoding import Prompt
+from touchstone_eval.prompts.token_ids import Prompt
 from touchstone_eval.settings import ModelSettings
 
 # This many requests in a row that used up their attempts mean that the server is down.

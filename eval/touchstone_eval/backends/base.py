@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from touchstone_core.errors import TouchstoneError
 from touchstone_core.store.fingerprint import fingerprint
-from touchstone_eval.prompts.encoding import Encoder, Prompt
 from touchstone_eval.prompts.question import Question
+from touchstone_eval.prompts.token_ids import Encoder, Prompt
 
 
 @dataclass(frozen=True)

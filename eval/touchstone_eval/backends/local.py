@@ -14,7 +14,7 @@ from touchstone_eval.backends import workers
 from touchstone_eval.backends.base import Answer, Model, before_stop
 from touchstone_eval.backends.engine import Continuation, Engine, EngineSpec, Generation
 from touchstone_eval.backends.model_files import ModelFiles
-from touchstone_eval.prompts.encoding import Encoder, Prompt
+from touchstone_eval.prompts.token_ids import Encoder, Prompt
 from touchstone_eval.settings import ModelSettings
 
 
@@ -120,7 +120,7 @@ class LocalModel(Model):
                 replicas = workers.replicas(devices[: self._spec.gpus], self._spec, self._logs)
                 self._engine = self._resources.enter_context(replicas)
             else:
-                from touchstone_eval.backends.transformers_engine import TransformersEngine
+                from touchstone_eval.backends.hf.engine import TransformersEngine
 
                 self._engine = TransformersEngine(self._spec)
         return self._engine

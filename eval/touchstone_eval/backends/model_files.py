@@ -8,7 +8,7 @@ from typing import Any
 from touchstone_core.errors import UserError
 from touchstone_core.models import load_tokenizer, locate_model, model_fingerprint, read_model_config
 from touchstone_core.store.fingerprint import FileDigests, fingerprint
-from touchstone_eval.prompts.encoding import Encoder
+from touchstone_eval.prompts.token_ids import Encoder
 from touchstone_eval.settings import ModelSettings
 
 _ADAPTER_CONFIG = "adapter_config.json"

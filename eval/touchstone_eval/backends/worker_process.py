@@ -17,7 +17,7 @@ _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
 def start_transformers(spec: dict[str, Any]) -> Run:
     from touchstone_eval.backends.engine import Continuation, EngineSpec, Generation
-    from touchstone_eval.backends.transformers_engine import TransformersEngine
+    from touchstone_eval.backends.hf.engine import TransformersEngine
 
     engine = TransformersEngine(EngineSpec(**spec))
 

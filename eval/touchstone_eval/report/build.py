@@ -11,8 +11,8 @@ from touchstone_core.progress import progress, warn
 from touchstone_core.store.locking import exclusive
 from touchstone_core.store.stored import Stored
 from touchstone_eval.report.blocks import Chart, Section, numbered, unfolded
+from touchstone_eval.report.charts import draw
 from touchstone_eval.report.contrasts import Contrast, compare_models
-from touchstone_eval.report.drawing import draw
 from touchstone_eval.report.model_card import write_model_card
 from touchstone_eval.report.page import render_page
 from touchstone_eval.report.row_data import pack_rows

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from touchstone_eval.catalog import TASKS
-from touchstone_eval.data.counts import paper_counts
+from touchstone_eval.benchmarks import TASKS
+from touchstone_eval.importer.counts import paper_counts
 from touchstone_eval.report.sources import Model
 from touchstone_eval.report.table import Mark, Number, counted
 from touchstone_eval.results import Protocol, TaskResult

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from touchstone_core.errors import UserError
-from touchstone_eval.catalog import get_task
+from touchstone_eval.benchmarks import get_task
 from touchstone_eval.replies import RepliesHeader, Reply, read_replies
 from touchstone_eval.task import Task
 

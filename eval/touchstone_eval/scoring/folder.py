@@ -8,9 +8,9 @@ from touchstone_core.progress import warn
 from touchstone_core.store.atomic import atomic_file
 from touchstone_core.store.journal import write_journal
 from touchstone_eval.judge.verdicts import ERRORS_FILE, VERDICTS_FILE
-from touchstone_eval.perplexity import PERPLEXITY_FILE
 from touchstone_eval.replies import REPLIES_FILE, read_replies
 from touchstone_eval.results import RESULTS_FILE, SCORED_FILE, Results, ScoredHeader, ScoredRow
+from touchstone_eval.runner.perplexity import PERPLEXITY_FILE
 from touchstone_eval.scoring.answered import Answered
 from touchstone_eval.scoring.predictions import BACKEND
 

@@ -7,10 +7,10 @@ from touchstone_core.errors import UserError
 from touchstone_core.progress import progress, warn
 from touchstone_core.store.fingerprint import visible_files
 from touchstone_core.store.locking import exclusive
-from touchstone_eval.catalog import TASKS, get_task
-from touchstone_eval.perplexity import PERPLEXITY_FILE, read_perplexity
+from touchstone_eval.benchmarks import TASKS, get_task
 from touchstone_eval.replies import REPLIES_FILE
 from touchstone_eval.results import Perplexity, Results, ScoredRow
+from touchstone_eval.runner.perplexity import PERPLEXITY_FILE, read_perplexity
 from touchstone_eval.scoring.answered import Answered, load_answered
 from touchstone_eval.scoring.folder import copy_replies, save_scores
 from touchstone_eval.scoring.one_task import NotScorable, score_task

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
-from touchstone_eval.catalog import PART_SIZES, SUITES, TASK_TYPES, TASKS
-from touchstone_eval.catalog.fineval import ACADEMIC_SUBJECTS
+from touchstone_eval.benchmarks import PART_SIZES, SUITES, TASK_TYPES, TASKS
+from touchstone_eval.benchmarks.fineval import ACADEMIC_SUBJECTS
 from touchstone_eval.results import Average, TaskResult
 from touchstone_eval.statistics.bootstrap import interval_of_sum
 

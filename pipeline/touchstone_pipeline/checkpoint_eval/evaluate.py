@@ -7,7 +7,7 @@ from touchstone_core.formats.corpus import LEAKS_FILE, Leaks
 from touchstone_core.formats.rows import Split
 from touchstone_core.store.locking import exclusive
 from touchstone_core.store.manifest import write_manifest
-from touchstone_eval.evaluation import evaluate_splits
+from touchstone_eval.runner.evaluation import evaluate_splits
 from touchstone_eval.settings import EvalSettings
 from touchstone_pipeline.checkpoint_eval.exports import exported
 from touchstone_pipeline.checkpoint_eval.models import Subject, all_subjects

@@ -15,7 +15,7 @@ from touchstone_core.store.manifest import read_manifest, write_manifest
 from touchstone_core.store.stored import Stored
 from touchstone_core.tracking import WandbSettings
 from touchstone_core.training.checkpoints import Checkpoint, numbered_checkpoints
-from touchstone_eval.evaluation import evaluate_splits
+from touchstone_eval.runner.evaluation import evaluate_splits
 from touchstone_eval.settings import EvalSettings
 from touchstone_pipeline.checkpoint_eval.background import EvaluationQueue
 from touchstone_pipeline.checkpoint_eval.exports import copy_model, model_files

@@ -37,7 +37,7 @@ def fetch(out: Path, tasks: str | None, mirror: str | None, as_json: bool) -> No
     """Download the publishers' files. Run it again to get what is still missing."""
     from touchstone_core.errors import TouchstoneError
     from touchstone_core.progress import say
-    from touchstone_eval.data.fetch.fetching import fetch_data, select_sources
+    from touchstone_eval.fetch.all_sources import fetch_data, select_sources
 
     result = fetch_data(out, select_sources(None if tasks is None else [tasks]), mirror)
     datasets = result["datasets"]
@@ -84,8 +84,8 @@ def import_(
 ) -> None:
     """Turn the files in RAW, a folder for each dataset, into rows that can be evaluated."""
     from touchstone_core.progress import say
-    from touchstone_eval.data.importing import import_data
-    from touchstone_eval.data.listing import by_suite, describe
+    from touchstone_eval.importer.inventory import by_suite, describe
+    from touchstone_eval.importer.stage import import_data
 
     if raw is None and not task_files:
         raise click.UsageError("Give a RAW folder, a --task-file, or both.")
@@ -105,7 +105,7 @@ def import_(
 @json_option
 def list_(data: Path, as_json: bool) -> None:
     """Show each task's rows beside the paper's, and what it lacks."""
-    from touchstone_eval.data.listing import by_suite, describe
+    from touchstone_eval.importer.inventory import by_suite, describe
 
     listing = describe(data)
     if as_json:

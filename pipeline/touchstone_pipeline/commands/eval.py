@@ -55,7 +55,7 @@ def command(
 
     # Libraries that transformers finds installed, DeepSpeed among them, print when imported.
     with redirect_stdout(sys.stderr):
-        from touchstone_eval.evaluation import evaluate_splits
+        from touchstone_eval.runner.evaluation import evaluate_splits
 
         results = evaluate_splits(model, settings, data=data, outs={split: out}, name=name)[split]
     if as_json:

@@ -29,7 +29,7 @@ def command(
     import sys
 
     from touchstone_core.progress import printable, say
-    from touchstone_eval.prompts.showing import show_prompt
+    from touchstone_eval.prompts.preview import show_prompt
     from touchstone_eval.settings import EvalSettings
 
     settings = EvalSettings.checked(given_settings(flags, overrides), "touchstone prompt")

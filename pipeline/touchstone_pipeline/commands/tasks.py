@@ -10,7 +10,7 @@ from touchstone_pipeline.commands._shared import EXISTING_FOLDER, json_option, p
 @json_option
 def command(data: Path | None, as_json: bool) -> None:
     """List the tasks and suites that --tasks accepts."""
-    from touchstone_eval.catalog import SUITES, TASKS, own_tasks
+    from touchstone_eval.benchmarks import SUITES, TASKS, own_tasks
     from touchstone_eval.task import STRICT_METRICS
 
     tasks = {

@@ -10,8 +10,8 @@ from touchstone_core.progress import warn
 from touchstone_data_prep.corpus.build import check_corpus
 from touchstone_data_prep.corpus.read.discovery import discover
 from touchstone_data_prep.mix.build import check_mix
-from touchstone_eval.catalog import SUITES, TASKS, resolve_tasks
-from touchstone_eval.data.importing import available_tasks
+from touchstone_eval.benchmarks import SUITES, TASKS, resolve_tasks
+from touchstone_eval.importer.stage import available_tasks
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.executors.machine import check_gpus
 from touchstone_pretrain.layout import check_layout

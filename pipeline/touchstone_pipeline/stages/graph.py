@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from touchstone_core.settings import Settings
 from touchstone_core.store.fingerprint import fingerprint
-from touchstone_eval.data.importing import own_task_files
+from touchstone_eval.importer.stage import own_task_files
 from touchstone_pipeline.config.recipe import Recipe, TrainingStage
 from touchstone_pipeline.stages.base_model import BaseSource
 

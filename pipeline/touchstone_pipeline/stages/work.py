@@ -12,7 +12,7 @@ from touchstone_core.training.launch import Launch
 from touchstone_data_prep.corpus.blend import build_blend
 from touchstone_data_prep.corpus.build import build_corpus, corpus_counts, phases, run_phase
 from touchstone_data_prep.mix.build import build_mix
-from touchstone_eval.data.importing import import_data
+from touchstone_eval.importer.stage import import_data
 from touchstone_eval.prompts.templates import resolve_chat_format
 from touchstone_pipeline.checkpoint_eval.exports import copy_model, exported
 from touchstone_pipeline.checkpoint_eval.retention import initial_holds

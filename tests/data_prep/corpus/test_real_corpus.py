@@ -9,7 +9,7 @@ from touchstone_core.formats.rows import load_rows
 from touchstone_data_prep.corpus.build import build_corpus, corpus_counts
 from touchstone_data_prep.corpus.settings import CorpusSettings
 from touchstone_data_prep.corpus.tokenize.tokenizer import export_tokenizer
-from touchstone_eval.data.importing import import_data
+from touchstone_eval.importer.stage import import_data
 
 
 def letters(text):

@@ -8,7 +8,7 @@ from touchstone_core.formats.mix import encode_turns
 from touchstone_core.formats.rows import load_rows
 from touchstone_core.models import load_tokenizer
 from touchstone_data_prep.mix.build import LEAKED
-from touchstone_eval.data.importing import import_data
+from touchstone_eval.importer.stage import import_data
 
 pytestmark = pytest.mark.slow
 

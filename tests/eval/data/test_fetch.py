@@ -21,11 +21,11 @@ import pytest
 from tests.support.environment import need, touchstone
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import load_rows
-from touchstone_eval.catalog import TASKS
-from touchstone_eval.data.fetch import download
-from touchstone_eval.data.fetch.fetching import fetch_data, select_sources
-from touchstone_eval.data.fetch.sources import HubSplit, Pin, Source, folder_of, packaged_sources
-from touchstone_eval.data.importing import available_tasks, import_data
+from touchstone_eval.benchmarks import TASKS
+from touchstone_eval.fetch import download
+from touchstone_eval.fetch.all_sources import fetch_data, select_sources
+from touchstone_eval.fetch.sources import HubSplit, Pin, Source, folder_of, packaged_sources
+from touchstone_eval.importer.stage import available_tasks, import_data
 
 pytestmark = pytest.mark.slow
 BODY = bytes(range(256)) * 400

@@ -11,10 +11,10 @@ from tests.support.environment import touchstone
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import imported_tasks, load_dataset, load_rows
 from touchstone_core.store.locking import exclusive
-from touchstone_eval.catalog import TASK_TYPES, TASKS
-from touchstone_eval.data.choice import choice_input
-from touchstone_eval.data.importing import available_tasks, import_data
-from touchstone_eval.data.instructions import INSTRUCTIONS
+from touchstone_eval.benchmarks import TASK_TYPES, TASKS
+from touchstone_eval.importer.choice import choice_input
+from touchstone_eval.importer.instructions import INSTRUCTIONS
+from touchstone_eval.importer.stage import available_tasks, import_data
 
 SAMPLE = Path(str(files("touchstone_pipeline"))) / "sample" / "benchmark"
 PAGE = {

@@ -8,8 +8,8 @@ import yaml
 from tests.support.environment import REPOSITORY, touchstone
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import load_dataset, load_rows
-from touchstone_eval.catalog import get_task
-from touchstone_eval.data.importing import available_tasks, import_data, own_task_files
+from touchstone_eval.benchmarks import get_task
+from touchstone_eval.importer.stage import available_tasks, import_data, own_task_files
 
 RECORD = {
     "id": "tickets",

@@ -10,8 +10,8 @@ import pytest
 
 from tests.support.environment import touchstone
 from touchstone_core.formats.rows import load_dataset, load_rows
-from touchstone_eval.catalog import SUITES, TASKS
-from touchstone_eval.data.importing import available_tasks, import_data
+from touchstone_eval.benchmarks import SUITES, TASKS
+from touchstone_eval.importer.stage import available_tasks, import_data
 
 pytestmark = pytest.mark.slow
 TRAIN_AND_EVAL = {

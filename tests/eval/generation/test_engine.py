@@ -40,7 +40,7 @@ def build(architecture="qwen2", config=GROUPED):
 
 
 def engine_for(model, **spec):
-    from touchstone_eval.backends.transformers_engine import TransformersEngine
+    from touchstone_eval.backends.hf.engine import TransformersEngine
 
     fixed = {"weights": "", "tokenizer": "", "dtype": "float32", "stop_ids": STOP_IDS, "context_tokens": 1024}
     return TransformersEngine(EngineSpec(**fixed, **spec), model)

@@ -14,8 +14,8 @@ from tests.support.environment import touchstone
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import Row
 from touchstone_core.store.locking import exclusive
-from touchstone_eval.evaluation import evaluate_splits
 from touchstone_eval.replies import read_replies
+from touchstone_eval.runner.evaluation import evaluate_splits
 from touchstone_eval.settings import EvalSettings
 
 pytestmark = pytest.mark.usefixtures("fpb")

@@ -8,8 +8,8 @@ import pytest
 from tests.support.api_server import api_server, error
 from touchstone_core.errors import TouchstoneError
 from touchstone_core.formats.rows import Row
-from touchstone_eval.catalog import SUITES
-from touchstone_eval.judge.reading import read_verdict
+from touchstone_eval.benchmarks import SUITES
+from touchstone_eval.judge.parse import read_verdict
 from touchstone_eval.judge.rubrics import ERROR_RUBRIC, judge_question, rubric_for
 from touchstone_eval.judge.verdicts import read_verdicts
 from touchstone_eval.replies import Reply, read_replies

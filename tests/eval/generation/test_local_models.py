@@ -12,9 +12,9 @@ from touchstone_core.models import load_tokenizer
 from touchstone_core.store.atomic import write_jsonl
 from touchstone_eval import evaluate
 from touchstone_eval.backends.base import before_stop
-from touchstone_eval.evaluation import evaluate_splits
-from touchstone_eval.perplexity import read_perplexity
 from touchstone_eval.replies import read_replies
+from touchstone_eval.runner.evaluation import evaluate_splits
+from touchstone_eval.runner.perplexity import read_perplexity
 from touchstone_eval.settings import EvalSettings
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fpb")]
@@ -37,7 +37,7 @@ def replies_of(data, out):
 @pytest.fixture
 def loads(monkeypatch):
     """The models that were loaded."""
-    from touchstone_eval.backends import transformers_engine
+    from touchstone_eval.backends.hf import engine as transformers_engine
 
     loaded, load = [], transformers_engine.load_model
     monkeypatch.setattr(transformers_engine, "load_model", lambda spec: loaded.append(spec) or load(spec))
@@ -79,7 +79,9 @@ def test_replies_are_greedy_whatever_the_checkpoint_or_the_seed_says(
     import torch
 
     if not as_tree:
-        monkeypatch.setattr("touchstone_eval.backends.tree_batch.obstacle", lambda model: "the test says so")
+        monkeypatch.setattr(
+            "touchstone_eval.backends.hf.tree_batch.obstacle", lambda model: "the test says so"
+        )
     expected = plain_replies(load(model), model, data)
     assert len(set(expected)) > 3
     sampling = {"do_sample": True, "temperature": 5.0, "repetition_penalty": 1.5, "no_repeat_ngram_size": 1}
@@ -150,7 +152,7 @@ def test_a_short_context_drops_shots_whole_and_the_result_says_how_many_were_use
 def test_generation_stops_at_a_stop_text(model):
     from dataclasses import replace
 
-    from touchstone_eval.backends.opening import open_model
+    from touchstone_eval.backends.registry import open_model
     from touchstone_eval.prompts.question import Question
 
     with open_model(model, EvalSettings(gpus=0), model) as opened:

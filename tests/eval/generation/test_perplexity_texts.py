@@ -4,7 +4,7 @@ import pytest
 
 from touchstone_core.errors import UserError
 from touchstone_core.store.atomic import write_jsonl
-from touchstone_eval.perplexity import sample_texts
+from touchstone_eval.runner.perplexity import sample_texts
 from touchstone_eval.settings import PerplexitySettings
 
 

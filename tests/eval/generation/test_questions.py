@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import Row
-from touchstone_eval.catalog import TASKS
-from touchstone_eval.prompts.asking import Asker
+from touchstone_eval.benchmarks import TASKS
 from touchstone_eval.prompts.question import CUT_MARK, Question, shorten
+from touchstone_eval.prompts.selection import Asker
 from touchstone_eval.settings import EvalSettings
 
 FILLER = " Revenue rose in the year ." * 300

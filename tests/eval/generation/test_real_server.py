@@ -5,7 +5,7 @@ import pytest
 from tests.support.llama_server import llama_server
 from touchstone_core.formats.rows import Row
 from touchstone_eval import evaluate
-from touchstone_eval.data.importing import import_data
+from touchstone_eval.importer.stage import import_data
 from touchstone_eval.judge.verdicts import read_verdicts
 from touchstone_eval.replies import read_replies
 

@@ -1,5 +1,5 @@
 from touchstone_core.formats.rows import Row
-from touchstone_eval.evaluation import evaluate_splits
+from touchstone_eval.runner.evaluation import evaluate_splits
 from touchstone_eval.settings import EvalSettings
 
 

@@ -7,9 +7,9 @@ import pytest
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import Row
 from touchstone_core.models import load_tokenizer
-from touchstone_eval.prompts.encoding import Encoder
 from touchstone_eval.prompts.question import Question
 from touchstone_eval.prompts.templates import TEMPLATE_NAMES, chat_format, resolve_chat_format
+from touchstone_eval.prompts.token_ids import Encoder
 
 pytestmark = pytest.mark.slow
 

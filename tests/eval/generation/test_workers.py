@@ -43,7 +43,7 @@ class LLM:
 
 
 def test_replicas_share_the_jobs_give_one_engines_results_and_end(lively_model, tmp_path):
-    from touchstone_eval.backends.transformers_engine import TransformersEngine
+    from touchstone_eval.backends.hf.engine import TransformersEngine
 
     def merged(steps):
         return {index: result for step in steps for index, result in step.items()}
@@ -116,7 +116,7 @@ def test_vllm_finds_the_programs_of_its_own_environment(through_vllm, tmp_path):
 
 
 def test_every_backend_is_given_the_same_token_ids(through_vllm, tiny_model, ask, server, data):
-    from touchstone_eval.prompts.showing import show_prompt
+    from touchstone_eval.prompts.preview import show_prompt
     from touchstone_eval.settings import EvalSettings
 
     (header, replies), (options, *requests) = through_vllm(shots=1)

@@ -1,6 +1,6 @@
 import pytest
 
-from touchstone_eval.catalog import TASKS
+from touchstone_eval.benchmarks import TASKS
 from touchstone_eval.replies import Reply
 from touchstone_eval.scoring.strict import strict_marker
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from touchstone_eval.catalog import TASKS
+from touchstone_eval.benchmarks import TASKS
 from touchstone_eval.scoring.extract import claims, mentions, wording
 from touchstone_eval.scoring.extract.labels import LabelReader, read_option_text
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from touchstone_eval.catalog import TASKS
+from touchstone_eval.benchmarks import TASKS
 from touchstone_eval.scoring.extract import claims, labels, wording
 from touchstone_eval.scoring.extract.labels import LabelReader
 from touchstone_eval.scoring.extract.numbers import read_number

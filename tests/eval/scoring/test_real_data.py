@@ -9,8 +9,8 @@ import pytest
 from tests.support.environment import touchstone
 from tests.support.scored_folders import write_predictions
 from touchstone_core.formats.rows import imported_tasks, load_rows
-from touchstone_eval.catalog import SUITES, TASKS
-from touchstone_eval.data.importing import import_data
+from touchstone_eval.benchmarks import SUITES, TASKS
+from touchstone_eval.importer.stage import import_data
 from touchstone_eval.replies import Reply
 from touchstone_eval.scoring import score
 from touchstone_eval.scoring.extract.labels import LabelReader

@@ -10,8 +10,8 @@ from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import Dataset, Row, write_dataset
 from touchstone_core.store.journal import write_journal
 from touchstone_eval.judge.verdicts import ERRORS_FILE, VERDICTS_FILE, Verdict, VerdictsHeader, judged_digest
-from touchstone_eval.perplexity import PERPLEXITY_FILE, GroupPerplexity, Perplexity
 from touchstone_eval.results import load_results, load_scored, load_scored_replies
+from touchstone_eval.runner.perplexity import PERPLEXITY_FILE, GroupPerplexity, Perplexity
 from touchstone_eval.scoring import score
 from touchstone_eval.task import Task
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.environment import need
 from tests.support.scored_folders import write_replies
-from touchstone_eval.catalog import PART_SIZES
+from touchstone_eval.benchmarks import PART_SIZES
 from touchstone_eval.scoring import score
 from touchstone_eval.statistics.averages import by_part_size
 

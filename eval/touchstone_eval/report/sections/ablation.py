@@ -7,8 +7,8 @@ from functools import partial
 from matplotlib.figure import Figure
 
 from touchstone_eval.report.blocks import Block, Chart, Fold, Label, Section, numbered
+from touchstone_eval.report.charts import SERIES, draw_differences
 from touchstone_eval.report.contrasts import METHOD_NOTE, delta, main_averages, verdict
-from touchstone_eval.report.drawing import SERIES, draw_differences
 from touchstone_eval.report.scores import all_tasks, task_section
 from touchstone_eval.report.sources import Study
 from touchstone_eval.report.study import StudyOutcome, arms_table

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
-from touchstone_eval.catalog import TASKS
+from touchstone_eval.benchmarks import TASKS
 from touchstone_eval.report.blocks import Block, Chart, Fold, Label, Matrix, Section
 from touchstone_eval.report.scores import all_tasks, task_title
 from touchstone_eval.report.sources import Model, Sources

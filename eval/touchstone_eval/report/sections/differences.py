@@ -6,6 +6,7 @@ from functools import partial
 from matplotlib.figure import Figure
 
 from touchstone_eval.report.blocks import Block, Chart, Fold, Label, Section, numbered
+from touchstone_eval.report.charts import draw_differences
 from touchstone_eval.report.contrasts import (
     METHOD_NOTE,
     Contrast,
@@ -16,7 +17,6 @@ from touchstone_eval.report.contrasts import (
     overall_verdict,
     verdict,
 )
-from touchstone_eval.report.drawing import draw_differences
 from touchstone_eval.report.scores import all_tasks, metric_name, task_section, task_title
 from touchstone_eval.report.table import Cell, Column, Line, Number, PValue, RowsLink, Table, Verdict, columns
 from touchstone_eval.statistics import Comparison

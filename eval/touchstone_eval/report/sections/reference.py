@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from touchstone_eval.catalog import PART_SIZES, SUITES, TASKS
+from touchstone_eval.benchmarks import PART_SIZES, SUITES, TASKS
 from touchstone_eval.report import published
 from touchstone_eval.report.blocks import Block, Section
 from touchstone_eval.report.scores import LANGUAGES, average_score, metric_name, task_score

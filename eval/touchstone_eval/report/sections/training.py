@@ -11,9 +11,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from touchstone_core.formats.summaries import Curve, EvaluatedModel
-from touchstone_eval.catalog import TASK_TYPES
+from touchstone_eval.benchmarks import TASK_TYPES
 from touchstone_eval.report.blocks import Block, Chart, Fold, Label, Section, numbered
-from touchstone_eval.report.drawing import MARKERS, SERIES, legend_below
+from touchstone_eval.report.charts import MARKERS, SERIES, legend_below
 from touchstone_eval.report.scores import LANGUAGES, average_score
 from touchstone_eval.report.sources import Model, Run, Sources
 from touchstone_eval.report.table import Cell, Column, Line, Table, columns, number

@@ -1,0 +1,122 @@
+"""Generating and scoring one batch over a prefix tree, and finding out whether a model allows it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from touchstone_core.errors import TouchstoneError
+from touchstone_eval.backends.engine import Continuation, Generation
+from touchstone_eval.backends.hf.prefix_tree import Ints, PrefixTree
+from touchstone_eval.backends.hf.tree_attention import TreeRun
+
+# Larger blocks attend to more keys that are masked; smaller ones copy the same keys more often.
+_PROMPT_BLOCK = 128
+_MOST_ROWS_IN_BLOCK = 16
+
+Finished = Callable[[Generation, list[int]], bool]
+
+
+def generate(
+    model: Any, jobs: Sequence[Generation], step_tokens: int, finished: Finished
+) -> Iterator[dict[int, list[int]]]:
+    """`jobs` must be sorted by their ids. A row leaves the batch as soon as it is finished."""
+    tree = PrefixTree([job.ids for job in jobs], [job.max_new_tokens - 1 for job in jobs])
+    run = TreeRun(model, tree)
+    rows = np.arange(len(jobs))
+    latest = np.zeros(len(jobs), dtype=np.int64)
+    for which, logits in _read_prompts(run, tree, tree.paths[rows, tree.lengths - 1], step_tokens):
+        latest[which] = _greedy(logits)
+    replies: list[list[int]] = [[] for _ in jobs]
+    block_size = min(round(2 * tree.sharing - 1), _MOST_ROWS_IN_BLOCK)
+    while True:
+        for row, token in zip(rows, latest.tolist(), strict=True):
+            replies[row].append(token)
+        done = np.array([finished(jobs[row], replies[row]) for row in rows.tolist()])
+        if done.any():
+            yield {row: replies[row] for row in rows[done].tolist()}
+        rows, latest = rows[~done], latest[~done]
+        if not len(rows):
+            return
+        slots = tree.paths[rows, tree.lengths[rows] + len(replies[rows[0]]) - 1]
+        latest = _greedy(run.logits(latest, slots, np.arange(len(rows)), block_size))
+
+
+def score(model: Any, jobs: Sequence[Continuation], step_tokens: int) -> Iterator[dict[int, float]]:
+    """`jobs` must be sorted by all but the last of their ids, which is predicted and never run."""
+    tree = PrefixTree([job.ids[:-1] for job in jobs], [0] * len(jobs))
+    run = TreeRun(model, tree)
+    slots = np.concatenate(
+        [tree.paths[row, job.start - 1 : len(job.ids) - 1] for row, job in enumerate(jobs)]
+    )
+    targets = np.concatenate([job.ids[job.start :] for job in jobs])
+    rows = np.repeat(np.arange(len(jobs)), [len(job.ids) - job.start for job in jobs])
+    totals = np.zeros(len(jobs))
+    for which, logits in _read_prompts(run, tree, slots, step_tokens):
+        chosen = logits.float().log_softmax(-1).gather(1, run.tensor(targets[which])[:, None])
+        np.add.at(totals, rows[which], chosen[:, 0].cpu().numpy())
+    yield dict(enumerate(totals.tolist()))
+
+
+def _read_prompts(
+    run: TreeRun, tree: PrefixTree, wanted: Ints, step_tokens: int
+) -> Iterator[tuple[Ints, Tensor]]:
+    """Run the whole tree. Yields indices into `wanted`, with the logits that follow those slots."""
+    for slots in np.array_split(np.arange(len(tree.tokens)), -(-len(tree.tokens) // step_tokens)):
+        which = np.flatnonzero((slots[0] <= wanted) & (wanted <= slots[-1]))
+        distinct, back = np.unique(wanted[which] - slots[0], return_inverse=True)
+        yield which, run.logits(tree.tokens[slots], slots, distinct, _PROMPT_BLOCK)[run.tensor(back)]
+
+
+def _greedy(logits: Tensor) -> Ints:
+    best = logits.max(-1)
+    if not best.values.isfinite().all():
+        raise TouchstoneError(
+            "The model's outputs are not finite: its weights have diverged, or overflow in this dtype. "
+            "Try dtype float32 or bfloat16."
+        )
+    return best.indices.cpu().numpy()
+
+
+def obstacle(model: Any) -> str | None:
+    """Why this model cannot be run over a tree, if it cannot. Ends with a trial against its own attention."""
+    config = model.config.get_text_config()
+    if not getattr(model, "_supports_attention_backend", False) or config._attn_implementation != "sdpa":
+        return "its attention cannot be replaced"
+    kinds = set(getattr(config, "layer_types", None) or ())
+    if is_stateful(model) or kinds - {"full_attention", "sliding_attention", "chunked_attention"}:
+        return "it has recurrent layers"
+    if rescales_positions(model):
+        return "its position encoding depends on the longest row"
+    sequences = [[3, 4, 5, 6, 7, 8], [3, 4, 5, 9, 10], [3, 11, 12, 13]]
+    tree = PrefixTree(sequences, [0, 0, 0])
+    run, slots = TreeRun(model, tree), np.arange(len(tree.tokens))
+    try:
+        ours = run.logits(tree.tokens, slots, slots, block_size=4).float()
+    except Exception as error:  # Any architecture may come here, and the usual path still serves it.
+        return str(error)
+    if run.layers_run < config.num_hidden_layers:
+        return "not every layer is an attention layer"
+    tolerance = 1e-3 if model.dtype == torch.float32 else 5e-2
+    for row, sequence in enumerate(sequences):
+        theirs = model(input_ids=run.tensor(np.array([sequence])), use_cache=False).logits[0].float()
+        if (ours[tree.paths[row, : len(sequence)]] - theirs).norm() > tolerance * theirs.norm():
+            return "a trial gave other logits than its own attention"
+    return None
+
+
+def attention_window(model: Any) -> float:
+    """The length up to which every token sees all that is before it, as in a tree."""
+    config = model.config.get_text_config()
+    windows = (getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size"))
+    return min((window for window in windows if isinstance(window, int) and window), default=float("inf"))
+
+
+def is_stateful(model: Any) -> bool:
+    return bool(getattr(model, "_is_stateful", False))
+
+
+def rescales_positions(model: Any) -> bool:
+    return "longrope" in str(getattr(model.config.get_text_config(), "rope_parameters", ""))

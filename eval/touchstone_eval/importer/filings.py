@@ -1,0 +1,102 @@
+"""FinQA and ConvFinQA: questions on a page of a company's filing, laid out as FinBen lays them out."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from touchstone_core.formats.rows import Split
+from touchstone_core.reading import Record, read_records
+from touchstone_eval.importer.instructions import INSTRUCTIONS
+from touchstone_eval.importer.origin import Draft, Origin, Remarks, file_origins
+
+_PAGE = ["pre_text", "post_text", "table"]
+_HISTORY = "\nConversations: "
+_QUESTION = "\nQuestion: "
+_PLACEHOLDER = re.compile(r"\{answer\d+\}")
+_OPEN_TURN = re.compile(r"^q\d+: (.*?) ?\{answer\d+\}", re.MULTILINE)
+ANSWER_CUE = "The answer is:"
+
+
+def finqa(folder: Path) -> Iterator[Origin]:
+    names: dict[Split, str] = {"train": "train.json", "validation": "dev.json", "eval": "test.json"}
+    for place in (folder, folder / "dataset"):
+        yield from file_origins(place, names, _questions)
+
+
+def convfinqa(folder: Path) -> Iterator[Origin]:
+    """The publisher's test split has no answers. FinBen's test split is the publisher's dev."""
+    for place in (folder, folder / "data"):
+        yield from file_origins(place, {"train": "train.json", "eval": "dev.json"}, _conversations)
+
+
+def _questions(path: Path, _: Remarks) -> Iterator[Draft]:
+    for number, record in enumerate(read_records(path, [*_PAGE, "qa"])):
+        try:
+            table = ("|" + "|".join(cells) + "|" for cells in record["table"])
+            page = "\n".join([" ".join(record["pre_text"]), *table, " ".join(record["post_text"])])
+            text, answer = page + _QUESTION + record["qa"]["question"], _spelt(record["qa"]["exe_ans"])
+        except (KeyError, TypeError):
+            raise _not_published(record, "'qa' with 'question' and 'exe_ans'") from None
+        yield Draft(number, INSTRUCTIONS["finqa"], text, answer, record.where)
+
+
+def _conversations(path: Path, _: Remarks) -> Iterator[Draft]:
+    number = 0
+    for record in read_records(path, [*_PAGE, "annotation"]):
+        try:
+            page = " ".join([*record["pre_text"], _html(record["table"]), *record["post_text"]])
+            annotation = record["annotation"]
+            turns = list(zip(annotation["dialogue_break"], annotation["exe_ans_list"], strict=True))
+        except (KeyError, TypeError, ValueError):
+            raise _not_published(record, "'annotation' with an answer for each 'dialogue_break'") from None
+        history = ""
+        for turn, (question, answer) in enumerate(turns):
+            text = f"{page}{_HISTORY}{history}{_QUESTION}{question}"
+            yield Draft(number, INSTRUCTIONS["convfinqa"], text, _spelt(answer), record.where)
+            history += f"\nq{turn}: {question} {_spelt(answer)}"
+            number += 1
+
+
+def _spelt(answer: Any) -> str:
+    """Python's own spelling, `688.0` and `1e-05`, which the authors' scorer searches replies for."""
+    return "" if answer is None else str(answer)
+
+
+def _html(table: Sequence[Sequence[str]]) -> str:
+    rows = ("".join(f"<td>{cell}</td>" for cell in (number, *cells)) for number, cells in enumerate(table, 1))
+    return "<table class='wikitable'>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
+
+
+def _not_published(record: Record, needs: str) -> Exception:
+    return record.error(f"expected lists of text and {needs}, as the publisher has. Download the file again.")
+
+
+def page_of(text: str) -> str:
+    return text.partition(_HISTORY)[0].partition(_QUESTION)[0]
+
+
+def bare_answer(output: str) -> str:
+    return re.sub(rf"(?i)^\s*{ANSWER_CUE}", "", output).strip()
+
+
+def fill_earlier_answers(drafts: Iterable[Draft], remarks: Remarks) -> Iterator[Draft]:
+    """FinBen's ConvFinQA rows hold `{answer0}` for an earlier answer, which that turn's own row has."""
+    turns = [(draft, _conversation(draft.input)) for draft in drafts]
+    answers = {asked: bare_answer(draft.output) for draft, asked in reversed(turns)}
+    for draft, asked in turns:
+        # Two conversations on one page can open alike, so the nearest earlier row wins.
+        answers[asked] = bare_answer(draft.output)
+        earlier = [answers.get(asked[:length], "") for length in range(2, len(asked))]
+        between = _PLACEHOLDER.split(draft.input)
+        if len(between) != len(earlier) + 1 or not all(earlier):
+            remarks.drop("an earlier answer of the conversation is not in the file", draft.where)
+            continue
+        draft.input = "".join(text + answer for text, answer in zip(between, [*earlier, ""], strict=True))
+        yield draft
+
+
+def _conversation(text: str) -> tuple[str, ...]:
+    """The page, each earlier question that waits for its answer, and the question now asked."""
+    questions = [*_OPEN_TURN.findall(text), text.rpartition(_QUESTION)[2].removesuffix("\nAnswer:")]
+    return (page_of(text), *(question.strip() for question in questions))

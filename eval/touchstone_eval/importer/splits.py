@@ -1,0 +1,113 @@
+"""One task's splits and its card, from the origins that were found for it."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import get_args
+
+from touchstone_core.formats.rows import Dataset, Row, Split
+from touchstone_core.progress import warn
+from touchstone_core.store.fingerprint import FileDigests
+from touchstone_eval.importer.origin import Origin
+from touchstone_eval.importer.row_checks import Part, read_part
+from touchstone_eval.importer.split_overlap import apart_from, draw_validation, found_in
+from touchstone_eval.task import Task
+
+_SPLITS: tuple[Split, ...] = get_args(Split)
+_NO_TRAIN = {"cpa": "missing: the paper's training rows are only in its authors' own dataset"}
+_NOTES = {
+    "fineval-mc": "Its train and validation rows are the rows that fineval/academic scores.",
+    "lendingclub": "'Last Payment Amount' in the input largely gives the outcome away.",
+    "djia": "The label is the same day's move. The split is inferred from the paper's two examples.",
+    "astock": "The label is our reading of the paper: the fifth day's close is not below the first price.",
+}
+
+
+class Card(Dataset):
+    """The dataset's card, with the counts that only `data list` reads."""
+
+    # Rows of the publisher's train split that are now validation rows.
+    set_apart: int = 0
+    # Split, then reason, then the number of rows.
+    dropped: dict[Split, dict[str, int]] = {}
+
+
+def assemble(
+    task: Task, origins: Sequence[Origin], root: Path, caveat: str | None
+) -> tuple[Card, dict[Split, list[Row]]]:
+    """`caveat` marks every split partial. The card names its source files relative to `root`."""
+    found = (
+        (split, _best(task, [origin for origin in origins if origin.split == split])) for split in _SPLITS
+    )
+    parts = {split: part for split, part in found if part}
+    card = Card(task=task.id, language=task.language, rows={})
+    digests = FileDigests()
+    for split, part in parts.items():
+        remarks = part.remarks
+        card.sources |= {_name(path, root): digests.of_file(path) for path in part.origin.files}
+        card.notes += remarks.notes
+        if lacks := "; ".join([caveat] if caveat else remarks.lacks):
+            card.partial[split] = lacks
+        for reason, count in remarks.dropped.items():
+            card.dropped.setdefault(split, {})[reason] = count
+            warn(
+                f"{task.id}: dropped {count:,} {split} rows because {reason}: {remarks.first_dropped[reason]}"
+            )
+    splits = _separated(task, card, {split: parts[split].rows if split in parts else [] for split in _SPLITS})
+    card.rows = {split: len(rows) for split, rows in splits.items()}
+    card.eval_in_train = found_in(task.id, splits["eval"], splits["train"])
+    _note_gaps(task, card)
+    if task.id in _NOTES and any(
+        part.origin.published or task.id == "lendingclub" for part in parts.values()
+    ):
+        card.notes.append(_NOTES[task.id])
+    if task.benchmark == "own":
+        card.definition = task.model_dump(mode="json")
+    return card, {split: rows for split, rows in splits.items() if rows}
+
+
+def _name(path: Path, root: Path) -> str:
+    """No absolute path goes into a card, which must stay the same when its folders move."""
+    relative = Path(os.path.relpath(path, root))
+    return path.name if ".." in relative.parts else relative.as_posix()
+
+
+def _best(task: Task, origins: Sequence[Origin]) -> Part | None:
+    """The first copy that is whole, or else the longest."""
+    parts = []
+    for origin in origins:
+        parts.append(read_part(task, origin))
+        if not parts[-1].remarks.lacks:
+            return parts[-1]
+    return max(parts, key=lambda part: len(part.rows), default=None)
+
+
+def _separated(task: Task, card: Card, splits: dict[Split, list[Row]]) -> dict[Split, list[Row]]:
+    def keep_apart(split: Split, others: list[Row], reason: str) -> None:
+        kept = apart_from(task.id, splits[split], others) if splits[split] else []
+        if len(kept) < len(splits[split]):
+            card.dropped.setdefault(split, {})[reason] = len(splits[split]) - len(kept)
+        splits[split] = kept
+
+    if task.benchmark == "fineval":
+        keep_apart("train", splits["eval"] or splits["unanswered"], "the shot is an item that is scored")
+    keep_apart("validation", splits["eval"] + splits["train"], "the text is also in eval or train")
+    if not splits["validation"] and splits["train"] and task.benchmark != "fineval":
+        splits["train"], splits["validation"] = draw_validation(task.id, splits["train"], splits["eval"])
+        card.set_apart = len(splits["validation"])
+        card.partial.pop("validation", None)
+        if card.set_apart and "train" in card.partial:
+            card.partial["validation"] = f"drawn from a partial train split ({card.partial['train']})"
+    return splits
+
+
+def _note_gaps(task: Task, card: Card) -> None:
+    if not card.rows["eval"]:
+        card.partial["eval"] = "missing: no file has answers, so the task cannot be scored"
+    if task.benchmark == "touchstone" and not card.rows["train"]:
+        card.partial["train"] = _NO_TRAIN.get(
+            task.id, "missing: no train file was found; see `touchstone data fetch`"
+        )
+    if task.benchmark != "fineval" and not card.rows["validation"]:
+        why = "no train rows stand apart from the rest" if card.rows["train"] else "there is no train split"
+        card.notes.append(f"No validation rows, since {why}.")

@@ -1,0 +1,116 @@
+"""`touchstone data import`: from a folder of raw files to one folder of rows a task."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from touchstone_core.errors import UserError
+from touchstone_core.formats.rows import imported_tasks, write_dataset
+from touchstone_core.progress import listed, progress, warn
+from touchstone_core.reading import read_text
+from touchstone_core.store.atomic import atomic_folder
+from touchstone_core.store.locking import exclusive
+from touchstone_eval.benchmarks import TASKS, resolve_tasks
+from touchstone_eval.importer.inventory import by_suite
+from touchstone_eval.importer.origin import Origin
+from touchstone_eval.importer.own import OwnTask, records_in
+from touchstone_eval.importer.raw_files import find_origins, unplaced_files
+from touchstone_eval.importer.splits import Card, assemble
+from touchstone_eval.task import Task
+
+# Its text marks everything imported from that RAW folder as partial.
+_CAVEAT_FILE = "partial.txt"
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    task: Task
+    root: Path
+    find: Callable[[], list[Origin]]
+    caveat: str | None = None
+
+
+def import_data(
+    raw: Path | None,
+    out: Path,
+    *,
+    tasks: Sequence[str] | None = None,
+    own_tasks: Sequence[Path] = (),
+    full_security: bool = False,
+) -> dict[str, Any]:
+    """Import the named tasks and suites, or all. A bad file is refused once the other tasks are done."""
+    candidates = _candidates(raw, own_tasks, full_security)
+    wanted = list(candidates) if tasks is None else _ids(tasks, candidates)
+    cards: dict[str, Card] = {}
+    missing, refused = [], []
+    with exclusive(out), progress("Importing", len(wanted)) as advance:
+        earlier = set(imported_tasks(out))
+        for id in wanted:
+            candidate = candidates.get(id)
+            try:
+                if candidate and (origins := candidate.find()):
+                    if id not in earlier and (out / id).exists() and any((out / id).iterdir()):
+                        raise UserError(
+                            f"{out / id} holds other files, which would be lost. Use another --out."
+                        )
+                    card, splits = assemble(candidate.task, origins, candidate.root, candidate.caveat)
+                    with atomic_folder(out / id) as folder:
+                        write_dataset(folder, card, splits)
+                    cards[id] = card
+                else:
+                    missing.append(id)
+                    if raw and (names := unplaced_files(raw, TASKS[id])):
+                        warn(f"{id}: no split is in {listed(names, 5)}. docs/data.md lists the names.")
+            except UserError as error:
+                kept = " Its earlier import is still in place." if id in earlier else ""
+                refused.append(f"{id}: {error}{kept}")
+            advance(1, id)
+    if refused:
+        raise UserError("\n".join([f"Imported {len(cards)} tasks, but not these:", *refused]))
+    if not cards:
+        raise UserError(
+            f"{raw or 'RAW'} lacks {', '.join(by_suite(missing))}. It needs a folder for each dataset, "
+            "which `touchstone data fetch` makes."
+        )
+    return {
+        "tasks": {id: card.rows for id, card in cards.items()},
+        "partial": {id: card.partial for id, card in cards.items() if card.partial},
+        "missing": missing,
+    }
+
+
+def available_tasks(raw: Path | None, own_tasks: Sequence[Path] = ()) -> list[str]:
+    """The tasks that an import would give rows to score, judged by file names and first rows."""
+    candidates = _candidates(raw, own_tasks, full_security=False)
+    return [id for id, found in candidates.items() if any(origin.split == "eval" for origin in found.find())]
+
+
+def own_task_files(record: Path) -> list[Path]:
+    """The data files that a user's task record names."""
+    return list(OwnTask.load(record).files.values())
+
+
+def _candidates(raw: Path | None, records: Sequence[Path], full_security: bool) -> dict[str, _Candidate]:
+    candidates = {}
+    if raw is not None:
+        caveat = " ".join(read_text(raw / _CAVEAT_FILE).split()) if (raw / _CAVEAT_FILE).is_file() else None
+        for id, task in TASKS.items():
+            candidates[id] = _Candidate(task, raw, partial(find_origins, raw, task, full_security), caveat)
+        records = [*records_in(raw), *records]
+    defined_in: dict[str, Path] = {}
+    for path in {path.resolve(): path for path in records}.values():
+        own = OwnTask.load(path)
+        if (other := defined_in.setdefault(own.task.id.casefold(), path)) != path:
+            raise UserError(f"{path} and {other} both define the task '{own.task.id}'. Rename one.")
+        candidates[own.task.id] = _Candidate(own.task, path.parent, own.origins)
+    return candidates
+
+
+def _ids(names: Sequence[str], candidates: dict[str, _Candidate]) -> list[str]:
+    asked = [name.strip() for entry in names for name in entry.split(",") if name.strip()]
+    own = [name for name in asked if name in candidates and name not in TASKS]
+    built_in = [name for name in asked if name not in own]
+    ids = [task.id for task in resolve_tasks(built_in)] if built_in or not own else []
+    return list(dict.fromkeys([*ids, *own]))

@@ -1,0 +1,199 @@
+"""Evaluate a model: ask, store, judge, score. Called again, it does only what is missing."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, get_args
+
+from touchstone_core.errors import UserError, did_you_mean
+from touchstone_core.formats.rows import Split, imported_tasks, load_dataset
+from touchstone_core.progress import listed, say, warn
+from touchstone_core.store.locking import exclusive
+from touchstone_eval.backends.base import Model, RequestsFailed
+from touchstone_eval.backends.local import LocalModel
+from touchstone_eval.backends.registry import open_model
+from touchstone_eval.benchmarks import resolve_tasks
+from touchstone_eval.judge.grade import judge_task
+from touchstone_eval.replies import REPLIES_FILE, RepliesHeader, Reply, read_replies
+from touchstone_eval.results import RESULTS_FILE, SCORED_FILE, Results
+from touchstone_eval.runner.generate import Answering, Assignment, setup_digest
+from touchstone_eval.runner.perplexity import (
+    PERPLEXITY_FILE,
+    measure_perplexity,
+    read_perplexity,
+    sample_texts,
+)
+from touchstone_eval.runner.request_journal import Journal
+from touchstone_eval.scoring import score
+from touchstone_eval.settings import EvalSettings
+from touchstone_eval.submission import write_submissions
+from touchstone_eval.task import Task
+
+Leaked = Mapping[str, Sequence[str]]
+
+
+def evaluate(
+    model: str | Path,
+    tasks: str | Sequence[str],
+    *,
+    data: str | Path,
+    out: str | Path,
+    split: Split = "eval",
+    leaked: Leaked | None = None,
+    name: str | None = None,
+    **settings: Any,
+) -> Results:
+    """Put `tasks` to `model`, keep its replies under `out`, and score them.
+
+    `model` is a folder, a hub name, a LoRA adapter's folder, or a model's name at an API. `tasks` are ids
+    and suites that were imported into `data`. `leaked` gives, by task, the ids of rows that the model was
+    trained on. `settings` are the keys of a recipe's `eval` section, such as `limit`, `shots` and `backend`.
+    """
+    if split not in get_args(Split):
+        raise UserError(f"There is no split '{split}'. {did_you_mean(split, list(get_args(Split)))}")
+    checked = EvalSettings.checked({**settings, "tasks": tasks}, "evaluate")
+    return evaluate_splits(
+        model, checked, data=Path(data), outs={split: Path(out)}, leaked=leaked, name=name
+    )[split]
+
+
+def evaluate_splits(
+    model: str | Path,
+    settings: EvalSettings,
+    *,
+    data: Path,
+    outs: Mapping[Split, Path],
+    leaked: Leaked | None = None,
+    name: str | None = None,
+) -> dict[Split, Results]:
+    """Several splits with one load of the model, each into its own results folder.
+
+    A split in which no task has rows is left out. Perplexity goes with the first split.
+    """
+    settings.check(data)
+    tasks = _imported(settings.tasks, data)
+    plans = {split: _assign(tasks, split, data, out, leaked or {}) for split, out in outs.items()}
+    texts = sample_texts(settings.perplexity, settings.seed) if settings.perplexity else None
+    first = next(iter(outs))
+    plans = {split: plan for split, plan in plans.items() if plan or (texts and split == first)}
+    if not plans:
+        raise UserError(f"None of these tasks has {' or '.join(outs)} rows in {data}.")
+    logs = outs[next(iter(plans))] / "logs"
+
+    with ExitStack() as stack:
+        # Both are opened now, without their weights, so that a wrong name costs no work.
+        candidate = open_model(model, settings, logs, name)
+        judge = _open_judge(settings, plans, logs)
+        setups = {split: setup_digest(candidate, settings, split) for split in plans}
+        work = [
+            (assignment, Answering(assignment, candidate, settings, data, setups[split]))
+            for split, plan in plans.items()
+            for assignment in plan
+        ]
+        for split, plan in plans.items():
+            stack.enter_context(exclusive(outs[split]))
+            _clear_other_work(outs[split], plan, setups[split], candidate)
+        reused = [answering.start() for _, answering in work]
+        if any(reused) and settings.backend == "api":
+            say("Stored replies are reused. If the server's weights have changed, use a new --out.")
+        with candidate:
+            answered = _answer_all(work)
+            if texts and settings.perplexity and isinstance(candidate, LocalModel):
+                measure_perplexity(candidate, texts, settings.perplexity.window_tokens, outs[first])
+        if judge and settings.judge:
+            with judge:
+                for assignment, replies in answered:
+                    if _needs_judge(assignment):
+                        judge_task(assignment.task, replies, judge, settings.judge, assignment.folder)
+        for split in plans:
+            write_submissions(outs[split])
+        return {split: score(outs[split], out=outs[split]) for split in plans}
+
+
+def _imported(names: list[str], data: Path) -> list[Task]:
+    """A task that was named must be there. One that only its suite asks for is left out."""
+    if not names:
+        return []
+    tasks, present = resolve_tasks(names, data), set(imported_tasks(data))
+    absent = [task.id for task in tasks if task.id not in present]
+    for id in absent:
+        if id in names or len(absent) == len(tasks):
+            load_dataset(data, id)
+    if absent:
+        warn(f"{data} lacks {listed(absent, 12)}. The averages will say so.")
+    return [task for task in tasks if task.id in present]
+
+
+def _assign(tasks: list[Task], split: Split, data: Path, out: Path, leaked: Leaked) -> list[Assignment]:
+    plan, lacking, unanswered = [], [], []
+    if split == "validation" and any(task.id.startswith("fineval/academic/") for task in tasks):
+        # Its validation rows are rows that FinEval's academic part reports.
+        tasks = [task for task in tasks if task.id != "fineval-mc"]
+    for task in tasks:
+        rows = load_dataset(data, task.id).rows
+        if rows.get(split):
+            plan.append(Assignment(task, split, out / task.id, leaked.get(task.id, ())))
+        elif split == "eval" and rows.get("unanswered"):
+            plan.append(Assignment(task, "unanswered", out / task.id))
+            unanswered.append(task.id)
+        else:
+            lacking.append(task.id)
+    if lacking:
+        say(f"Left out, for lack of {split} rows: {listed(lacking, 12)}.")
+    if unanswered:
+        say(f"Published without answers, so asked and not scored: {listed(unanswered, 12)}.")
+    return plan
+
+
+def _needs_judge(assignment: Assignment) -> bool:
+    return assignment.task.kind == "judged" and assignment.split != "unanswered"
+
+
+def _open_judge(settings: EvalSettings, plans: dict[Split, list[Assignment]], logs: Path) -> Model | None:
+    if not any(_needs_judge(assignment) for plan in plans.values() for assignment in plan):
+        return None
+    if settings.judge is None:
+        say("No judge is set (--judge), so the agent tasks will be answered and not scored.")
+        return None
+    return open_model(settings.judge.model, settings.judge, logs / "judge")
+
+
+def _clear_other_work(out: Path, plan: list[Assignment], setup: str, model: Model) -> None:
+    """Tasks from earlier commands stay in the results only if they are whole and were asked the same way."""
+    planned, retired = {assignment.folder for assignment in plan}, []
+    for path in sorted(out.rglob(REPLIES_FILE)):
+        if path.parent in planned:
+            continue
+        header, replies = read_replies(path)
+        if path.parent != out / header.task:
+            raise UserError(
+                f"{out} holds other results, such as {path.parent}. Give --out a folder of its own."
+            )
+        if header.setup != setup or set(header.row_ids) - {reply.id for reply in replies}:
+            retired.append(header.task)
+    # Only now, so that a refusal leaves the folder as it was.
+    (out / RESULTS_FILE).unlink(missing_ok=True)
+    for task in retired:
+        Journal(out / task / REPLIES_FILE, RepliesHeader, Reply).retire()
+        (out / task / SCORED_FILE).unlink(missing_ok=True)
+    if retired:
+        warn(
+            f"Left out of the results in {out}, as unfinished or of another model or setting: "
+            f"{listed(retired, 12)}. The replies are kept, and their own command would bring them back."
+        )
+    if (perplexity := read_perplexity(out)) and perplexity.identity != model.identity:
+        (out / PERPLEXITY_FILE).unlink()
+
+
+def _answer_all(work: list[tuple[Assignment, Answering]]) -> list[tuple[Assignment, list[Reply]]]:
+    """A few failed requests in one task do not hold up the others."""
+    answered, failures = [], []
+    while work:
+        assignment, answering = work.pop(0)
+        try:
+            answered.append((assignment, answering.finish()))
+        except RequestsFailed as failure:
+            failures.append(str(failure))
+    if failures:
+        raise RequestsFailed("\n".join(failures))
+    return answered
