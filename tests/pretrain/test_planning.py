@@ -107,7 +107,7 @@ def test_the_boxes_of_a_range_hold_exactly_its_elements(start, stop):
 
 
 def test_planning_and_launching_import_no_torch():
-    modules = ", ".join(f"touchstone_pretrain.{name}" for name in ("training", "export", "estimate"))
+    modules = ", ".join(f"touchstone_pretrain.{name}" for name in ("stage", "convert.export", "estimate"))
     check = (
         f"import sys, {modules}; sys.exit(bool({{'torch', 'megatron', 'safetensors'}} & set(sys.modules)))"
     )
