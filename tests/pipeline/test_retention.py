@@ -1,14 +1,14 @@
 from tests.support.runs import leave_checkpoints
 from touchstone_core.store.manifest import write_manifest
 from touchstone_core.training.checkpoints import checkpoint_at, complete_checkpoints, prune
-from touchstone_pipeline.checkpoint_eval.models import Subject, stage_subjects
+from touchstone_pipeline.checkpoint_eval.models import RunModel, stage_models
 from touchstone_pipeline.checkpoint_eval.retention import initial_holds, settle_holds
 from touchstone_pipeline.run.outputs import summarise
 
 
 def evaluated(run, step, reported, validation):
     counts = {"overall": {"eval": reported, "validation": validation}}
-    write_manifest(Subject(run, "sft", step).folder, "eval-sft", "key", {}, {}, counts)
+    write_manifest(RunModel(run, "sft", step).folder, "eval-sft", "key", {}, {}, counts)
     settle_holds(run, "sft")
     return [checkpoint.step for checkpoint in complete_checkpoints(run.path("sft"))]
 
@@ -30,7 +30,7 @@ def test_a_checkpoint_without_its_mark_is_not_due(resolve):
     run = resolve()
     leave_checkpoints(run, "sft", [10])
     checkpoint_at(run.path("sft"), 20).folder.mkdir()
-    assert [subject.name for subject in stage_subjects(run, "sft")] == ["sft-10"]
+    assert [model.name for model in stage_models(run, "sft")] == ["sft-10"]
 
 
 def test_last_and_final_leave_out_the_other_checkpoints(resolve):
@@ -39,7 +39,7 @@ def test_last_and_final_leave_out_the_other_checkpoints(resolve):
 
     def due(which):
         run = resolve(f"hooks.checkpoints={which}")
-        return [subject.name for stage in ("pretrain", "sft") for subject in stage_subjects(run, stage)]
+        return [model.name for stage in ("pretrain", "sft") for model in stage_models(run, stage)]
 
     assert due("last") == ["pretrain-100", "sft-100"]
     assert due("final") == ["sft-100"]

@@ -4,7 +4,7 @@ from tests.support.runs import leave_checkpoints
 from touchstone_core.errors import UserError
 from touchstone_core.store.manifest import write_manifest
 from touchstone_core.training.checkpoints import complete_checkpoints
-from touchstone_pipeline.checkpoint_eval.models import Subject
+from touchstone_pipeline.checkpoint_eval.models import RunModel
 from touchstone_pipeline.checkpoint_eval.retention import initial_holds, settle_holds
 from touchstone_pipeline.config.files import built_in
 from touchstone_pipeline.config.study import check_arms_differ, load_study, record_study
@@ -80,6 +80,6 @@ def test_shared_training_keeps_its_checkpoints_until_every_arm_has_evaluated_the
     leave_checkpoints(runs[0], "sft", [1, 2], initial_holds(runs[0], "sft"))
     for run, kept in zip(runs, ([1, 2], [2]), strict=True):
         for step in (1, 2):
-            write_manifest(Subject(run, "sft", step).folder, "eval-sft", "key", {}, {}, {"overall": {}})
+            write_manifest(RunModel(run, "sft", step).folder, "eval-sft", "key", {}, {}, {"overall": {}})
         settle_holds(run, "sft")
         assert [found.step for found in complete_checkpoints(run.path("sft"))] == kept

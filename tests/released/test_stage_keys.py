@@ -7,8 +7,8 @@ import pytest
 
 from touchstone_core.store.fingerprint import FileDigests
 from touchstone_pipeline.config.files import load_recipe
+from touchstone_pipeline.run.graph import build_graph
 from touchstone_pipeline.stages.base_model import BaseSource, locate_base
-from touchstone_pipeline.stages.graph import build_graph
 
 # A recipe with its overrides, and the keys that release 0.1.0 gave its stages.
 KEYS = json.loads(Path(__file__).with_name("stage_keys.json").read_text())

@@ -16,7 +16,7 @@ from touchstone_pipeline.run.folder import Run
 
 
 @dataclass(frozen=True)
-class Subject:
+class RunModel:
     run: Run
     stage: Literal["base", "pretrain", "sft"]
     step: int = 0
@@ -47,43 +47,43 @@ class Subject:
         return manifest.counts["overall"].get(split) if manifest else None
 
 
-def stage_subjects(run: Run, stage: TrainingStage) -> list[Subject]:
+def stage_models(run: Run, stage: TrainingStage) -> list[RunModel]:
     """Those that are due, and those that were evaluated and whose checkpoints may since be gone."""
     steps = {checkpoint.step for checkpoint in complete_checkpoints(run.path(stage))}
     which = run.recipe.hooks.checkpoints
     if which != "all":
         wanted = steps and (which == "last" or stage == run.recipe.training_stages[-1])
         steps &= {run.final_step(stage)} if wanted else set()
-    begun = (Subject(run, stage, found.step) for found in numbered_checkpoints(run.path(f"eval-{stage}")))
-    steps |= {subject.step for subject in begun if subject.evaluated}
-    return [Subject(run, stage, step) for step in sorted(steps)]
+    begun = (RunModel(run, stage, found.step) for found in numbered_checkpoints(run.path(f"eval-{stage}")))
+    steps |= {model.step for model in begun if model.evaluated}
+    return [RunModel(run, stage, step) for step in sorted(steps)]
 
 
-def all_subjects(run: Run) -> list[Subject]:
+def all_models(run: Run) -> list[RunModel]:
     """In the order of training."""
-    checkpoints = (found for stage in run.recipe.training_stages for found in stage_subjects(run, stage))
-    return [Subject(run, "base"), *checkpoints]
+    checkpoints = (found for stage in run.recipe.training_stages for found in stage_models(run, stage))
+    return [RunModel(run, "base"), *checkpoints]
 
 
-def pending_subjects(run: Run) -> list[Subject]:
+def pending_models(run: Run) -> list[RunModel]:
     """Those that can be evaluated now and have not been."""
 
-    def ready(subject: Subject) -> bool:
-        needs = run.stages[subject.evaluation_stage].needs
-        return all(run.finished(need) for need in needs if need != subject.stage)
+    def ready(model: RunModel) -> bool:
+        needs = run.stages[model.evaluation_stage].needs
+        return all(run.finished(need) for need in needs if need != model.stage)
 
-    return [subject for subject in all_subjects(run) if not subject.evaluated and ready(subject)]
+    return [model for model in all_models(run) if not model.evaluated and ready(model)]
 
 
-def final_subject(run: Run) -> Subject | None:
+def last_model(run: Run) -> RunModel | None:
     """The model that the run ends with, once training has ended."""
     if not run.recipe.training_stages:
-        return Subject(run, "base")
+        return RunModel(run, "base")
     stage = run.recipe.training_stages[-1]
-    return Subject(run, stage, run.final_step(stage)) if run.finished(stage) else None
+    return RunModel(run, stage, run.final_step(stage)) if run.finished(stage) else None
 
 
-def best_subject(subjects: list[Subject]) -> Subject | None:
+def best_model(models: list[RunModel]) -> RunModel | None:
     """By validation rows, never by the reported ones. Of equals, the later."""
-    scores = [(score, subject) for subject in subjects if (score := subject.score("validation")) is not None]
+    scores = [(score, model) for model in models if (score := model.score("validation")) is not None]
     return max(scores, key=lambda pair: (pair[0], pair[1].step))[1] if scores else None

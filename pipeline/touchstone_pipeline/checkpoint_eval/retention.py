@@ -5,7 +5,7 @@ The arms of a study can share their training and evaluate it differently, so eac
 
 from touchstone_core.store.locking import exclusive
 from touchstone_core.training.checkpoints import complete_checkpoints, prune
-from touchstone_pipeline.checkpoint_eval.models import best_subject, stage_subjects
+from touchstone_pipeline.checkpoint_eval.models import best_model, stage_models
 from touchstone_pipeline.config.recipe import TrainingStage
 from touchstone_pipeline.run.folder import Run
 
@@ -29,12 +29,12 @@ def settle_holds(run: Run, stage: TrainingStage) -> None:
         checkpoints = complete_checkpoints(run.path(stage))
         wanted: dict[int, set[str]] = {checkpoint.step: set() for checkpoint in checkpoints}
         for each in run.sharing(stage):
-            subjects = stage_subjects(each, stage)
+            models = stage_models(each, stage)
             # Asked once: one that finishes meanwhile must stay held until it has competed for best.
-            awaiting = [subject for subject in subjects if not subject.evaluated]
-            for subject in awaiting:
-                wanted.get(subject.step, set()).add(_hold("awaiting", each, stage))
-            if best := best_subject([subject for subject in subjects if subject not in awaiting]):
+            awaiting = [model for model in models if not model.evaluated]
+            for model in awaiting:
+                wanted.get(model.step, set()).add(_hold("awaiting", each, stage))
+            if best := best_model([model for model in models if model not in awaiting]):
                 wanted.get(best.step, set()).add(_hold("best", each, stage))
         for checkpoint in checkpoints:
             # Holds before releases, so that the trainer never sees a wanted checkpoint unheld.

@@ -15,7 +15,7 @@ from touchstone_core.formats.summaries import STUDY_SUMMARY_FILE, Arm, StudySumm
 from touchstone_core.overrides import parse_overrides
 from touchstone_core.settings import Settings
 from touchstone_core.store.locking import exclusive
-from touchstone_pipeline.checkpoint_eval.models import final_subject
+from touchstone_pipeline.checkpoint_eval.models import last_model
 from touchstone_pipeline.config.files import changed_recipe, find_config, read_config
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.run.folder import Run, trial_folder
@@ -130,7 +130,7 @@ def publish_study(folder: Path) -> None:
 def _with_results(summary: StudySummary, folder: Path) -> StudySummary:
     for arm in summary.arms:
         for seed in arm.results:
-            final = final_subject(Run.open(trial_folder(folder, arm.name, seed)))
+            final = last_model(Run.open(trial_folder(folder, arm.name, seed)))
             done = final and final.evaluated
             arm.results[seed] = (
                 os.path.relpath(final.folder / "eval", folder.resolve()) if final and done else None

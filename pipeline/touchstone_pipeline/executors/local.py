@@ -9,15 +9,15 @@ from pathlib import Path
 from touchstone_core.errors import StageFailed, TouchstoneError, UserError
 from touchstone_core.progress import say
 from touchstone_pipeline.checkpoint_eval.background import EvaluationQueue
-from touchstone_pipeline.checkpoint_eval.models import pending_subjects
+from touchstone_pipeline.checkpoint_eval.models import pending_models
 from touchstone_pipeline.checkpoint_eval.retention import settle_holds
 from touchstone_pipeline.config.study import publish_study
 from touchstone_pipeline.executors.machine import interpreter, local_launch, spare_gpus, visible_gpus
 from touchstone_pipeline.run.folder import Run, is_study
+from touchstone_pipeline.run.graph import TRAINING_STAGES
 from touchstone_pipeline.run.outputs import link_outputs, publish, refresh
 from touchstone_pipeline.run.wandb_log import tracked_training
-from touchstone_pipeline.stages.graph import TRAINING_STAGES
-from touchstone_pipeline.stages.work import run_stage
+from touchstone_pipeline.run.work import run_stage
 
 _DATA_STAGES = ("model", "data", "corpus", "blend", "mix")
 
@@ -109,7 +109,7 @@ def _evaluation_queue(run: Run) -> EvaluationQueue:
     spare = spare_gpus(run.recipe.local)
     environment = {"CUDA_VISIBLE_DEVICES": ",".join(spare)} if spare else {}
     return EvaluationQueue(
-        pending=lambda: [subject.name for subject in pending_subjects(run)],
+        pending=lambda: [model.name for model in pending_models(run)],
         command=lambda names: [python, "-m", "touchstone_pipeline", "job", "eval", str(run.folder), *names],
         log=run.folder / "logs" / "eval.log",
         attempts=run.recipe.hooks.attempts,

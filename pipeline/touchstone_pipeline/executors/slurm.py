@@ -16,11 +16,11 @@ from touchstone_core.training.checkpoints import complete_checkpoints
 from touchstone_core.training.log import planned_steps
 from touchstone_core.training.worker import stop_file
 from touchstone_data_prep.corpus.build import phases
-from touchstone_pipeline.checkpoint_eval.models import Subject, pending_subjects
+from touchstone_pipeline.checkpoint_eval.models import RunModel, pending_models
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.run.folder import Run
+from touchstone_pipeline.run.graph import TRAINING_STAGES
 from touchstone_pipeline.run.outputs import refresh
-from touchstone_pipeline.stages.graph import TRAINING_STAGES
 from touchstone_slurm import ClusterProfile, Job, Submission, cancel, job_states, submit, write_scripts
 from touchstone_slurm.profile import STAGES, Resources
 
@@ -73,11 +73,11 @@ def job_names(run: Run, stage: str) -> list[str]:
     return [f"{id}-{phase.name}" for phase in phases(run.recipe.corpus)] if stage == "corpus" else [id]
 
 
-def evaluation_job(subject: Subject, after: Sequence[str] = ()) -> Job:
+def evaluation_job(model: RunModel, after: Sequence[str] = ()) -> Job:
     return Job(
-        name=f"{subject.run.stages[subject.evaluation_stage].id}-step-{subject.step}",
+        name=f"{model.run.stages[model.evaluation_stage].id}-step-{model.step}",
         stage="eval",
-        arguments=("job", "eval", "--report", str(subject.run.folder), subject.name),
+        arguments=("job", "eval", "--report", str(model.run.folder), model.name),
         after_ok=tuple(after),
         before=(REPORT_JOB,),
     )
@@ -106,12 +106,10 @@ def _run_jobs(run: Run) -> Iterator[Job]:
         after = tuple(job_names(run, need)[-1] for need in stage.needs if not run.finished(need))
         arguments = ("job", "stage", str(run.folder), stage.id)
         if name == "eval-base":
-            if not Subject(run, "base").evaluated:
-                yield evaluation_job(Subject(run, "base"), after)
+            if not RunModel(run, "base").evaluated:
+                yield evaluation_job(RunModel(run, "base"), after)
         elif stage.is_evaluation:
-            yield from (
-                evaluation_job(each) for each in pending_subjects(run) if each.evaluation_stage == name
-            )
+            yield from (evaluation_job(each) for each in pending_models(run) if each.evaluation_stage == name)
             if after:
                 # Training submits evaluations as it goes. This job adds any that it could not.
                 yield Job(stage.id, "report", arguments, after_ok=after)
@@ -175,7 +173,7 @@ def _download_judge(recipe: Recipe) -> None:
 
 def submit_evaluations(runs: Sequence[Run], stage: str, known: set[str]) -> None:
     """Submit a job for each due checkpoint of `stage`, unless its name is in `known`, and add it there."""
-    due = (evaluation_job(each) for run in runs for each in pending_subjects(run) if each.stage == stage)
+    due = (evaluation_job(each) for run in runs for each in pending_models(run) if each.stage == stage)
     if jobs := _distinct(job for job in due if job.name not in known):
         for done in submit(jobs, _run_profile(runs[0]), slurm_folder(runs[0].home), redo_completed=True):
             say(f"Evaluation {done.name}: job {done.job_id}, {done.action}")

@@ -10,11 +10,11 @@ from touchstone_pipeline.checkpoint_eval.retention import settle_holds
 from touchstone_pipeline.config.study import publish_study
 from touchstone_pipeline.executors.slurm import evaluation_hook, profile_of, submit_evaluations
 from touchstone_pipeline.run.folder import Run, is_study, runs_in
+from touchstone_pipeline.run.graph import TRAINING_STAGES
 from touchstone_pipeline.run.outputs import link_outputs, publish, summarise
 from touchstone_pipeline.run.wandb_log import tracked_training
+from touchstone_pipeline.run.work import run_corpus_shard, run_stage
 from touchstone_pipeline.stages.base_model import TOY_PARAMETERS
-from touchstone_pipeline.stages.graph import TRAINING_STAGES
-from touchstone_pipeline.stages.work import run_corpus_shard, run_stage
 from touchstone_slurm import array_index, launch_from_environment
 
 

@@ -13,8 +13,8 @@ from touchstone_core.store.manifest import MANIFEST_FILE
 from touchstone_core.store.stored import Stored
 from touchstone_core.training.log import planned_steps
 from touchstone_pipeline.config.recipe import Recipe
+from touchstone_pipeline.run.graph import Stage
 from touchstone_pipeline.stages.base_model import BaseSource
-from touchstone_pipeline.stages.graph import Stage
 
 RUN_FILE = "run.json"
 _DIGESTS_FILE = ".file-digests.json"

@@ -11,10 +11,10 @@ from touchstone_core.store.manifest import read_manifest
 from touchstone_core.store.stored import Stored
 from touchstone_core.training.log import read_log
 from touchstone_pipeline.checkpoint_eval.models import (
-    all_subjects,
-    best_subject,
-    final_subject,
-    stage_subjects,
+    all_models,
+    best_model,
+    last_model,
+    stage_models,
 )
 from touchstone_pipeline.run.folder import Run
 from touchstone_pipeline.run.wandb_log import track_finished_work
@@ -29,13 +29,11 @@ def link_outputs(run: Run) -> None:
     final_model = run.final_model()
     if final_model:
         targets[run.folder / "model"] = final_model
-    final = final_subject(run)
-    for subject in all_subjects(run):
-        names = [subject.name, "final"] if subject == final else [subject.name]
-        if subject.evaluated:
-            targets |= {
-                run.folder / split / name: subject.folder / split for split in SPLITS for name in names
-            }
+    final = last_model(run)
+    for model in all_models(run):
+        names = [model.name, "final"] if model == final else [model.name]
+        if model.evaluated:
+            targets |= {run.folder / split / name: model.folder / split for split in SPLITS for name in names}
     targets = {path: target for path, target in targets.items() if target.exists()}
     with exclusive(run.folder, "links-lock", wait=True):
         places = [run.folder / name for name in (*LINKED_STAGES, "model")]
@@ -52,15 +50,15 @@ def summarise(run: Run) -> RunSummary:
         return os.path.relpath(path, run.folder) if path and path.exists() else None
 
     trained = run.recipe.training_stages
-    best = [best_subject(stage_subjects(run, stage)) for stage in trained]
-    subjects, final = all_subjects(run), final_subject(run)
+    best = [best_model(stage_models(run, stage)) for stage in trained]
+    models, final = all_models(run), last_model(run)
     logs = {stage: read_log(run.path(stage)) for stage in trained}
     manifests = {
         name: read_manifest(run.path(name)) for name, stage in run.stages.items() if not stage.is_evaluation
     }
     return RunSummary(
         name=run.recipe.name,
-        finished=all(manifests.values()) and all(subject.evaluated for subject in subjects),
+        finished=all(manifests.values()) and all(model.evaluated for model in models),
         config=run.record.config,
         curves={
             stage: Curve(total_steps=total, records=records)
@@ -69,15 +67,15 @@ def summarise(run: Run) -> RunSummary:
         },
         models=[
             EvaluatedModel(
-                name=subject.name,
-                stage=subject.stage,
-                step=subject.step,
-                results=relative(subject.folder / "eval") if subject.evaluated else None,
-                score=subject.score("eval"),
-                validation_score=subject.score("validation"),
-                best=subject in best,
+                name=model.name,
+                stage=model.stage,
+                step=model.step,
+                results=relative(model.folder / "eval") if model.evaluated else None,
+                score=model.score("eval"),
+                validation_score=model.score("validation"),
+                best=model in best,
             )
-            for subject in subjects
+            for model in models
         ],
         final=final.name if final else None,
         final_model=relative(run.final_model()),

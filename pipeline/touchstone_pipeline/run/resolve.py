@@ -9,10 +9,10 @@ from touchstone_core.errors import UserError
 from touchstone_core.store.fingerprint import FileDigests, fingerprint
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.run.folder import RUN_FILE, Run, RunRecord
+from touchstone_pipeline.run.graph import build_graph
 from touchstone_pipeline.run.outputs import LINKED_STAGES, SPLITS
 from touchstone_pipeline.run.restart_guard import check_replacement
 from touchstone_pipeline.stages.base_model import BaseSource, locate_base
-from touchstone_pipeline.stages.graph import build_graph
 
 
 def resolve_run(recipe: Recipe, folder: Path, home: Path, digests: FileDigests) -> Run:

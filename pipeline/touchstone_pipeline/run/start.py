@@ -12,11 +12,11 @@ from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.executors.machine import training_processes
 from touchstone_pipeline.executors.slurm import cluster_world_sizes, profile_of, refuse_active_jobs
 from touchstone_pipeline.run.folder import RUN_FILE, Run, load_digests, save_digests
+from touchstone_pipeline.run.graph import TRAINING_STAGES
 from touchstone_pipeline.run.plan import plan
 from touchstone_pipeline.run.preflight import check_data, check_fit, check_this_machine
 from touchstone_pipeline.run.resolve import check_folder, record_run, resolve_run, sketch_run
 from touchstone_pipeline.stages.base_model import TOY_PARAMETERS, base_shape
-from touchstone_pipeline.stages.graph import TRAINING_STAGES
 from touchstone_sft.stage import check_folder_name
 
 # Each run's folder, and its recipe.

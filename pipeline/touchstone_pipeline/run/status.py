@@ -7,10 +7,10 @@ from pathlib import Path
 from touchstone_core.formats.summaries import REPORT_FILE
 from touchstone_core.store.locking import is_locked
 from touchstone_core.training.log import read_log
-from touchstone_pipeline.checkpoint_eval.models import all_subjects
+from touchstone_pipeline.checkpoint_eval.models import all_models
 from touchstone_pipeline.executors.slurm import REPORT_JOB, evaluation_job, job_names, slurm_folder
 from touchstone_pipeline.run.folder import Run
-from touchstone_pipeline.stages.work import STAGE_LOCK
+from touchstone_pipeline.run.work import STAGE_LOCK
 from touchstone_slurm import JobState, job_states
 
 
@@ -53,12 +53,12 @@ def _run_statuses(run: Run, jobs: dict[str, JobState]) -> Iterator[StageStatus]:
             status.step, status.total_steps, status.loss = last.step, total, last.loss
             status.seconds_left = None if status.state == "completed" else last.seconds_left
         yield status
-    for subject in all_subjects(run):
-        state = _local_state(subject.evaluated, subject.folder, "lock")
+    for model in all_models(run):
+        state = _local_state(model.evaluated, model.folder, "lock")
         status = StageStatus(
-            run.recipe.name, f"eval {subject.name}", state, log=_existing(run.folder / "logs" / "eval.log")
+            run.recipe.name, f"eval {model.name}", state, log=_existing(run.folder / "logs" / "eval.log")
         )
-        yield _with_job(status, jobs.get(evaluation_job(subject).name))
+        yield _with_job(status, jobs.get(evaluation_job(model).name))
 
 
 def _local_state(finished: bool, folder: Path, lock: str) -> str:

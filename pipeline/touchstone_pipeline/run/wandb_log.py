@@ -7,7 +7,7 @@ from touchstone_core.store.atomic import write_text
 from touchstone_core.store.locking import exclusive
 from touchstone_core.tracking import WandbSettings, follow_training, log_evaluation
 from touchstone_eval.results import load_results, load_scored_replies
-from touchstone_pipeline.checkpoint_eval.models import all_subjects
+from touchstone_pipeline.checkpoint_eval.models import all_models
 from touchstone_pipeline.run.folder import Run
 
 _ROWS_PER_TASK = 50
@@ -31,15 +31,15 @@ def track_finished_work(run: Run) -> None:
             if run.finished(stage):
                 with tracked_training(run, stage):
                     pass
-        for subject in all_subjects(run):
+        for model in all_models(run):
             # The base model is step 0 of the first stage's curve.
             first = next(iter(run.recipe.training_stages), "base")
-            curve = run.stages[f"eval-{first if subject.stage == 'base' else subject.stage}"]
-            sent = run.folder / "wandb" / ".sent" / f"{curve.id}-{subject.step}"
-            if subject.evaluated and not sent.exists():
+            curve = run.stages[f"eval-{first if model.stage == 'base' else model.stage}"]
+            sent = run.folder / "wandb" / ".sent" / f"{curve.id}-{model.step}"
+            if model.evaluated and not sent.exists():
                 series = f"{curve.name.removeprefix('eval-')}-{curve.key[:6]}"
                 if track_results(
-                    run.recipe.wandb, run.folder, run.record.group, series, subject.step, subject.folder
+                    run.recipe.wandb, run.folder, run.record.group, series, model.step, model.folder
                 ):
                     write_text(sent, "")
 

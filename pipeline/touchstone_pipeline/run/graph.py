@@ -59,12 +59,12 @@ def build_graph(recipe: Recipe, base: BaseSource, digest: Callable[[Path], str])
     if recipe.sft:
         graph.add("sft", "export" if recipe.pretrain else "model", "mix", settings=recipe.sft, **chat)
 
-    for subject in ("base", *recipe.training_stages):
-        settings = recipe.evaluation(tuned=subject == "sft")
+    for model in ("base", *recipe.training_stages):
+        settings = recipe.evaluation(tuned=model == "sft")
         held_out = ["corpus"] if settings.perplexity and not settings.perplexity.texts else []
-        source = "model" if subject == "base" else subject
-        validated = recipe.hooks.pick_best and subject != "base"
-        graph.add(f"eval-{subject}", source, "data", *held_out, settings=settings, validated=validated)
+        source = "model" if model == "base" else model
+        validated = recipe.hooks.pick_best and model != "base"
+        graph.add(f"eval-{model}", source, "data", *held_out, settings=settings, validated=validated)
     return graph.stages
 
 
