@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from matplotlib.figure import Figure
 
-from touchstone_eval.report.table import Number, RowsLink, Table, Verdict
+from touchstone_eval.report.table import Conclusion, Number, RowsLink, Table
 from touchstone_eval.results import Confusion
 
 # Every name that a user or a dataset chose passes through one of these on its way into a figure.
@@ -36,7 +36,7 @@ class Card:
 
     model: str
     title: str
-    verdict: Verdict | None
+    verdict: Conclusion | None
     figure: Number | None
     figure_name: str
     findings: Sequence[Finding]

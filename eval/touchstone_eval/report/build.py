@@ -10,28 +10,28 @@ from touchstone_core.formats.summaries import REPORT_FILE
 from touchstone_core.progress import progress, warn
 from touchstone_core.store.locking import exclusive
 from touchstone_core.store.stored import Stored
+from touchstone_eval.report.benchmarks.fineval import fineval_section
+from touchstone_eval.report.benchmarks.golden_touchstone import reference_section
 from touchstone_eval.report.blocks import Chart, Section, numbered, unfolded
 from touchstone_eval.report.charts import draw
 from touchstone_eval.report.contrasts import Contrast, compare_models
 from touchstone_eval.report.model_card import write_model_card
 from touchstone_eval.report.page import render_page
-from touchstone_eval.report.row_data import pack_rows
-from touchstone_eval.report.sections.ablation import ablation_section
+from touchstone_eval.report.page.row_data import pack_rows
 from touchstone_eval.report.sections.confusion import confusion_section
 from touchstone_eval.report.sections.corpus import corpus_section
 from touchstone_eval.report.sections.differences import differences_section
-from touchstone_eval.report.sections.fineval import fineval_section
 from touchstone_eval.report.sections.leaderboard import leaderboard_section
 from touchstone_eval.report.sections.provenance import provenance_section
-from touchstone_eval.report.sections.reference import reference_section
-from touchstone_eval.report.sections.replies import replies_section
+from touchstone_eval.report.sections.rows import rows_section
+from touchstone_eval.report.sections.study import study_section
 from touchstone_eval.report.sections.summary import summary_section
 from touchstone_eval.report.sections.task_types import task_types_section
 from touchstone_eval.report.sections.training import training_section
 from touchstone_eval.report.sources import Sources, load_sources
 from touchstone_eval.report.study import study_outcome
 from touchstone_eval.report.table import Table
-from touchstone_eval.report.table_files import write_table
+from touchstone_eval.report.table_formats import write_table
 
 _WRITTEN_FILE = ".report-files.json"
 
@@ -56,7 +56,7 @@ def write_report(folders: Sequence[Path], out: Path) -> Path:
         rows = pack_rows(sources, contrasts)
         sections = [
             summary_section(sources, contrasts),
-            ablation_section(sources.studies, outcomes),
+            study_section(sources.studies, outcomes),
             leaderboard_section(sources.models),
             differences_section(contrasts),
             task_types_section(sources),
@@ -64,7 +64,7 @@ def write_report(folders: Sequence[Path], out: Path) -> Path:
             reference_section(sources.models),
             training_section(sources),
             confusion_section(sources),
-            replies_section(sources.models, rows),
+            rows_section(sources.models, rows),
             corpus_section(sources.cards),
             provenance_section(sources),
         ]

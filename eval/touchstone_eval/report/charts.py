@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 
 from touchstone_core.progress import printable
 from touchstone_eval.report.blocks import Chart, Label
-from touchstone_eval.report.table import Number, Verdict
+from touchstone_eval.report.table import Conclusion, Number
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 SERIES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
@@ -144,7 +144,7 @@ def legend_below(figure: Figure, handles: Sequence[Artist], names: Sequence[str]
     figure.legend(handles, names, loc="outside lower center", ncols=columns)
 
 
-def draw_differences(axes: Axes, rows: Sequence[tuple[Number, Verdict] | None]) -> None:
+def draw_differences(axes: Axes, rows: Sequence[tuple[Number, Conclusion] | None]) -> None:
     """One interval a row, from the top down, coloured by its verdict."""
     axes.axvline(0, color="#344054", linewidth=0.8)
     for position, row in enumerate(rows):

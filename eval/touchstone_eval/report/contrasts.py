@@ -9,11 +9,11 @@ from touchstone_core.errors import UserError
 from touchstone_core.store.fingerprint import fingerprint
 from touchstone_eval.benchmarks import PART_SIZES, SUITES
 from touchstone_eval.report.scores import LANGUAGES, some_tasks
-from touchstone_eval.report.sources import Model
-from touchstone_eval.report.table import Mark, Number, Verdict, counted
+from touchstone_eval.report.sources import ScoredModel
+from touchstone_eval.report.table import Conclusion, Mark, Number, counted
 from touchstone_eval.statistics import Comparison, Difference, compare
 
-NOT_ALIKE = Verdict("not measured alike", "unclear")
+NOT_ALIKE = Conclusion("not measured alike", "unclear")
 METHOD_NOTE = (
     "Differences in the strict headline metric, with 95% intervals from a paired bootstrap that keeps "
     "related rows together. A task is called better or worse only if its p-value stays under 0.05 after "
@@ -23,13 +23,13 @@ METHOD_NOTE = (
 
 @dataclass(frozen=True)
 class Contrast:
-    reference: Model
-    candidate: Model
+    reference: ScoredModel
+    candidate: ScoredModel
     # Or the reason why the two cannot be compared.
     outcome: Comparison | str
 
 
-def compare_models(references: Sequence[Model], candidates: Sequence[Model]) -> Comparison | str:
+def compare_models(references: Sequence[ScoredModel], candidates: Sequence[ScoredModel]) -> Comparison | str:
     """Results from other rows or prompts are compared where they can be, and carry marks."""
     contents = fingerprint([model.results.document() for model in (*references, *candidates)])
     return _compare(tuple(m.folder for m in references), tuple(m.folder for m in candidates), contents)
@@ -78,22 +78,22 @@ def caveats(comparison: Comparison) -> list[str]:
     return sentences
 
 
-def verdict(difference: Difference, significant: bool | None = None) -> Verdict:
+def verdict(difference: Difference, significant: bool | None = None) -> Conclusion:
     if any(remark.startswith("different") for remark in difference.marks):
         return NOT_ALIKE
     if not (difference.significant if significant is None else significant):
-        return Verdict("no clear difference", "unclear")
-    return Verdict("better", "good") if difference.delta > 0 else Verdict("worse", "bad")
+        return Conclusion("no clear difference", "unclear")
+    return Conclusion("better", "good") if difference.delta > 0 else Conclusion("worse", "bad")
 
 
-def overall_verdict(comparison: Comparison, significant: bool | None = None) -> Verdict:
+def overall_verdict(comparison: Comparison, significant: bool | None = None) -> Conclusion:
     """Other rows, prompts, judges or scorers could explain a difference as well as the model could."""
     if comparison.warnings or not comparison.overall:
         return NOT_ALIKE
     return verdict(comparison.overall, significant)
 
 
-def main_averages(comparison: Comparison) -> list[tuple[str, Difference, Number, Verdict]]:
+def main_averages(comparison: Comparison) -> list[tuple[str, Difference, Number, Conclusion]]:
     """The languages and FinEval's parts, by title, where they do not just repeat the overall figure."""
     titles = LANGUAGES | {f"fineval/{part}": f"FinEval {part}" for part in PART_SIZES}
     rows = comparison.overall.n if comparison.overall else 0

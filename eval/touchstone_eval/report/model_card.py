@@ -10,17 +10,17 @@ import yaml
 from touchstone_core.models import looks_like_path
 from touchstone_core.progress import warn
 from touchstone_core.store.atomic import write_text
+from touchstone_eval.report.benchmarks.fineval import fineval_parts
 from touchstone_eval.report.blocks import Finding
 from touchstone_eval.report.contrasts import Contrast
 from touchstone_eval.report.sections.corpus import corpus_sentence, sources_table
-from touchstone_eval.report.sections.fineval import fineval_parts
 from touchstone_eval.report.sections.leaderboard import leaderboard, scores_by_task
 from touchstone_eval.report.sections.provenance import dotted
-from touchstone_eval.report.sections.summary import contrast_card, model_card, run_status
+from touchstone_eval.report.sections.summary import contrast_card, run_status, score_card
 from touchstone_eval.report.sections.training import STAGES
-from touchstone_eval.report.sources import Model, Run
+from touchstone_eval.report.sources import ReportedRun, ScoredModel
 from touchstone_eval.report.table import plain
-from touchstone_eval.report.table_files import markdown, markdown_text
+from touchstone_eval.report.table_formats import markdown, markdown_text
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _LIMITS = (
@@ -30,7 +30,7 @@ _LIMITS = (
 )
 
 
-def write_model_card(run: Run, contrasts: Sequence[Contrast], *, overwrite: bool) -> None:
+def write_model_card(run: ReportedRun, contrasts: Sequence[Contrast], *, overwrite: bool) -> None:
     summary = run.summary
     # A run that trains nothing ends with the user's own model, whose README is not ours to replace.
     if not summary.final_model or not summary.curves:
@@ -45,7 +45,7 @@ def write_model_card(run: Run, contrasts: Sequence[Contrast], *, overwrite: bool
             warn(f"No model card was written in {folder}: {error.strerror}.")
 
 
-def model_card_text(run: Run, contrasts: Sequence[Contrast]) -> str:
+def model_card_text(run: ReportedRun, contrasts: Sequence[Contrast]) -> str:
     base = dotted(run.summary.config).get("model.base", "")
     header: dict[str, object] = {"pipeline_tag": "text-generation", "tags": ["finance", "touchstone-gpt"]}
     if _HUB_NAME.fullmatch(base) and not looks_like_path(base):
@@ -71,9 +71,9 @@ def model_card_text(run: Run, contrasts: Sequence[Contrast]) -> str:
     return "\n\n".join(part.strip() for part in parts if part) + "\n"
 
 
-def _scores(run: Run, final: Model, contrasts: Sequence[Contrast]) -> list[str]:
+def _scores(run: ReportedRun, final: ScoredModel, contrasts: Sequence[Contrast]) -> list[str]:
     against_base = [c for c in contrasts if c.candidate is final and c.reference is run.base]
-    card = contrast_card(against_base[0]) if against_base else model_card(final)
+    card = contrast_card(against_base[0]) if against_base else score_card(final)
     points = [_sentence(finding) for finding in [*card.findings, *card.failures]]
     models = [model for model in (run.base, final) if model]
     tables = [replace(leaderboard(models), notes=()), scores_by_task(models)]
@@ -93,7 +93,7 @@ def _sentence(finding: Finding) -> str:
     return f"{finding.text} {', '.join(map(plain, finding.links))}{more}"
 
 
-def _stages(run: Run) -> list[str]:
+def _stages(run: ReportedRun) -> list[str]:
     lines = []
     for stage, curve in run.summary.curves.items():
         reached = max((record.step for record in curve.records), default=0)
@@ -108,7 +108,7 @@ def _stages(run: Run) -> list[str]:
     return lines
 
 
-def _provenance(run: Run) -> dict[str, str]:
+def _provenance(run: ReportedRun) -> dict[str, str]:
     facts = {f"stage {name}": manifest.key for name, manifest in run.summary.manifests.items()}
     for manifest in run.summary.manifests.values():
         facts |= manifest.libraries

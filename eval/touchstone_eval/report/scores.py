@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from touchstone_eval.benchmarks import TASKS
 from touchstone_eval.importer.counts import paper_counts
-from touchstone_eval.report.sources import Model
+from touchstone_eval.report.sources import ScoredModel
 from touchstone_eval.report.table import Mark, Number, counted
 from touchstone_eval.results import Protocol, TaskResult
 
@@ -28,7 +28,7 @@ def metric_name(metric: str) -> str:
     return _METRICS.get(metric, metric)
 
 
-def all_tasks(models: Sequence[Model]) -> dict[str, TaskResult]:
+def all_tasks(models: Sequence[ScoredModel]) -> dict[str, TaskResult]:
     """Every scored task in the catalog's order, with the result of the first model that has it."""
     first = {id: task for model in reversed(models) for id, task in model.results.tasks.items()}
     return {id: first[id] for id in [*TASKS, *sorted(first)] if id in first}
@@ -46,7 +46,11 @@ def task_section(id: str, task: TaskResult) -> str:
 
 
 def task_score(
-    model: Model, id: str, protocol: Protocol, peers: Sequence[Model] = (), metric: str | None = None
+    model: ScoredModel,
+    id: str,
+    protocol: Protocol,
+    peers: Sequence[ScoredModel] = (),
+    metric: str | None = None,
 ) -> Number | None:
     """One metric, by default the headline. It is marked if the first of `peers` was measured otherwise."""
     task = model.results.tasks.get(id)
@@ -71,7 +75,9 @@ def task_score(
     return Number(scores[metric], low, high, marks=marks, clean=clean)
 
 
-def average_score(model: Model, name: str, protocol: Protocol, peers: Sequence[Model] = ()) -> Number | None:
+def average_score(
+    model: ScoredModel, name: str, protocol: Protocol, peers: Sequence[ScoredModel] = ()
+) -> Number | None:
     average = model.results.averages.get(name)
     if average is None:
         return None
@@ -118,7 +124,7 @@ def _row_marks(id: str, task: TaskResult) -> dict[Mark, str]:
     return marks
 
 
-def _unlike(model: Model, id: str, peers: Sequence[Model]) -> str | None:
+def _unlike(model: ScoredModel, id: str, peers: Sequence[ScoredModel]) -> str | None:
     first = next((peer for peer in peers if id in peer.results.tasks), model)
     ours, theirs = model.results.tasks[id], first.results.tasks[id]
     differences = {

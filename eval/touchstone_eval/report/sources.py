@@ -23,7 +23,7 @@ _MARKERS = (STUDY_SUMMARY_FILE, RUN_SUMMARY_FILE, RESULTS_FILE, DATA_CARD_FILE)
 
 
 @dataclass(eq=False)
-class Model:
+class ScoredModel:
     # No other model of the report has this name.
     name: str
     folder: Path
@@ -31,19 +31,19 @@ class Model:
 
 
 @dataclass
-class Run:
+class ReportedRun:
     folder: Path
     summary: RunSummary
     # By the name in the summary. A model whose evaluation is pending is absent.
-    scored: dict[str, Model]
+    scored: dict[str, ScoredModel]
     card: DataCard | None
 
     @property
-    def final(self) -> Model | None:
+    def final(self) -> ScoredModel | None:
         return self.scored.get(self.summary.final or "")
 
     @property
-    def milestones(self) -> list[Model]:
+    def milestones(self) -> list[ScoredModel]:
         """The base model, each stage's best and last scored checkpoint, and the final model."""
         scored: list[EvaluatedModel] = [entry for entry in self.summary.models if entry.name in self.scored]
         last = {entry.stage: entry.name for entry in scored}
@@ -54,31 +54,31 @@ class Run:
         ]
 
     @property
-    def base(self) -> Model | None:
+    def base(self) -> ScoredModel | None:
         names = (entry.name for entry in self.summary.models if entry.stage == "base")
         return self.scored.get(next(names, ""))
 
 
 @dataclass
-class Study:
+class ReportedStudy:
     summary: StudySummary
     # By arm, then by seed; only the finished ones.
-    finished: dict[str, dict[int, Model]]
+    finished: dict[str, dict[int, ScoredModel]]
 
 
 @dataclass
 class Sources:
     names: list[str] = field(default_factory=list)
     # Those in the leaderboard, in the order given.
-    models: list[Model] = field(default_factory=list)
+    models: list[ScoredModel] = field(default_factory=list)
     # The model that each results folder or run stands for.
-    main: list[Model] = field(default_factory=list)
-    runs: list[Run] = field(default_factory=list)
-    studies: list[Study] = field(default_factory=list)
+    main: list[ScoredModel] = field(default_factory=list)
+    runs: list[ReportedRun] = field(default_factory=list)
+    studies: list[ReportedStudy] = field(default_factory=list)
     cards: list[tuple[str, DataCard]] = field(default_factory=list)
 
     @property
-    def pairs(self) -> list[tuple[Model, Model]]:
+    def pairs(self) -> list[tuple[ScoredModel, ScoredModel]]:
         """(reference, candidate): each folder against the first, then each run against its base model."""
         pairs = [(self.main[0], model) for model in self.main[1:]]
         for run in self.runs:
@@ -86,7 +86,7 @@ class Sources:
             pairs += [(run.base, end) for end in ends if run.base and end is not run.base]
         return pairs
 
-    def foremost(self, count: int) -> list[Model]:
+    def foremost(self, count: int) -> list[ScoredModel]:
         """At most `count` models, those that are compared before the others, in the report's order."""
         wanted = dict.fromkeys([*(model for pair in self.pairs for model in pair), *self.main, *self.models])
         return [model for model in self.models if model in list(wanted)[:count]]
@@ -106,7 +106,9 @@ def load_sources(folders: Sequence[Path]) -> Sources:
             _add_run(sources, _load_run(folder, prefix))
         elif (folder / RESULTS_FILE).is_file():
             results = load_results(folder)
-            sources.main.append(Model(_short_name(str(results.model.get("name") or label)), folder, results))
+            sources.main.append(
+                ScoredModel(_short_name(str(results.model.get("name") or label)), folder, results)
+            )
             sources.models.append(sources.main[-1])
             sources.names.append(label)
         elif (folder / DATA_CARD_FILE).is_file():
@@ -118,11 +120,13 @@ def load_sources(folders: Sequence[Path]) -> Sources:
     return sources
 
 
-def load_study(folder: Path, prefix: str = "") -> Study:
+def load_study(folder: Path, prefix: str = "") -> ReportedStudy:
     summary = StudySummary.load(folder / STUDY_SUMMARY_FILE)
     finished = {
         arm.name: {
-            seed: Model(f"{prefix}{arm.name}, seed {seed}", folder / results, load_results(folder / results))
+            seed: ScoredModel(
+                f"{prefix}{arm.name}, seed {seed}", folder / results, load_results(folder / results)
+            )
             for seed, results in sorted(arm.results.items())
             if results
         }
@@ -130,29 +134,29 @@ def load_study(folder: Path, prefix: str = "") -> Study:
     }
     if summary.baseline not in finished:
         raise UserError(f"{folder / STUDY_SUMMARY_FILE} has no arm '{summary.baseline}', its baseline.")
-    return Study(summary, finished)
+    return ReportedStudy(summary, finished)
 
 
-def _add_study(sources: Sources, study: Study) -> None:
+def _add_study(sources: Sources, study: ReportedStudy) -> None:
     sources.studies.append(study)
     sources.names.append(study.summary.name)
     sources.models += [next(iter(seeds.values())) for seeds in study.finished.values() if seeds]
 
 
-def _load_run(folder: Path, prefix: str) -> Run:
+def _load_run(folder: Path, prefix: str) -> ReportedRun:
     summary = RunSummary.load(folder / RUN_SUMMARY_FILE)
     scored = {}
     for entry in summary.models:
         if entry.results and (folder / entry.results / RESULTS_FILE).is_file():
             results = folder / entry.results
-            scored[entry.name] = Model(prefix + entry.name, results, load_results(results))
+            scored[entry.name] = ScoredModel(prefix + entry.name, results, load_results(results))
         elif entry.results:
             warn(f"{folder / entry.results} has no {RESULTS_FILE}, so {entry.name} is shown as not scored.")
     card = DataCard.load(folder / summary.data_card) if summary.data_card else None
-    return Run(folder, summary, scored, card)
+    return ReportedRun(folder, summary, scored, card)
 
 
-def _add_run(sources: Sources, run: Run) -> None:
+def _add_run(sources: Sources, run: ReportedRun) -> None:
     sources.runs.append(run)
     sources.names.append(run.summary.name)
     sources.models += run.milestones
@@ -177,7 +181,7 @@ def _short_name(name: str) -> str:
     return (Path(name).name or name) if re.fullmatch(r"[\w./~-]+", name) else name
 
 
-def _make_names_distinct(models: list[Model]) -> None:
+def _make_names_distinct(models: list[ScoredModel]) -> None:
     for name in dict.fromkeys(model.name for model in models):
         alike = [model for model in models if model.name == name]
         if len(alike) > 1:

@@ -16,15 +16,15 @@ from touchstone_eval.report.contrasts import (
     overall_verdict,
     tasks_judged,
 )
-from touchstone_eval.report.sources import Study, load_study
+from touchstone_eval.report.sources import ReportedStudy, load_study
 from touchstone_eval.report.table import (
     Cell,
     Column,
+    Conclusion,
     Line,
     Number,
     PValue,
     Table,
-    Verdict,
     columns,
     number,
     plain,
@@ -49,7 +49,7 @@ class ArmOutcome(BaseModel):
     not_compared: str | None = None
 
     @property
-    def difference(self) -> tuple[Number, Verdict] | None:
+    def difference(self) -> tuple[Number, Conclusion] | None:
         if not self.comparison or not self.comparison.overall or self.p_adjusted is None:
             return None
         judged = overall_verdict(self.comparison, self.p_adjusted < SIGNIFICANCE)
@@ -71,7 +71,7 @@ def study_table(folder: Path) -> tuple[list[str], list[list[str]]]:
     return [c.name for c in table.columns], [[plain(cell) for cell in line.cells] for line in table.lines]
 
 
-def study_outcome(study: Study) -> StudyOutcome:
+def study_outcome(study: ReportedStudy) -> StudyOutcome:
     summary = study.summary
     arms = [_spread(arm, study) for arm in sorted(summary.arms, key=lambda a: a.name != summary.baseline)]
     baseline = list(study.finished[summary.baseline].values())
@@ -91,7 +91,7 @@ def study_outcome(study: Study) -> StudyOutcome:
     return StudyOutcome(name=summary.name, baseline=summary.baseline, arms=arms)
 
 
-def _spread(arm: Arm, study: Study) -> ArmOutcome:
+def _spread(arm: Arm, study: ReportedStudy) -> ArmOutcome:
     overall = {seed: model.results.overall for seed, model in study.finished[arm.name].items()}
     scores = {seed: score for seed, score in overall.items() if score is not None}
     return ArmOutcome(

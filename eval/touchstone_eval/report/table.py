@@ -54,7 +54,7 @@ class PValue:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Conclusion:
     text: str
     tone: Literal["good", "bad", "unclear"]
 
@@ -69,7 +69,7 @@ class RowsLink:
     show: str = ""
 
 
-Cell = str | int | Number | PValue | Verdict | RowsLink | None
+Cell = str | int | Number | PValue | Conclusion | RowsLink | None
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ def plain(cell: Cell) -> str:
             return " ".join(filter(None, [cell.show(), cell.interval, remarks and f"({remarks})"]))
         case PValue():
             return "<0.001" if cell.value < 0.001 else f"{cell.value:.3f}"
-        case Verdict():
+        case Conclusion():
             return cell.text
         case RowsLink():
             return plain(cell.content)

@@ -11,7 +11,7 @@ from itertools import groupby
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from touchstone_eval.report.blocks import Block, Chart, Section
-from touchstone_eval.report.row_data import RowData
+from touchstone_eval.report.page.row_data import RowData
 from touchstone_eval.report.table import Number, Table, plain
 
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from touchstone_eval.benchmarks import TASKS
 from touchstone_eval.report.blocks import Block, Chart, Fold, Label, Matrix, Section
 from touchstone_eval.report.scores import all_tasks, task_title
-from touchstone_eval.report.sources import Model, Sources
+from touchstone_eval.report.sources import ScoredModel, Sources
 
 _MOST_MODELS = 6
 _MOST_DRAWN_LABELS = 6
@@ -38,7 +38,7 @@ def confusion_section(sources: Sources) -> Section:
     return Section("confusion", "Confusion", blocks)
 
 
-def _matrices(model: Model) -> list[Matrix]:
+def _matrices(model: ScoredModel) -> list[Matrix]:
     # Which of four letters was taken for which says little about one subject's few dozen questions.
     return [
         Matrix(task_title(id, task), model.name, id, task.confusion, _names(id, task.confusion.labels))

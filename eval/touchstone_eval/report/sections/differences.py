@@ -18,7 +18,17 @@ from touchstone_eval.report.contrasts import (
     verdict,
 )
 from touchstone_eval.report.scores import all_tasks, metric_name, task_section, task_title
-from touchstone_eval.report.table import Cell, Column, Line, Number, PValue, RowsLink, Table, Verdict, columns
+from touchstone_eval.report.table import (
+    Cell,
+    Column,
+    Conclusion,
+    Line,
+    Number,
+    PValue,
+    RowsLink,
+    Table,
+    columns,
+)
 from touchstone_eval.statistics import Comparison
 
 _MOST_BARS = 30
@@ -84,7 +94,7 @@ def _chart(name: str, title: str, contrast: Contrast, comparison: Comparison) ->
 
 
 def _draw(
-    contrast: Contrast, bars: list[tuple[str, tuple[Number, Verdict]]], figure: Figure, label: Label
+    contrast: Contrast, bars: list[tuple[str, tuple[Number, Conclusion]]], figure: Figure, label: Label
 ) -> None:
     axes = figure.add_subplot()
     draw_differences(axes, [bar for _, bar in bars])

@@ -12,7 +12,7 @@ from touchstone_eval.report.scores import (
     task_section,
     task_title,
 )
-from touchstone_eval.report.sources import Model
+from touchstone_eval.report.sources import ScoredModel
 from touchstone_eval.report.table import Cell, Column, Line, Number, RowsLink, Table, columns, number
 from touchstone_eval.results import Protocol, TaskResult
 
@@ -31,7 +31,7 @@ _AVERAGES = {
 }
 
 
-def leaderboard_section(models: Sequence[Model]) -> Section:
+def leaderboard_section(models: Sequence[ScoredModel]) -> Section:
     blocks: list[Block] = []
     if all_tasks(models):
         blocks += [leaderboard(models), *filter(None, [scores_by_task(models)])]
@@ -45,7 +45,7 @@ def leaderboard_section(models: Sequence[Model]) -> Section:
     return Section("leaderboard", "Leaderboard", blocks)
 
 
-def leaderboard(models: Sequence[Model]) -> Table:
+def leaderboard(models: Sequence[ScoredModel]) -> Table:
     shown = _shown_averages(models)
     lines = []
     for model in sorted(models, key=lambda m: (m.results.overall is None, -(m.results.overall or 0))):
@@ -72,7 +72,7 @@ def leaderboard(models: Sequence[Model]) -> Table:
     return Table("leaderboard", "Models, best first", header, lines, notes)
 
 
-def _shown_averages(models: Sequence[Model]) -> dict[str, bool]:
+def _shown_averages(models: Sequence[ScoredModel]) -> dict[str, bool]:
     """Those that do not just repeat an earlier one, and whether each has a paper figure."""
     shown, seen = {}, []
     for name in _AVERAGES:
@@ -84,7 +84,7 @@ def _shown_averages(models: Sequence[Model]) -> dict[str, bool]:
     return shown
 
 
-def scores_by_task(models: Sequence[Model]) -> Table | None:
+def scores_by_task(models: Sequence[ScoredModel]) -> Table | None:
     """FinEval's 62 tasks have a section of their own."""
     lines = [
         Line(task_cells(id, task, models), task_section(id, task))
@@ -100,12 +100,12 @@ def scores_by_task(models: Sequence[Model]) -> Table | None:
     return Table("scores", "Scores by task", task_columns(models), lines, notes, "Suite")
 
 
-def task_columns(models: Sequence[Model]) -> list[Column]:
+def task_columns(models: Sequence[ScoredModel]) -> list[Column]:
     pairs = (Column(protocol, model.name) for model in models for protocol in ("Strict", "Paper"))
     return [Column("Task"), *columns("Metric", "Rows", "Trivial", minor=True), *pairs]
 
 
-def task_cells(id: str, task: TaskResult, models: Sequence[Model]) -> list[Cell]:
+def task_cells(id: str, task: TaskResult, models: Sequence[ScoredModel]) -> list[Cell]:
     baseline = number(task.baseline.value if task.baseline else None)
     cells: list[Cell] = [task.title, metric_name(task.headline), task.n, baseline]
     for model in models:
@@ -120,7 +120,7 @@ def side_by_side(strict: Number | None, paper: Number | None) -> list[Cell]:
     return [strict, paper]
 
 
-def _every_metric(models: Sequence[Model]) -> Table:
+def _every_metric(models: Sequence[ScoredModel]) -> Table:
     lines = []
     for id, first in all_tasks(models).items():
         results = [model.results.tasks[id] for model in models if id in model.results.tasks]

@@ -6,7 +6,7 @@ from typing import Any
 
 from touchstone_eval.report.blocks import Block, Facts, Fold, Section, numbered
 from touchstone_eval.report.scores import all_tasks
-from touchstone_eval.report.sources import Model, Run, Sources
+from touchstone_eval.report.sources import ReportedRun, ScoredModel, Sources
 from touchstone_eval.report.table import Cell, Line, Table, columns
 from touchstone_eval.results import TaskResult
 
@@ -31,7 +31,7 @@ def dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     return flat
 
 
-def _model(model: Model, index: int) -> list[Block]:
+def _model(model: ScoredModel, index: int) -> list[Block]:
     results, tasks = model.results, all_tasks([model])
     # A task can differ from its folder: it may have been added later, with other settings.
     described = {
@@ -83,7 +83,7 @@ def _signatures(tasks: dict[str, TaskResult], name: str) -> Table:
     return Table(name, "How each metric was computed", header, lines, section_name="Protocol")
 
 
-def _run(run: Run) -> list[Block]:
+def _run(run: ReportedRun) -> list[Block]:
     stages = (
         Fold(
             f"Stage {name}",

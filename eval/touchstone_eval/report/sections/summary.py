@@ -12,8 +12,8 @@ from touchstone_eval.report.contrasts import (
     tasks_judged,
 )
 from touchstone_eval.report.scores import all_tasks, average_score, task_title
-from touchstone_eval.report.sources import Model, Run, Sources
-from touchstone_eval.report.table import Mark, RowsLink, Verdict, counted
+from touchstone_eval.report.sources import ReportedRun, ScoredModel, Sources
+from touchstone_eval.report.table import Conclusion, Mark, RowsLink, counted
 from touchstone_eval.results import TaskResult
 
 _OPEN_CARDS = 2
@@ -24,14 +24,14 @@ _NOTABLE_SHARE = 0.05
 
 def summary_section(sources: Sources, contrasts: Sequence[Contrast]) -> Section:
     blocks: list[Block] = [status for run in sources.runs if (status := run_status(run))]
-    cards = [contrast_card(contrast) for contrast in contrasts] or [model_card(m) for m in sources.main]
+    cards = [contrast_card(contrast) for contrast in contrasts] or [score_card(m) for m in sources.main]
     blocks += cards[:_OPEN_CARDS]
     if rest := cards[_OPEN_CARDS:]:
         blocks.append(Fold(counted(len(rest), "more comparison"), rest))
     return Section("summary", "Summary", blocks)
 
 
-def run_status(run: Run) -> str:
+def run_status(run: ReportedRun) -> str:
     summary = run.summary
     pending = [entry.name for entry in summary.models if entry.name not in run.scored]
     sentences = [
@@ -46,7 +46,7 @@ def run_status(run: Run) -> str:
     return " ".join(filter(None, sentences))
 
 
-def model_card(model: Model, warnings: Sequence[str] = ()) -> Card:
+def score_card(model: ScoredModel, warnings: Sequence[str] = ()) -> Card:
     overall = average_score(model, "overall", "strict")
     tasks = model.results.tasks.values()
     findings = [
@@ -69,7 +69,7 @@ def model_card(model: Model, warnings: Sequence[str] = ()) -> Card:
 def contrast_card(contrast: Contrast) -> Card:
     reference, candidate, comparison = contrast.reference, contrast.candidate, contrast.outcome
     if isinstance(comparison, str):
-        return model_card(candidate, [f"It cannot be compared with {reference.name}: {comparison}"])
+        return score_card(candidate, [f"It cannot be compared with {reference.name}: {comparison}"])
     findings = []
     for words, flips in (("better", "fixed"), ("worse", "broken"), ("no clear difference", "")):
         if ids := tasks_judged(comparison, words):
@@ -86,7 +86,7 @@ def contrast_card(contrast: Contrast) -> Card:
         title = f"{candidate.name} is {judged.text} than {reference.name}"
         if judged.tone == "good" and not any(t.beats_baseline for t in candidate.results.tasks.values()):
             title += ", but not clearly above the trivial baseline on any task"
-            judged = Verdict(judged.text, "unclear")
+            judged = Conclusion(judged.text, "unclear")
     figure = delta(overall) if overall else None
     name = f"The strict overall score goes from {overall.a:.3f} to {overall.b:.3f}" if overall else ""
     warnings = [*caveats(comparison), *_cautions(candidate)]
@@ -96,7 +96,7 @@ def contrast_card(contrast: Contrast) -> Card:
     return Card(candidate.name, title, judged, figure, name, findings, failures(candidate), warnings)
 
 
-def failures(model: Model) -> list[Finding]:
+def failures(model: ScoredModel) -> list[Finding]:
     tasks = all_tasks([model])
 
     def shares(count: Callable[[TaskResult], int]) -> dict[str, str]:
@@ -121,7 +121,7 @@ def failures(model: Model) -> list[Finding]:
     return [_listing(text, model, details, show) for text, details, show in listed if details]
 
 
-def _listing(text: str, model: Model, details: dict[str, str], show: str) -> Finding:
+def _listing(text: str, model: ScoredModel, details: dict[str, str], show: str) -> Finding:
     links = [
         RowsLink(f"{task_title(id, model.results.tasks[id])} {detail}", model.name, id, show)
         for id, detail in details.items()
@@ -129,7 +129,7 @@ def _listing(text: str, model: Model, details: dict[str, str], show: str) -> Fin
     return Finding(f"{text}:", links[:_MOST_LINKS], max(0, len(links) - _MOST_LINKS))
 
 
-def _cautions(model: Model) -> list[str]:
+def _cautions(model: ScoredModel) -> list[str]:
     overall = average_score(model, "overall", "strict")
     marks = overall.marks if overall else {}
     cautions = [marks[mark] for mark in (Mark.PARTIAL, Mark.LEAKED) if mark in marks]

@@ -13,7 +13,7 @@ from touchstone_eval.benchmarks import TASK_TYPES
 from touchstone_eval.report.blocks import Block, Chart, Fold, Label, Section
 from touchstone_eval.report.charts import MARKERS, SERIES, legend_below
 from touchstone_eval.report.scores import LANGUAGES, average_score
-from touchstone_eval.report.sources import Model, Sources
+from touchstone_eval.report.sources import ScoredModel, Sources
 from touchstone_eval.report.table import Line, Table, columns
 
 # Fewer spokes enclose no area.
@@ -42,7 +42,9 @@ def task_types_section(sources: Sources) -> Section:
     return Section("task-types", "Task types", blocks)
 
 
-def _radar(models: Sequence[Model], language: str, types: list[str], figure: Figure, label: Label) -> None:
+def _radar(
+    models: Sequence[ScoredModel], language: str, types: list[str], figure: Figure, label: Label
+) -> None:
     axes = cast(PolarAxes, figure.add_subplot(projection="polar"))
     angles = [2 * math.pi * spoke / len(types) for spoke in range(len(types))]
     lowest, handles = 0.0, []

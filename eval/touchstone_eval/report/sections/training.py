@@ -15,7 +15,7 @@ from touchstone_eval.benchmarks import TASK_TYPES
 from touchstone_eval.report.blocks import Block, Chart, Fold, Label, Section, numbered
 from touchstone_eval.report.charts import MARKERS, SERIES, legend_below
 from touchstone_eval.report.scores import LANGUAGES, average_score
-from touchstone_eval.report.sources import Model, Run, Sources
+from touchstone_eval.report.sources import ReportedRun, ScoredModel, Sources
 from touchstone_eval.report.table import Cell, Column, Line, Table, columns, number
 
 STAGES = {"base": "Base model", "pretrain": "Continual pretraining", "sft": "Instruction tuning"}
@@ -39,7 +39,7 @@ def training_section(sources: Sources) -> Section:
     return Section("training", "Training" if sources.runs else "Perplexity", blocks)
 
 
-def _score_charts(run: Run, index: int, named: str) -> list[Chart]:
+def _score_charts(run: ReportedRun, index: int, named: str) -> list[Chart]:
     scored = [e for e in run.summary.models if e.name in run.scored and run.scored[e.name].results.averages]
     if all(entry.stage == "base" for entry in scored):
         return []
@@ -57,7 +57,7 @@ def _score_charts(run: Run, index: int, named: str) -> list[Chart]:
 
 
 def _scores(
-    run: Run, scored: list[EvaluatedModel], series: dict[str, str], figure: Figure, label: Label
+    run: ReportedRun, scored: list[EvaluatedModel], series: dict[str, str], figure: Figure, label: Label
 ) -> None:
     stages = list(dict.fromkeys(entry.stage for entry in scored if entry.stage != "base"))
     panels = figure.subplots(1, len(stages), sharey=True, squeeze=False)[0]
@@ -150,7 +150,7 @@ def _loss(
         legend_below(figure, handles, names)
 
 
-def _checkpoints(run: Run, name: str, named: str) -> Table:
+def _checkpoints(run: ReportedRun, name: str, named: str) -> Table:
     peers = list(run.scored.values())
     lines = []
     for entry in run.summary.models:
@@ -174,7 +174,7 @@ def _checkpoints(run: Run, name: str, named: str) -> Table:
     return Table(name, f"{named}Every checkpoint", header, lines, section_name="Stage")
 
 
-def _perplexity(models: Sequence[Model]) -> Table | None:
+def _perplexity(models: Sequence[ScoredModel]) -> Table | None:
     lines = [
         Line(
             [text.domain, text.language, text.tokens, number(text.perplexity, 2), number(text.bits_per_byte)],

@@ -7,11 +7,11 @@ from touchstone_eval.benchmarks.fineval import ACADEMIC_SUBJECTS
 from touchstone_eval.report.blocks import Block, Fold, Section
 from touchstone_eval.report.scores import all_tasks, average_score
 from touchstone_eval.report.sections.leaderboard import PROTOCOLS_NOTE, side_by_side, task_cells, task_columns
-from touchstone_eval.report.sources import Model
+from touchstone_eval.report.sources import ScoredModel
 from touchstone_eval.report.table import Cell, Column, Line, Table, columns
 
 
-def fineval_section(every_model: Sequence[Model]) -> Section:
+def fineval_section(every_model: Sequence[ScoredModel]) -> Section:
     models = [
         model
         for model in every_model
@@ -25,7 +25,7 @@ def fineval_section(every_model: Sequence[Model]) -> Section:
     return Section("fineval", "FinEval", blocks)
 
 
-def fineval_parts(models: Sequence[Model]) -> Table:
+def fineval_parts(models: Sequence[ScoredModel]) -> Table:
     def line(title: str, name: str, strong: bool = False, needs: str = "fineval") -> Line:
         cells: list[Cell] = [title]
         for model in models:
@@ -55,7 +55,7 @@ def fineval_parts(models: Sequence[Model]) -> Table:
     return Table("fineval", "FinEval by part and group", header, lines, notes)
 
 
-def _judges(models: Sequence[Model]) -> list[str]:
+def _judges(models: Sequence[ScoredModel]) -> list[str]:
     judged = {
         (model.name, str(task.judge.get("name", "an unnamed judge")))
         for model in models
@@ -65,7 +65,7 @@ def _judges(models: Sequence[Model]) -> list[str]:
     return [f"The agent part of {model} was judged by {judge}." for model, judge in sorted(judged)]
 
 
-def _subjects(part: str, models: Sequence[Model]) -> Table | None:
+def _subjects(part: str, models: Sequence[ScoredModel]) -> Table | None:
     tasks = {id: task for id, task in all_tasks(models).items() if id.startswith(f"fineval/{part}/")}
     if not tasks:
         return None
@@ -81,7 +81,7 @@ def _subjects(part: str, models: Sequence[Model]) -> Table | None:
     return Table(f"fineval-{part}", title, task_columns(models), lines, notes, section_name)
 
 
-def _error_kinds(models: Sequence[Model]) -> Table | None:
+def _error_kinds(models: Sequence[ScoredModel]) -> Table | None:
     sorted_tasks = [(m, task) for m in models for task in m.results.tasks.values() if task.error_kinds]
     kinds = list(dict.fromkeys(kind for _, task in sorted_tasks for kind in task.error_kinds))
     if not kinds:

@@ -10,12 +10,12 @@ from touchstone_eval.report.blocks import Block, Chart, Fold, Label, Section, nu
 from touchstone_eval.report.charts import SERIES, draw_differences
 from touchstone_eval.report.contrasts import METHOD_NOTE, delta, main_averages, verdict
 from touchstone_eval.report.scores import all_tasks, task_section
-from touchstone_eval.report.sources import Study
+from touchstone_eval.report.sources import ReportedStudy
 from touchstone_eval.report.study import StudyOutcome, arms_table
 from touchstone_eval.report.table import Cell, Column, Line, Table, columns
 
 
-def ablation_section(studies: Sequence[Study], outcomes: Sequence[StudyOutcome]) -> Section:
+def study_section(studies: Sequence[ReportedStudy], outcomes: Sequence[StudyOutcome]) -> Section:
     blocks: list[Block] = []
     for index, (study, outcome) in enumerate(zip(studies, outcomes, strict=True)):
         name = numbered("study", index)
@@ -42,7 +42,7 @@ def _changes(outcome: StudyOutcome, name: str) -> Table:
     return Table(f"{name}-arms", "The arms", header, lines)
 
 
-def _by_task(study: Study, outcome: StudyOutcome, name: str) -> Table:
+def _by_task(study: ReportedStudy, outcome: StudyOutcome, name: str) -> Table:
     compared = {arm.name: arm.comparison for arm in outcome.arms if arm.comparison}
     averages = [
         {part: (change, judged) for part, _, change, judged in main_averages(comparison)}

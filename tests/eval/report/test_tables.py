@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from touchstone_eval.report.table import Column, Line, Mark, Number, Table, columns
-from touchstone_eval.report.table_files import latex, latex_text, markdown, spreadsheet, write_table
+from touchstone_eval.report.table_formats import latex, latex_text, markdown, spreadsheet, write_table
 
 SCORE = Number(0.123456, 0.1, 0.15, marks={Mark.TRIVIAL: "why", Mark.LEAKED: "why"}, clean=0.11)
 TABLE = Table(

@@ -32,5 +32,5 @@ def fineval_scores(table: int) -> dict[str, dict[str, float]]:
 
 
 def _read(name: str) -> list[dict[str, str]]:
-    text = (files("touchstone_eval.report") / "published_tables" / f"{name}.csv").read_text("utf-8")
+    text = (files(__package__) / "published" / f"{name}.csv").read_text("utf-8")
     return list(csv.DictReader(text.splitlines()))

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from touchstone_eval.benchmarks import PART_SIZES, SUITES, TASKS
-from touchstone_eval.report import published
+from touchstone_eval.report.benchmarks import published_scores as published
 from touchstone_eval.report.blocks import Block, Section
 from touchstone_eval.report.scores import LANGUAGES, average_score, metric_name, task_score
-from touchstone_eval.report.sources import Model
+from touchstone_eval.report.sources import ScoredModel
 from touchstone_eval.report.table import Cell, Column, Line, Mark, Number, Table, columns
 from touchstone_eval.results import TaskResult
 
@@ -25,7 +25,7 @@ _SETTING_NAMES = {
 }
 
 
-def reference_section(models: Sequence[Model]) -> Section:
+def reference_section(models: Sequence[ScoredModel]) -> Section:
     blocks: list[Block] = []
     for language in LANGUAGES:
         if ours := [model for model in models if model.results.tasks.keys() & set(SUITES[language])]:
@@ -37,7 +37,7 @@ def reference_section(models: Sequence[Model]) -> Section:
     return Section("published", "Published scores", blocks)
 
 
-def _touchstone_table(language: str, models: Sequence[Model]) -> Table:
+def _touchstone_table(language: str, models: Sequence[ScoredModel]) -> Table:
     printed = published.touchstone_scores(language)
     lines = []
     for row in printed:
@@ -67,17 +67,17 @@ def _setting(task: TaskResult) -> tuple[bool, bool]:
     return bool(task.settings.get("shots") or task.shots[1]), bool(task.settings.get("chain_of_thought"))
 
 
-def _fineval_tasks(model: Model) -> dict[str, TaskResult]:
+def _fineval_tasks(model: ScoredModel) -> dict[str, TaskResult]:
     return {id: task for id, task in model.results.tasks.items() if task.benchmark == "fineval"}
 
 
-def _fineval_setting(model: Model) -> tuple[bool, bool]:
+def _fineval_setting(model: ScoredModel) -> tuple[bool, bool]:
     """The agent part is always zero-shot, so the others decide."""
     settings = Counter(_setting(task) for task in _fineval_tasks(model).values() if task.kind != "judged")
     return max(settings, key=settings.__getitem__, default=(False, False))
 
 
-def _fineval_table(setting: tuple[bool, bool], models: Sequence[Model]) -> Table:
+def _fineval_table(setting: tuple[bool, bool], models: Sequence[ScoredModel]) -> Table:
     table = published.FINEVAL_TABLES[setting]
     printed = published.fineval_scores(table)
     parts = [part for part in PART_SIZES if part in next(iter(printed.values()))]
@@ -101,7 +101,7 @@ def _fineval_table(setting: tuple[bool, bool], models: Sequence[Model]) -> Table
     return Table(f"published-fineval-table-{table}", title, header, lines, notes, "Source")
 
 
-def _percent(model: Model, name: str, setting: tuple[bool, bool]) -> Number | None:
+def _percent(model: ScoredModel, name: str, setting: tuple[bool, bool]) -> Number | None:
     score = average_score(model, name, "paper")
     if score is None:
         return None

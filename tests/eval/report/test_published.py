@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.environment import need, shared_path
 from touchstone_eval.benchmarks import PART_SIZES, SUITES
-from touchstone_eval.report.published import fineval_scores, touchstone_scores
+from touchstone_eval.report.benchmarks.published_scores import fineval_scores, touchstone_scores
 
 
 def printed(paper, number):

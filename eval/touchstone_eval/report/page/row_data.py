@@ -17,7 +17,7 @@ from touchstone_core.store.atomic import encode_json
 from touchstone_eval.replies import Reply
 from touchstone_eval.report.contrasts import Contrast
 from touchstone_eval.report.scores import all_tasks, task_title
-from touchstone_eval.report.sources import Model, Sources
+from touchstone_eval.report.sources import ScoredModel, Sources
 from touchstone_eval.results import ScoredRow, load_scored_replies
 
 MOST_MODELS = 6
@@ -42,7 +42,7 @@ def pack_rows(sources: Sources, contrasts: Sequence[Contrast]) -> RowData:
     models = sources.foremost(MOST_MODELS)
     tasks = all_tasks(models)
     data = RowData(unparsed={model.name: Counter() for model in models})
-    flags: dict[Model, dict[str, list[int]]] = {model: {} for model in models}
+    flags: dict[ScoredModel, dict[str, list[int]]] = {model: {} for model in models}
     shortened = set()
     with progress("Packing rows", len(tasks), quiet_when_quick=True) as advance:
         for task_number, id in enumerate(tasks):
@@ -87,7 +87,7 @@ def pack_rows(sources: Sources, contrasts: Sequence[Contrast]) -> RowData:
     return data
 
 
-def _load(model: Model, id: str, data: RowData) -> list[tuple[Reply, ScoredRow]]:
+def _load(model: ScoredModel, id: str, data: RowData) -> list[tuple[Reply, ScoredRow]]:
     try:
         return load_scored_replies(model.folder, id, model.results)
     except (UserError, FileNotFoundError) as error:
@@ -97,7 +97,10 @@ def _load(model: Model, id: str, data: RowData) -> list[tuple[Reply, ScoredRow]]
 
 
 def _pack_task(
-    data: RowData, task_number: int, models: list[Model], loaded: dict[Model, list[tuple[Reply, ScoredRow]]]
+    data: RowData,
+    task_number: int,
+    models: list[ScoredModel],
+    loaded: dict[ScoredModel, list[tuple[Reply, ScoredRow]]],
 ) -> bool:
     """Returns whether any text had to be shortened."""
     questions: dict[tuple[str, str, str], int] = {}

@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 
 from touchstone_eval.report.blocks import Block, Fold, Section
-from touchstone_eval.report.row_data import RowData
+from touchstone_eval.report.page.row_data import RowData
 from touchstone_eval.report.scores import all_tasks, task_title
-from touchstone_eval.report.sources import Model
+from touchstone_eval.report.sources import ScoredModel
 from touchstone_eval.report.table import Cell, Line, RowsLink, Table, columns
 
 _COMMONEST = 20
 _LONGEST_QUOTE = 200
 
 
-def replies_section(models: Sequence[Model], rows: RowData) -> Section:
+def rows_section(models: Sequence[ScoredModel], rows: RowData) -> Section:
     tables = (_trouble(models), _commonest_unparsed(rows))
     blocks: list[Block] = [*rows.notes, *(Fold(table.title, [table]) for table in tables if table.lines)]
     return Section("rows", "Rows", blocks)
 
 
-def _trouble(models: Sequence[Model]) -> Table:
+def _trouble(models: Sequence[ScoredModel]) -> Table:
     lines = []
     for model in models:
         for id, task in all_tasks([model]).items():

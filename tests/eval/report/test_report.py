@@ -18,9 +18,10 @@ from touchstone_core.errors import UserError
 from touchstone_core.store.journal import write_journal
 from touchstone_eval.judge.verdicts import ERRORS_FILE, VERDICTS_FILE, VerdictsHeader, judged_digest
 from touchstone_eval.replies import Reply
-from touchstone_eval.report import build, row_data
+from touchstone_eval.report import build
 from touchstone_eval.report.build import write_report
 from touchstone_eval.report.charts import Drawn
+from touchstone_eval.report.page import row_data
 from touchstone_eval.report.sections.task_types import task_types_section
 from touchstone_eval.report.sources import load_sources
 from touchstone_eval.report.study import study_table
