@@ -25,6 +25,8 @@ class RepliesHeader(Stored):
     split: Split
     # The rows that were asked. Scoring refuses a file that lacks a reply to one of them.
     row_ids: list[str]
+    # Each row has this many replies, numbered from 0.
+    samples: int = 1
     # The size of the whole split: more than `len(row_ids)` under a limit.
     split_rows: int
     # What the imported split lacks, if it is not the publisher's whole one.
@@ -39,12 +41,25 @@ class RepliesHeader(Stored):
     setup: str = ""
 
 
+class Turn(BaseModel):
+    """What was asked and answered before a row's last turn."""
+
+    asked: str
+    reply: str
+    reasoning: str = ""
+
+
 class Reply(BaseModel):
     id: str
+    sample: int = 0
     # The row's own prompt, before shots, cuts and the chat template.
     prompt: str
     input: str = ""
+    # The answer alone, which is all that is scored.
     reply: str
+    # What the model thought before it answered.
+    reasoning: str = ""
+    earlier_turns: list[Turn] = []
     gold: str
     group: str | None = None
     meta: dict[str, Any] = {}
@@ -53,8 +68,16 @@ class Reply(BaseModel):
     shots: int = 0
     prompt_cut: bool = False
     reply_cut: bool = False
+    # The model was still thinking at its limit, so `reply` is empty. `reply_cut` is set too.
+    reasoning_cut: bool = False
+    # The provider's content filter withheld the answer, so `reply` is empty and the row is wrong.
+    filtered: bool = False
     prompt_tokens: int | None = None
+    # All that the model wrote, and the part of it that is reasoning.
     reply_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    # The request's parameters that the server refused, and that were left out.
+    dropped_parameters: list[str] = []
     # Under `likelihood`, the log-probability of each label.
     likelihoods: dict[str, float] | None = None
 
