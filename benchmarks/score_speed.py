@@ -13,7 +13,8 @@ from pathlib import Path
 
 from benchmarks.full_suite import write_full_suite
 from touchstone_eval.replies import REPLIES_FILE, read_replies
-from touchstone_eval.scoring import overlap, score
+from touchstone_eval.scoring import score
+from touchstone_eval.statistics import overlap
 
 SAMPLED = 10
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from touchstone_core.progress import say, warn
 from touchstone_core.store.atomic import write_json
 from touchstone_eval.benchmarks import PART_SIZES, TASKS
+from touchstone_eval.extract.labels import LabelReader, read_option_text
 from touchstone_eval.replies import REPLIES_FILE, Reply, read_replies
-from touchstone_eval.scoring.extract.labels import LabelReader, read_option_text
 from touchstone_eval.scoring.strict import options_of
 from touchstone_eval.task import Task
 

@@ -9,14 +9,14 @@ from functools import cache
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import Row, Split
 from touchstone_core.store.fingerprint import fingerprint
+from touchstone_eval.extract.items import EntityReader, RelationReader
+from touchstone_eval.extract.numbers import read_number
 from touchstone_eval.importer.choice import options_in
 from touchstone_eval.importer.counts import EVAL_ANSWERS, whole_size
 from touchstone_eval.importer.entities import entity_tags
 from touchstone_eval.importer.filings import ANSWER_CUE, bare_answer, fill_earlier_answers
 from touchstone_eval.importer.origin import Draft, Origin, Remarks
 from touchstone_eval.importer.texts import group_of
-from touchstone_eval.scoring.extract.items import EntityReader, RelationReader
-from touchstone_eval.scoring.extract.numbers import read_number
 from touchstone_eval.task import Task
 
 _PUNCTUATION = " .,;:-–—。，；、"

@@ -6,21 +6,21 @@ from statistics import fmean, median_low
 
 from touchstone_eval.replies import Reply
 from touchstone_eval.results import Baseline
-from touchstone_eval.scoring import overlap
-from touchstone_eval.scoring.marks import Mark, Marker
+from touchstone_eval.scoring.marks import Mark, Scorer
+from touchstone_eval.statistics import overlap
 from touchstone_eval.statistics.metrics import Tally
 from touchstone_eval.task import Task
 
 _COMMON_ANSWERS_TRIED = 2
 
 
-def best_baseline(task: Task, rows: Sequence[Reply], marks: Sequence[Mark], marker: Marker) -> Baseline:
+def best_baseline(task: Task, rows: Sequence[Reply], marks: Sequence[Mark], scorer: Scorer) -> Baseline:
     if task.kind in ("label", "option"):
         tried = _guessing(task, Counter(mark.gold for mark in marks))
     elif task.kind == "text" and task.headline == "rougeL":
         tried = _copying(rows, marks)
     else:
-        tried = _answering_alike(task, rows, marker)
+        tried = _answering_alike(task, rows, scorer)
     name, value = max(tried, key=lambda baseline: baseline[1])
     return Baseline(name=name, value=round(value, 12))
 
@@ -48,9 +48,9 @@ def _copying(rows: Sequence[Reply], marks: Sequence[Mark]) -> Iterator[tuple[str
         )
 
 
-def _answering_alike(task: Task, rows: Sequence[Reply], marker: Marker) -> Iterator[tuple[str, float]]:
+def _answering_alike(task: Task, rows: Sequence[Reply], scorer: Scorer) -> Iterator[tuple[str, float]]:
     def score(replies: Sequence[str]) -> float:
-        counts = [marker.mark(reply, row).counts for reply, row in zip(replies, rows, strict=True)]
+        counts = [scorer.mark(reply, row).counts for reply, row in zip(replies, rows, strict=True)]
         return Tally.of(counts, [0] * len(rows)).value(task.headline)
 
     # An answer that occurs once is no baseline: on one row it would score 1.

@@ -18,7 +18,7 @@ class Mark:
 
 
 @dataclass(frozen=True)
-class Marker:
+class Scorer:
     # Marks a text as the reply to a row.
     mark: Callable[[str, Reply], Mark]
     # Each metric, with how it is computed.

@@ -13,11 +13,11 @@ from touchstone_eval.replies import Reply
 from touchstone_eval.results import UNPARSED, Confusion, Interval, ScoredRow, TaskResult, digest_replies
 from touchstone_eval.scoring.answered import Answered
 from touchstone_eval.scoring.baselines import best_baseline
-from touchstone_eval.scoring.marks import Mark, Marker
-from touchstone_eval.scoring.paper_fineval import fineval_marker
-from touchstone_eval.scoring.paper_touchstone import touchstone_figure, touchstone_marker
+from touchstone_eval.scoring.marks import Mark, Scorer
+from touchstone_eval.scoring.paper_fineval import fineval_scorer
+from touchstone_eval.scoring.paper_touchstone import touchstone_figure, touchstone_scorer
 from touchstone_eval.scoring.predictions import GROUPED_TASKS
-from touchstone_eval.scoring.strict import UnreadableGold, strict_marker
+from touchstone_eval.scoring.strict import UnreadableGold, strict_scorer
 from touchstone_eval.statistics.bootstrap import intervals
 from touchstone_eval.statistics.metrics import Tally, group_keys
 from touchstone_eval.task import STRICT_METRICS, Task
@@ -41,11 +41,11 @@ def score_task(answered: Answered) -> tuple[TaskResult, list[ScoredRow]]:
     task, header, replies = answered.task, answered.header, answered.replies
     _require_gold(answered)
     reasoned = bool(header.settings.get("chain_of_thought"))
-    marker, judging = (
-        _judge(answered) if task.kind == "judged" else (strict_marker(task, replies, reasoned), {})
+    scorer, judging = (
+        _judge(answered) if task.kind == "judged" else (strict_scorer(task, replies, reasoned), {})
     )
     try:
-        strict = _apply(marker, replies, STRICT_METRICS[task.kind])
+        strict = _apply(scorer, replies, STRICT_METRICS[task.kind])
     except UnreadableGold as error:
         raise UserError(f"{answered.path}: {error}. Are these replies to {task.id}? Check --task.") from None
     paper, notes = (
@@ -79,7 +79,7 @@ def score_task(answered: Answered) -> tuple[TaskResult, list[ScoredRow]]:
         paper=paper.scores,
         paper_figure=touchstone_figure(task, paper.scores) if paper.scores else None,
         intervals={"strict": strict.intervals, "paper": paper.intervals},
-        baseline=None if task.kind == "judged" else best_baseline(task, replies, strict.marks, marker),
+        baseline=None if task.kind == "judged" else best_baseline(task, replies, strict.marks, scorer),
         confusion=_confusion(task, strict.marks),
         split_rows=header.split_rows,
         partial=header.partial,
@@ -116,12 +116,12 @@ def _groups(replies: Sequence[Reply]) -> list[tuple[bool, str]]:
     return group_keys([reply.id for reply in replies], [reply.group for reply in replies])
 
 
-def _apply(marker: Marker, replies: list[Reply], metrics: Sequence[str]) -> _Protocol:
-    marks = [marker.mark(reply.reply, reply) for reply in replies]
+def _apply(scorer: Scorer, replies: list[Reply], metrics: Sequence[str]) -> _Protocol:
+    marks = [scorer.mark(reply.reply, reply) for reply in replies]
     scored = [(mark, reply) for mark, reply in zip(marks, replies, strict=True) if mark.score is not None]
     tally = Tally.of([mark.counts for mark, _ in scored], _groups([reply for _, reply in scored]))
     scores = {metric: tally.value(metric) for metric in metrics}
-    return _Protocol(marks, marker.signatures, scores, intervals(tally, metrics))
+    return _Protocol(marks, scorer.signatures, scores, intervals(tally, metrics))
 
 
 def _paper(task: Task, replies: list[Reply], reasoned: bool) -> tuple[_Protocol, list[str]]:
@@ -131,13 +131,13 @@ def _paper(task: Task, replies: list[Reply], reasoned: bool) -> tuple[_Protocol,
         return _Protocol(), ["The paper score needs the gold tags: pass --data."]
     if task.paper_rule == "relations by position" and not all(reply.prompt for reply in replies):
         return _Protocol(), ["The paper score needs each row's prompt, which this file lacks."]
-    marker = (
-        fineval_marker(task, reasoned) if task.paper_rule.startswith("fineval") else touchstone_marker(task)
+    scorer = (
+        fineval_scorer(task, reasoned) if task.paper_rule.startswith("fineval") else touchstone_scorer(task)
     )
-    return _apply(marker, replies, list(marker.signatures)), []
+    return _apply(scorer, replies, list(scorer.signatures)), []
 
 
-def _judge(answered: Answered) -> tuple[Marker, dict[str, Any]]:
+def _judge(answered: Answered) -> tuple[Scorer, dict[str, Any]]:
     folder, replies = answered.path.parent, answered.replies
     stored = read_verdicts(folder, replies)
     if stored is None:
@@ -157,7 +157,7 @@ def _judge(answered: Answered) -> tuple[Marker, dict[str, Any]]:
 
     signature = f"mean share of {header.scale} points from {header.judge.get('name')}, over readable verdicts"
     judging = {"judge": header.judge, "error_kinds": error_counts(folder, replies) or {}}
-    return Marker(mark, {"judge_score": signature}), judging
+    return Scorer(mark, {"judge_score": signature}), judging
 
 
 def _scored_rows(

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from difflib import SequenceMatcher
 
 from touchstone_eval.replies import Reply
-from touchstone_eval.scoring import overlap
-from touchstone_eval.scoring.marks import Mark, Marker, right_or_wrong
+from touchstone_eval.scoring.marks import Mark, Scorer, right_or_wrong
 from touchstone_eval.scoring.strict import options_of
+from touchstone_eval.statistics import overlap
 from touchstone_eval.statistics.metrics import f1, item_counts
 from touchstone_eval.task import Task
 
@@ -32,7 +32,7 @@ _IGNORED_MARKS = str.maketrans("", "", "-:_*^/\\~`+=，。：？！“”；’�
 _CHINESE_CHARACTER = re.compile("([\u4e00-\u9fa5])")
 
 
-def fineval_marker(task: Task, chain_of_thought: bool) -> Marker:
+def fineval_scorer(task: Task, chain_of_thought: bool) -> Scorer:
     rules: dict[str, tuple[Callable[[str, Reply], Mark], str, str]] = {
         "fineval option": (
             lambda text, row: _option(task, text, row),
@@ -47,9 +47,9 @@ def fineval_marker(task: Task, chain_of_thought: bool) -> Marker:
     }
     mark, metric, signature = rules[str(task.paper_rule)]
     if not chain_of_thought or task.kind == "option":
-        return Marker(mark, {metric: signature})
+        return Scorer(mark, {metric: signature})
     cues = ["建议"] if task.id.endswith("/finsuggestion") else ["答案", "选项"]
-    return Marker(lambda text, row: mark(_after_reasoning(text, cues), row), {metric: signature})
+    return Scorer(lambda text, row: mark(_after_reasoning(text, cues), row), {metric: signature})
 
 
 def _after_reasoning(text: str, cues: list[str]) -> str:

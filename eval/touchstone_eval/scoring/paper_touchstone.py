@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 from touchstone_eval.replies import Reply
-from touchstone_eval.scoring import overlap
-from touchstone_eval.scoring.marks import Mark, Marker, right_or_wrong
+from touchstone_eval.scoring.marks import Mark, Scorer, right_or_wrong
+from touchstone_eval.statistics import overlap
 from touchstone_eval.statistics.metrics import class_counts, f1, item_counts
 from touchstone_eval.task import Task
 
@@ -20,22 +20,22 @@ _TYPE = re.compile(r",\s*([A-Z]+)")
 _TRIPLE = re.compile(r"([^:\n]*):([^,\n]*),(.*)$")
 
 
-def touchstone_marker(task: Task) -> Marker:
+def touchstone_scorer(task: Task) -> Scorer:
     match task.paper_rule:
         case "gold as pattern":
-            return Marker(
+            return Scorer(
                 _gold_as_pattern, {"accuracy": "the gold answer, as a regex, is found in the reply"}
             )
         case "gold as substrings":
-            return Marker(_gold_as_substrings, {"accuracy": "each piece of the gold answer is in the reply"})
+            return Scorer(_gold_as_substrings, {"accuracy": "each piece of the gold answer is in the reply"})
         case "entity tags":
-            return Marker(_entity_tags, {"entity_f1": "over BIO spans, weighted by each type's support"})
+            return Scorer(_entity_tags, {"entity_f1": "over BIO spans, weighted by each type's support"})
         case "relations by position":
             known = {label.replace("_", " ") for label in task.labels}
             signature = "micro F1 over relations paired by position"
-            return Marker(lambda text, row: _relations(text, row, known), {"relation_f1": signature})
+            return Scorer(lambda text, row: _relations(text, row, known), {"relation_f1": signature})
         case "summary":
-            return Marker(_summary, overlap.paper_signatures())
+            return Scorer(_summary, overlap.paper_signatures())
         case _:
             return _labels(task)
 
@@ -52,7 +52,7 @@ def _first_of(wordings: dict[str, str], boundary: str) -> Callable[[str], str | 
     return lambda text: wordings[match[0]] if (match := pattern.search(text)) else None
 
 
-def _labels(task: Task) -> Marker:
+def _labels(task: Task) -> Scorer:
     codes = {label.lower(): label for label in task.labels}
     names = {others[0]: label for label, others in task.labels.items() if others}
     searches = {
@@ -75,7 +75,7 @@ def _labels(task: Task) -> Marker:
         return Mark(answer, float(said == gold), class_counts(gold, said))
 
     rule = f"{task.paper_rule}; an unread reply is a seeded wrong label"
-    return Marker(mark, {"accuracy": rule, "weighted_f1": f"weighted by gold rows; {rule}", "mcc": rule})
+    return Scorer(mark, {"accuracy": rule, "weighted_f1": f"weighted by gold rows; {rule}", "mcc": rule})
 
 
 def _gold_as_pattern(text: str, row: Reply) -> Mark:

@@ -8,9 +8,9 @@ from touchstone_core.formats.rows import load_rows
 from touchstone_core.reading import read_records
 from touchstone_core.store.fingerprint import fingerprint, visible_files
 from touchstone_eval.benchmarks import TASKS, get_task, own_tasks
+from touchstone_eval.extract.items import EntityReader
 from touchstone_eval.replies import RepliesHeader, Reply
 from touchstone_eval.scoring.answered import Answered
-from touchstone_eval.scoring.extract.items import EntityReader
 from touchstone_eval.task import Task
 
 PREDICTIONS_FILE = "generated_predictions.jsonl"

@@ -5,17 +5,17 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 from touchstone_core.errors import UserError
+from touchstone_eval.extract.claims import Force
+from touchstone_eval.extract.cleaning import plain
+from touchstone_eval.extract.items import EntityReader, Item, RelationReader
+from touchstone_eval.extract.labels import LabelReader, read_option_text
+from touchstone_eval.extract.numbers import read_number
+from touchstone_eval.extract.sets import SetReader, answer_part, match_answers
+from touchstone_eval.extract.texts import read_text
 from touchstone_eval.replies import Reply
 from touchstone_eval.results import UNPARSED
-from touchstone_eval.scoring import overlap
-from touchstone_eval.scoring.extract.claims import Force
-from touchstone_eval.scoring.extract.cleaning import plain
-from touchstone_eval.scoring.extract.items import EntityReader, Item, RelationReader
-from touchstone_eval.scoring.extract.labels import LabelReader, read_option_text
-from touchstone_eval.scoring.extract.numbers import read_number
-from touchstone_eval.scoring.extract.sets import SetReader, answer_part, match_answers
-from touchstone_eval.scoring.extract.texts import read_text
-from touchstone_eval.scoring.marks import Mark, Marker, right_or_wrong
+from touchstone_eval.scoring.marks import Mark, Scorer, right_or_wrong
+from touchstone_eval.statistics import overlap
 from touchstone_eval.statistics.metrics import class_counts, f1, item_counts
 from touchstone_eval.task import Task
 
@@ -29,7 +29,7 @@ class UnreadableGold(UserError):
         super().__init__(f"row {row.id} has the gold answer {row.gold[:80]!r}, which is not {wanted}")
 
 
-def strict_marker(task: Task, rows: Sequence[Reply], chain_of_thought: bool = False) -> Marker:
+def strict_scorer(task: Task, rows: Sequence[Reply], chain_of_thought: bool = False) -> Scorer:
     match task.kind:
         case "label" | "option":
             return _labels(task, rows)
@@ -40,11 +40,11 @@ def strict_marker(task: Task, rows: Sequence[Reply], chain_of_thought: bool = Fa
         case "entities":
             read = cache(EntityReader(task.labels).read)
             signature = "micro F1 over each row's set of (name, type)"
-            return Marker(lambda text, row: _items(read(text), read(row.gold)), {"entity_f1": signature})
+            return Scorer(lambda text, row: _items(read(text), read(row.gold)), {"entity_f1": signature})
         case "relations":
             return _relations(task)
         case _:
-            return Marker(partial(_text, task, chain_of_thought), overlap.strict_signatures(task.language))
+            return Scorer(partial(_text, task, chain_of_thought), overlap.strict_signatures(task.language))
 
 
 def options_of(row: Reply) -> dict[str, str]:
@@ -53,7 +53,7 @@ def options_of(row: Reply) -> dict[str, str]:
     return {str(letter): str(text) for letter, text in pairs}
 
 
-def _labels(task: Task, rows: Sequence[Reply]) -> Marker:
+def _labels(task: Task, rows: Sequence[Reply]) -> Scorer:
     reader = LabelReader.of(task.labels)
     # Some of the authors' CPA questions have several right options. Only there is a list an answer.
     several = task.kind == "option" and any(len(reader.read(row.gold).labels) > 1 for row in rows)
@@ -78,10 +78,10 @@ def _labels(task: Task, rows: Sequence[Reply]) -> Marker:
         "accuracy": _SHARE_RIGHT,
         "mcc": "Matthews correlation over all classes; unparsed is a class of its own",
     }
-    return Marker(mark, signatures)
+    return Scorer(mark, signatures)
 
 
-def _numbers() -> Marker:
+def _numbers() -> Scorer:
     yes_no, number_in = LabelReader.of(_YES_NO), cache(read_number)
 
     def mark(text: str, row: Reply) -> Mark:
@@ -97,10 +97,10 @@ def _numbers() -> Marker:
             raise UnreadableGold(row, "a number, yes or no")
         return right_or_wrong(word or (str(number) if number else None), word == gold, gold)
 
-    return Marker(mark, {"accuracy": f"{_SHARE_RIGHT}; equal at the reply's precision, from two digits"})
+    return Scorer(mark, {"accuracy": f"{_SHARE_RIGHT}; equal at the reply's precision, from two digits"})
 
 
-def _sets(task: Task) -> Marker:
+def _sets(task: Task) -> Scorer:
     reader = SetReader(task.labels)
     gold_of = cache(lambda gold: reader.split(answer_part(gold)) or reader.split(plain(gold).lower()))
 
@@ -120,10 +120,10 @@ def _sets(task: Task) -> Marker:
         "accuracy": "share of rows whose set of answers is the gold set",
         "set_f1": "mean over rows",
     }
-    return Marker(mark, signatures)
+    return Scorer(mark, signatures)
 
 
-def _relations(task: Task) -> Marker:
+def _relations(task: Task) -> Scorer:
     triples_in: Callable[[str], set[Item]] = cache(RelationReader(task.labels).read)
     names = LabelReader.of(task.labels)
 
@@ -146,7 +146,7 @@ def _relations(task: Task) -> Marker:
             raise UnreadableGold(row, "a relation of this task")
         return _items(named_in(text), gold)
 
-    return Marker(mark, {"relation_f1": "micro F1 over each row's set of (relation, head, tail)"})
+    return Scorer(mark, {"relation_f1": "micro F1 over each row's set of (relation, head, tail)"})
 
 
 def _items(said: set[Item], gold: set[Item]) -> Mark:

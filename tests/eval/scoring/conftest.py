@@ -2,7 +2,7 @@ import pytest
 
 from touchstone_eval.benchmarks import TASKS
 from touchstone_eval.replies import Reply
-from touchstone_eval.scoring.strict import strict_marker
+from touchstone_eval.scoring.strict import strict_scorer
 
 
 @pytest.fixture(scope="session")
@@ -11,6 +11,6 @@ def mark():
 
     def mark(task, reply, gold, prompt=""):
         row = Reply(id="1", prompt=prompt, reply=reply, gold=gold)
-        return strict_marker(TASKS[task], [row]).mark(reply, row)
+        return strict_scorer(TASKS[task], [row]).mark(reply, row)
 
     return mark

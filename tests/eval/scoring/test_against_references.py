@@ -5,7 +5,8 @@ import random
 import pytest
 
 from tests.support.scored_folders import write_replies
-from touchstone_eval.scoring import overlap, score
+from touchstone_eval.scoring import score
+from touchstone_eval.statistics import overlap
 
 pytestmark = pytest.mark.slow
 

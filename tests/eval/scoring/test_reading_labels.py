@@ -5,8 +5,8 @@ import re
 import pytest
 
 from touchstone_eval.benchmarks import TASKS
-from touchstone_eval.scoring.extract import claims, mentions, wording
-from touchstone_eval.scoring.extract.labels import LabelReader, read_option_text
+from touchstone_eval.extract import claims, mentions, wording
+from touchstone_eval.extract.labels import LabelReader, read_option_text
 
 STATED_BEATS_MENTIONED = [
     ("fpb", "Negative words appear, but the answer is positive.", "positive"),

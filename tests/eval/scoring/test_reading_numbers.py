@@ -1,6 +1,6 @@
 import pytest
 
-from touchstone_eval.scoring.extract.numbers import read_number
+from touchstone_eval.extract.numbers import read_number
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from touchstone_eval.benchmarks import TASKS
-from touchstone_eval.scoring.extract import claims, labels, wording
-from touchstone_eval.scoring.extract.labels import LabelReader
-from touchstone_eval.scoring.extract.numbers import read_number
+from touchstone_eval.extract import claims, labels, wording
+from touchstone_eval.extract.labels import LabelReader
+from touchstone_eval.extract.numbers import read_number
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 

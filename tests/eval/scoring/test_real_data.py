@@ -10,12 +10,12 @@ from tests.support.environment import touchstone
 from tests.support.scored_folders import write_predictions
 from touchstone_core.formats.rows import imported_tasks, load_rows
 from touchstone_eval.benchmarks import SUITES, TASKS
+from touchstone_eval.extract.labels import LabelReader
+from touchstone_eval.extract.numbers import read_number
 from touchstone_eval.importer.stage import import_data
 from touchstone_eval.replies import Reply
 from touchstone_eval.scoring import score
-from touchstone_eval.scoring.extract.labels import LabelReader
-from touchstone_eval.scoring.extract.numbers import read_number
-from touchstone_eval.scoring.strict import strict_marker
+from touchstone_eval.scoring.strict import strict_scorer
 from touchstone_eval.statistics.metrics import Tally
 
 pytestmark = pytest.mark.slow
@@ -63,11 +63,11 @@ def test_gold_scores_one_and_trivial_replies_next_to_nothing(data):
             Reply(id=row.id, prompt=row.prompt, input=row.input, reply="", gold=row.output, meta=row.meta)
             for row in load_rows(data, task.id, "eval")
         ]
-        marker = strict_marker(task, rows)
+        scorer = strict_scorer(task, rows)
 
-        def scores(reply, rows, marker=marker):
-            tally = Tally.of([marker.mark(reply(row), row).counts for row in rows], [0] * len(rows))
-            return [tally.value(metric) for metric in marker.signatures]
+        def scores(reply, rows, scorer=scorer):
+            tally = Tally.of([scorer.mark(reply(row), row).counts for row in rows], [0] * len(rows))
+            return [tally.value(metric) for metric in scorer.signatures]
 
         assert set(scores(lambda row: row.gold, rows[:: 10 if task.id == "finna" else 1])) == {1}, task.id
         trivial = [

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from touchstone_eval.scoring.extract import wording
-from touchstone_eval.scoring.extract.claims import Claim, Force, weigh
-from touchstone_eval.scoring.extract.cleaning import before_run_on, plain
-from touchstone_eval.scoring.extract.mentions import MentionFinder
+from touchstone_eval.extract import wording
+from touchstone_eval.extract.claims import Claim, Force, weigh
+from touchstone_eval.extract.cleaning import before_run_on, plain
+from touchstone_eval.extract.mentions import MentionFinder
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import re
 
-from touchstone_eval.scoring.extract.cleaning import without_thinking
+from touchstone_eval.extract.cleaning import without_thinking
 
 _HEADING = re.compile(
     r"[#* ]{0,8}(?:(?:here is|here's) (?:a|the) [\w ]{0,20}summary[\w ]{0,30}|summary|answer|the answer is"

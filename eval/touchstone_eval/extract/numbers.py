@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 
-from touchstone_eval.scoring.extract import wording
-from touchstone_eval.scoring.extract.cleaning import before_run_on, plain
-from touchstone_eval.scoring.extract.wording import REACH
+from touchstone_eval.extract import wording
+from touchstone_eval.extract.cleaning import before_run_on, plain
+from touchstone_eval.extract.wording import REACH
 
 _CURRENCY = r"(?:(?:us|hk)?[$€£¥]|(?<![a-z])(?:usd|eur|gbp|rmb|cny)) ?"
 _NUMBER = re.compile(

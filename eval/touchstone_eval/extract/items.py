@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from touchstone_eval.scoring.extract import wording
-from touchstone_eval.scoring.extract.cleaning import before_run_on, plain
+from touchstone_eval.extract import wording
+from touchstone_eval.extract.cleaning import before_run_on, plain
 
 Item = tuple[str, ...]
 

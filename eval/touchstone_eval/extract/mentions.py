@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from touchstone_eval.scoring.extract import wording
-from touchstone_eval.scoring.extract.cleaning import plain
-from touchstone_eval.scoring.extract.wording import CLOSERS, OPENERS, REACH
+from touchstone_eval.extract import wording
+from touchstone_eval.extract.cleaning import plain
+from touchstone_eval.extract.wording import CLOSERS, OPENERS, REACH
 
 _ALNUM = "0-9a-zà-öø-ɏ"
 _IS_ALNUM = re.compile(f"[{_ALNUM}]")

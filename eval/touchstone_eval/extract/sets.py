@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from touchstone_eval.scoring.extract import wording
-from touchstone_eval.scoring.extract.cleaning import before_run_on, plain
+from touchstone_eval.extract import wording
+from touchstone_eval.extract.cleaning import before_run_on, plain
 
 _CUE = re.compile(
     rf"{wording.ANSWER_CUE}|\b(?:labels?|categor(?:y|ies)|topics?|relation(?:ship)?|entity|subject|output)"

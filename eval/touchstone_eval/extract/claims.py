@@ -5,9 +5,9 @@ from collections import Counter
 from dataclasses import dataclass
 from enum import IntEnum
 
-from touchstone_eval.scoring.extract import wording
-from touchstone_eval.scoring.extract.mentions import Mention
-from touchstone_eval.scoring.extract.wording import CLOSERS, OPENERS, REACH
+from touchstone_eval.extract import wording
+from touchstone_eval.extract.mentions import Mention
+from touchstone_eval.extract.wording import CLOSERS, OPENERS, REACH
 
 _BULLET = r"(?:[-•+]|\d{1,2}[.)、])"
 _OPENING = re.compile(
