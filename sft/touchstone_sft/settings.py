@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue, field_validator
 
 from touchstone_core.settings import Operational, Settings
+from touchstone_core.training.schedule import SaveMinutes
 from touchstone_sft.pass_through import checked_argument
 
 
@@ -38,6 +39,8 @@ class SftSettings(Settings):
     """Recompute each layer's activations in the backward pass: far less memory for a third more work."""
     save_every: Annotated[int, Operational] = Field(default=1000, ge=1)
     """Steps between checkpoints, each with its held-out loss. The last step is always saved."""
+    save_every_minutes: SaveMinutes = 60
+    """The most work that a crash may lose. Saves by the clock are not evaluated or kept. null: none."""
     keep_last: Annotated[int | None, Operational] = Field(default=3, ge=1)
     """How many checkpoints to keep, besides those that wait for evaluation. null keeps all."""
     llamafactory: dict[str, JsonValue] = {}

@@ -13,12 +13,13 @@ from touchstone_core.models import read_model_shape
 from touchstone_core.progress import say, warn
 from touchstone_core.store.atomic import remove_folder
 from touchstone_core.store.locking import exclusive
-from touchstone_core.training.checkpoints import complete_checkpoints
+from touchstone_core.training.checkpoints import checkpoint_at
 from touchstone_core.training.launch import Launch, run_workers
 from touchstone_core.training.log import read_log
+from touchstone_core.training.resume import find_resume_point
 from touchstone_sft.estimate import check_batch
 from touchstone_sft.job import CACHE_FOLDER, MODEL_FOLDER, SUMMARY_FILE, TuningJob, TuningSummary
-from touchstone_sft.resume import clear_after, last_sound_checkpoint, recipe_of, refuse_changes
+from touchstone_sft.provenance import PROVENANCE_FILE, provenance_of, refuse_changes
 from touchstone_sft.settings import SftSettings
 
 # All inputs are local. Online, `datasets` reports each load to a server, and waits where there is none.
@@ -70,16 +71,27 @@ def prepare(job: TuningJob, launch: Launch) -> bool:
     if card.max_length > context:
         raise UserError(f"The mix's max_length is {card.max_length}, and the model's context only {context}.")
     steps = job.settings.total_steps(card.train_rows)
-    recipe = recipe_of(job, card, launch.world_size)
-    last = last_sound_checkpoint(job.out)
-    exported = (job.out / MODEL_FOLDER).is_dir()
-    if last or exported:
-        refuse_changes(job.out, recipe, steps_left=last is not None and last.step < steps)
-    # Checkpoints are large, and may have been deleted by hand once the model was there.
-    if exported and (last.step == steps if last else not complete_checkpoints(job.out)):
+    provenance = provenance_of(job, card, launch.world_size)
+    final = checkpoint_at(job.out, steps)
+    # Checkpoints are large, and may have been deleted, whole or in part, once the model was there.
+    if not (final.complete and final.damage(weights_only=True)) and (job.out / MODEL_FOLDER).is_dir():
+        refuse_changes(job.out, provenance, steps_left=False)
         return False
+    # The last step's checkpoint is only exported, which needs no optimizer.
+    point = find_resume_point(job.out, lambda found: found.damage(weights_only=found == final))
+    if last := point.checkpoint:
+        refuse_changes(job.out, provenance, steps_left=last != final)
     if launch.node_rank == 0:
-        clear_after(job.out, last, recipe)
+        # Its weights are links to those of the damaged last checkpoint, and it would pass for finished.
+        if (job.out / MODEL_FOLDER).is_dir():
+            (job.out / MODEL_FOLDER).rename(final.folder / MODEL_FOLDER)
+        point.clear_the_way()
+        for checkpoint, damage in point.damaged.items():
+            warn(f"{checkpoint.folder.name} is damaged: {damage}. It is set aside, and trained again.")
+        if last:
+            say(f"Tuning goes on from step {last.step}.")
+        else:
+            provenance.save(job.out / PROVENANCE_FILE)
         say(f"Starting LlamaFactory: {steps:,} steps on {card.train_rows:,} rows.")
     return True
 

@@ -43,3 +43,14 @@ def test_last_and_final_leave_out_the_other_checkpoints(resolve):
 
     assert due("last") == ["pretrain-100", "sft-100"]
     assert due("final") == ["sft-100"]
+
+
+def test_a_temporary_checkpoint_is_neither_due_nor_held(resolve):
+    run = resolve()
+    leave_checkpoints(run, "sft", [10], initial_holds(run, "sft"))
+    temporary = checkpoint_at(run.path("sft"), 13)
+    temporary.folder.mkdir()
+    temporary.mark_complete(initial_holds(run, "sft"), temporary=True)
+    assert evaluated(run, 10, reported=0.1, validation=0.1) == [10, 13]
+    assert [model.step for model in summarise(run).models if model.stage == "sft"] == [10]
+    assert temporary.holds == []

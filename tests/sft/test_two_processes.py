@@ -24,11 +24,12 @@ from touchstone_core.models import read_model_shape
 from touchstone_core.training.checkpoints import checkpoint_at, complete_checkpoints
 from touchstone_core.training.launch import Launch
 from touchstone_core.training.log import read_log
+from touchstone_core.training.resume import set_aside_checkpoints
 from touchstone_core.training.worker import stop_file
 from touchstone_sft.estimate import estimate_tuning
 from touchstone_sft.job import TuningJob
 from touchstone_sft.settings import SftSettings
-from touchstone_sft.stage import summarise, tune
+from touchstone_sft.stage import prepare, summarise, tune
 
 pytestmark = pytest.mark.slow
 
@@ -113,6 +114,9 @@ def runs(tmp_path_factory, tiny_model, make_tiny_model):
     jobs["pauses"] = pause_on_two_nodes(jobs["paused"])
     shutil.copytree(root / "paused", root / "first-pause")
     cases += [Case(job=jobs["paused"], stop_after=3), Case(job=jobs["paused"])]
+    jobs["clock"] = job("clock", "zero1")
+    cases.append(Case(job=job("clock-pause", "zero1", save_every_minutes=1e-9), stop_after=4))
+    cases.append(Case(job=jobs["clock"], copy_of=root / "clock-pause"))
     cases.append(Case(job=job("spoilt", "paper", save_every=1), fault="gradient"))
     jobs |= measured_jobs(root, make_tiny_model)
     cases += [Case(job=jobs[name], measure_memory=True) for name in MEASURED]
@@ -180,6 +184,7 @@ def assert_same_run(resumed, unbroken):
 def test_a_damaged_last_checkpoint_falls_back_and_ends_the_same(runs, name):
     resumed, unbroken = runs[f"{name}-damaged"].out, runs[name].out
     assert_same_run(resumed, unbroken)
+    assert len(set_aside_checkpoints(resumed)) == 1
     # Timings are never equal twice, so these tell which steps were trained again.
     timings = zip(logged(resumed, "tokens_per_second"), logged(unbroken, "tokens_per_second"), strict=True)
     assert [ours == theirs for ours, theirs in timings] == [True] * 3 + [False] * 3
@@ -198,8 +203,33 @@ def test_a_run_paused_twice_equals_an_unbroken_one(runs):
 def test_retention_keeps_the_last_and_the_held(runs):
     assert [found.step for found in complete_checkpoints(runs["zero2"].out)] == [5, 6]
     kept = {found.step: found.holds for found in complete_checkpoints(runs["paused"].out)}
-    # It paused at steps 1 and 4, and saves every third.
-    assert kept == {step: ["eval"] for step in (1, 3, 4, 6)}
+    # It also saved when it paused, at steps 1 and 4.
+    assert kept == {3: ["eval"], 6: ["eval"]}
+
+
+def test_saves_by_the_clock_change_nothing_and_only_the_newest_is_kept(runs):
+    kept = [(found.step, found.temporary) for found in complete_checkpoints(runs["root"] / "clock-pause")]
+    assert kept == [(3, False), (5, True)]
+    assert_same_run(runs["clock"].out, runs["zero1"].out)
+    assert [found.step for found in complete_checkpoints(runs["clock"].out)] == [3, 6]
+
+
+def without_optimizers(job, out, steps):
+    shutil.copytree(job.out, out, ignore=shutil.ignore_patterns("model"))
+    for step in steps:
+        shutil.rmtree(checkpoint_at(out, step).folder / f"global_step{step}")
+    return job.model_copy(update={"out": out})
+
+
+def test_weights_outlive_their_optimizer_files(runs, tmp_path):
+    job = without_optimizers(runs["zero1"], tmp_path / "finished", [3, 6])
+    assert prepare(job, Launch(2))
+    assert [found.step for found in complete_checkpoints(job.out)] == [3, 6]
+
+    shutil.rmtree(checkpoint_at(job.out, 6).folder)
+    with pytest.raises(UserError, match=r"No checkpoint is intact: .*global_step3.* is missing"):
+        prepare(job, Launch(2))
+    assert weights(checkpoint_at(job.out, 3).folder)
 
 
 def test_a_gradient_that_is_not_finite_never_reaches_a_checkpoint(runs):

@@ -12,6 +12,9 @@ from touchstone_core.store.stored import Stored
 
 _MARK = ".complete.json"
 _HOLD = ".hold-"
+_TEMPORARY = ".temporary"
+# What only resuming reads: Megatron's optimizer, DeepSpeed's shards, and the Hugging Face Trainer's pickles.
+_OPTIMIZER_FILE = re.compile(r"optimizer/.*|global_step\d+/.*|[^/]*\.pth?|latest")
 
 
 class CheckpointMark(Stored):
@@ -26,26 +29,40 @@ class Checkpoint:
     step: int
     folder: Path
 
-    def mark_complete(self, holds: Iterable[str] = ()) -> None:
-        """Call on one rank, once every rank has written. Holds come first, so that none is ever missed."""
-        for reason in holds:
-            self.hold(reason)
+    def mark_complete(self, holds: Iterable[str] = (), *, temporary: bool = False) -> None:
+        """Call on one rank, once every rank has written. The mark comes last, so that no hold is missed."""
+        if temporary:
+            (self.folder / _TEMPORARY).touch()
+        else:
+            for reason in holds:
+                self.hold(reason)
         sync_files(self.folder)
         files = visible_files(self.folder)
         sizes = {file.relative_to(self.folder).as_posix(): file.stat().st_size for file in files}
-        CheckpointMark(step=self.step, sizes=sizes).save(self.folder / _MARK)
+        CheckpointMark(step=self.step, sizes=sizes).save(self.mark_file)
+
+    @property
+    def mark_file(self) -> Path:
+        return self.folder / _MARK
 
     @property
     def complete(self) -> bool:
-        return (self.folder / _MARK).is_file()
+        return self.mark_file.is_file()
 
-    def damage(self) -> str | None:
+    @property
+    def temporary(self) -> bool:
+        """Saved by the clock or at a stop, only to resume from. It is neither evaluated nor kept."""
+        return (self.folder / _TEMPORARY).is_file()
+
+    def damage(self, *, weights_only: bool = False) -> str | None:
         """What has gone wrong with the files since they were marked complete, if anything."""
         try:
-            mark = CheckpointMark.load(self.folder / _MARK)
+            mark = CheckpointMark.load(self.mark_file)
         except UserError as error:
             return str(error)
         for name, size in mark.sizes.items():
+            if weights_only and _OPTIMIZER_FILE.fullmatch(name):
+                continue
             file = self.folder / name
             if not file.is_file():
                 return f"{file} is missing"
@@ -83,9 +100,16 @@ def complete_checkpoints(stage: Path) -> list[Checkpoint]:
     return [found for found in numbered_checkpoints(checkpoints_folder(stage)) if found.complete]
 
 
+def scheduled_checkpoints(stage: Path) -> list[Checkpoint]:
+    """The complete ones that are not temporary."""
+    # Asked in this order, one that is deleted meanwhile cannot pass for a scheduled one.
+    return [found for found in complete_checkpoints(stage) if not found.temporary and found.complete]
+
+
 def prune(stage: Path, keep_last: int | None) -> None:
-    """Delete the complete checkpoints that are neither among the last nor held. None keeps all."""
+    """Delete superseded temporary checkpoints, and others that are neither among the last nor held."""
+    doomed = [found for found in complete_checkpoints(stage)[:-1] if found.temporary]
     if keep_last is not None:
-        for checkpoint in complete_checkpoints(stage)[: -max(keep_last, 1)]:
-            if not checkpoint.holds:
-                remove_folder(checkpoint.folder)
+        doomed += [found for found in scheduled_checkpoints(stage)[: -max(keep_last, 1)] if not found.holds]
+    for checkpoint in doomed:
+        remove_folder(checkpoint.folder)

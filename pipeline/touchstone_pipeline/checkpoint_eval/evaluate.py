@@ -50,7 +50,7 @@ def _model(model: RunModel) -> Path:
     if model.stage == "base":
         return model.run.base_model()
     settle_holds(model.run, model.stage)
-    if damage := model.checkpoint.damage():
+    if damage := model.checkpoint.damage(weights_only=True):
         raise TouchstoneError(
             f"{model.name} cannot be evaluated: {damage}. Restore or delete the checkpoint."
         )

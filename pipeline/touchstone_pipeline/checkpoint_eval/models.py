@@ -8,8 +8,8 @@ from touchstone_core.store.manifest import MANIFEST_FILE, read_manifest
 from touchstone_core.training.checkpoints import (
     Checkpoint,
     checkpoint_at,
-    complete_checkpoints,
     numbered_checkpoints,
+    scheduled_checkpoints,
 )
 from touchstone_pipeline.config.recipe import TrainingStage
 from touchstone_pipeline.run.folder import Run
@@ -49,7 +49,7 @@ class RunModel:
 
 def stage_models(run: Run, stage: TrainingStage) -> list[RunModel]:
     """Those that are due, and those that were evaluated and whose checkpoints may since be gone."""
-    steps = {checkpoint.step for checkpoint in complete_checkpoints(run.path(stage))}
+    steps = {checkpoint.step for checkpoint in scheduled_checkpoints(run.path(stage))}
     which = run.recipe.hooks.checkpoints
     if which != "all":
         wanted = steps and (which == "last" or stage == run.recipe.training_stages[-1])

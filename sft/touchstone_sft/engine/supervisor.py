@@ -14,6 +14,7 @@ from touchstone_core.errors import TouchstoneError
 from touchstone_core.formats.mix import MixCard
 from touchstone_core.training.checkpoints import checkpoint_at, prune
 from touchstone_core.training.log import StepRecord, log_step, start_log
+from touchstone_core.training.schedule import SaveSchedule
 from touchstone_core.training.worker import stop_requested
 from touchstone_sft.engine.trainer import Tuner
 from touchstone_sft.export import make_loadable
@@ -41,6 +42,8 @@ class Supervisor(TrainerCallback):  # type: ignore[misc]
         dist.barrier()
         if state.global_step == 0:
             self._validate(0)
+        settings = self._job.settings
+        self._saves = SaveSchedule(state.max_steps, settings.save_every, settings.save_every_minutes)
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._step_started = time.monotonic()
@@ -49,7 +52,9 @@ class Supervisor(TrainerCallback):  # type: ignore[misc]
         control.should_log = True
         if self._on_any_rank(self._first and stop_requested(self._job.out)):
             control.should_training_stop = True
-        control.should_save = control.should_training_stop or self._due(state)
+        overdue = self._on_any_rank(self._first and self._saves.overdue())
+        scheduled = self._saves.scheduled(state.global_step)
+        control.should_save = control.should_training_stop or overdue or scheduled
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
         """Comes after the step and before its checkpoint."""
@@ -72,7 +77,7 @@ class Supervisor(TrainerCallback):  # type: ignore[misc]
             memory_gb=self._memory_bytes() / 2**30,
             seconds_left=(state.max_steps - step) * self._seconds / self._steps_timed,
         )
-        if self._due(state):
+        if self._saves.scheduled(step):
             self._validate(step)
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -82,6 +87,7 @@ class Supervisor(TrainerCallback):  # type: ignore[misc]
         # The others wait here, for up to `ddp_timeout`. In the next step they would wait in DeepSpeed's own
         # group, which NCCL aborts after ten minutes.
         dist.barrier()
+        self._saves.saved()
 
     def _finish_checkpoint(self, state: Any) -> None:
         job = self._job
@@ -93,12 +99,8 @@ class Supervisor(TrainerCallback):  # type: ignore[misc]
             summary.save(job.out / SUMMARY_FILE)
         checkpoint = checkpoint_at(job.out, state.global_step)
         make_loadable(checkpoint.folder, job.base, self._end_id)
-        checkpoint.mark_complete(job.holds)
+        checkpoint.mark_complete(job.holds, temporary=not self._saves.scheduled(state.global_step))
         prune(job.out, job.settings.keep_last)
-
-    def _due(self, state: Any) -> bool:
-        step: int = state.global_step
-        return step % self._job.settings.save_every == 0 or step == state.max_steps
 
     def _validate(self, step: int) -> None:
         if not self._card.validation_rows:
