@@ -57,6 +57,8 @@ class Resources(Settings):
     """Nodes for a training job; 1 if unset. Other jobs always take one."""
     gpus_per_node: int | None = Field(None, ge=0)
     """GPUs on each node; none if unset."""
+    gpu_type: Name | None = None
+    """Slurm's name for the GPUs, such as a100."""
     processes_per_node: int | None = Field(None, ge=1)
     """Training processes on each node; one per GPU if unset."""
     cpus: int | None = Field(None, ge=1)
@@ -106,6 +108,7 @@ class Allocation:
     python: str
     nodes: int = 1
     gpus_per_node: int = 0
+    gpu_type: str | None = None
     memory: str | None = None
     time: str = "24:00:00"
     partition: str | None = None
@@ -143,7 +146,7 @@ class ClusterProfile(Settings):
     """How long before the time limit it is sent, up to half the limit. Allow for one step and one save."""
     retries: int = Field(3, ge=0, le=100)
     """How many times in a row a failed job is run again. Stops for time or preemption do not count."""
-    stages: dict[Literal["default", StageName], Resources] = {}
+    stages: dict[str, Resources] = {}
     """Resources for data, corpus, pretrain, sft, eval and report, and a `default` for them all."""
 
     @field_validator("environment", "nccl")
@@ -160,12 +163,9 @@ class ClusterProfile(Settings):
         return variables
 
     def resources(self, stage: str) -> Allocation:
-        if stage not in STAGES:
-            raise ValueError(f"{stage!r} is not one of {STAGES}")
         values: dict[str, Any] = {"partition": self.partition, "qos": self.qos}
-        sections = {str(name): section for name, section in self.stages.items()}
         for name in ("default", stage):
-            values |= sections.get(name, Resources()).model_dump(exclude_none=True)
+            values |= self.stages.get(name, Resources()).model_dump(exclude_none=True)
         values.setdefault("processes_per_node", values.get("gpus_per_node") or 1)
         values.setdefault("cpus", values["processes_per_node"])
         pyxis = any(option.startswith("--container") for option in values.get("srun_options", ()))

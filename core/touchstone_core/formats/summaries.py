@@ -1,6 +1,6 @@
 """What a run and a study tell reports. Paths are relative to the folder that holds the summary."""
 
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -22,7 +22,8 @@ class EvaluatedModel(BaseModel):
     """The base model (step 0), or one checkpoint."""
 
     name: str
-    stage: Literal["base", "pretrain", "sft"]
+    # `base`, or a key of the summary's `stages`.
+    stage: str
     step: int
     # The results folder of the reported rows. None while the evaluation is pending or has failed.
     results: str | None
@@ -39,6 +40,8 @@ class RunSummary(Stored):
     name: str
     finished: bool
     config: dict[str, Any]
+    # Each training stage's title, in their order. The default serves summaries of release 0.1.0.
+    stages: dict[str, str] = {"pretrain": "Continual pretraining", "sft": "Instruction tuning"}
     # By training stage, in the order of training.
     curves: dict[str, Curve]
     # In the order of training.

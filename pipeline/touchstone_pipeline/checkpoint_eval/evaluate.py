@@ -3,16 +3,16 @@
 from pathlib import Path
 
 from touchstone_core.errors import TouchstoneError, UserError, did_you_mean
-from touchstone_core.formats.corpus import LEAKS_FILE, Leaks
 from touchstone_core.formats.rows import Split
 from touchstone_core.store.locking import exclusive
 from touchstone_core.store.manifest import write_manifest
 from touchstone_eval.runner.evaluation import evaluate_splits
 from touchstone_eval.settings import EvalSettings
-from touchstone_pipeline.checkpoint_eval.exports import exported
 from touchstone_pipeline.checkpoint_eval.models import RunModel, all_models
 from touchstone_pipeline.checkpoint_eval.retention import settle_holds
 from touchstone_pipeline.run.folder import Run
+from touchstone_pipeline.run.graph import BASE
+from touchstone_pipeline.stages.table import TRAINING_STAGES
 
 
 def evaluate_by_name(run: Run, name: str) -> None:
@@ -23,7 +23,7 @@ def evaluate_by_name(run: Run, name: str) -> None:
     with exclusive(model.folder, wait=True):
         if not model.evaluated:
             _evaluate(model)
-    if model.stage != "base":
+    if model.stage != BASE:
         settle_holds(run, model.stage)
 
 
@@ -34,9 +34,9 @@ def _evaluate(model: RunModel) -> None:
     results = evaluate_splits(
         _model(model),
         settings,
-        data=run.path("data"),
+        data=run.data,
         outs={split: model.folder / split for split in splits},
-        leaked=Leaks.load(run.path("mix") / LEAKS_FILE).rows if model.stage == "sft" else None,
+        leaked=_leaks(model),
         name=model.name,
     )
     run.check_files_unchanged(stage.name)
@@ -47,19 +47,31 @@ def _evaluate(model: RunModel) -> None:
 
 
 def _model(model: RunModel) -> Path:
-    if model.stage == "base":
+    if model.stage == BASE:
         return model.run.base_model()
     settle_holds(model.run, model.stage)
     if damage := model.checkpoint.damage(weights_only=True):
         raise TouchstoneError(
             f"{model.name} cannot be evaluated: {damage}. Restore or delete the checkpoint."
         )
-    return exported(model.checkpoint) if model.stage == "pretrain" else model.checkpoint.folder
+    return TRAINING_STAGES[model.stage].loadable(model.checkpoint)
+
+
+def _leaks(model: RunModel) -> dict[str, list[str]] | None:
+    """The evaluation rows that any of its training has seen."""
+    seen: dict[str, list[str]] = {}
+    for stage in model.run.recipe.training_through(model.stage):
+        for task, ids in stage.leaks(model.run).items():
+            seen[task] = list(dict.fromkeys([*seen.get(task, []), *ids]))
+    return seen or None
 
 
 def _settings(model: RunModel) -> EvalSettings:
-    settings = model.run.recipe.evaluation(tuned=model.stage == "sft")
+    run = model.run
+    settings = run.recipe.evaluation(tuned=run.recipe.is_tuned(model.stage))
     if not settings.perplexity or settings.perplexity.texts:
         return settings
-    held_out = settings.perplexity.model_copy(update={"texts": [model.run.path("corpus") / "validation"]})
-    return settings.model_copy(update={"perplexity": held_out})
+    texts = [
+        run.path(each.name) / each.held_out_text for each in run.recipe.stage_types if each.held_out_text
+    ]
+    return settings.model_copy(update={"perplexity": settings.perplexity.model_copy(update={"texts": texts})})

@@ -5,21 +5,9 @@ import shutil
 from pathlib import Path
 
 from touchstone_core.store.atomic import atomic_folder
-from touchstone_core.store.locking import exclusive
-from touchstone_core.training.checkpoints import Checkpoint
-from touchstone_pretrain.convert.export import export_checkpoint
 
 TOKENIZER_FILES = ("tokenizer*", "vocab.json", "merges.txt", "*tokens*.json", "chat_template.*")
 _MODEL_FILES = ("*.safetensors", "*.index.json", "config.json", "*_config.json", "*.py", *TOKENIZER_FILES)
-
-
-def exported(checkpoint: Checkpoint) -> Path:
-    """A Megatron checkpoint's export, made once. It lies inside the checkpoint, and is deleted with it."""
-    out = checkpoint.folder / "exported"
-    with exclusive(checkpoint.folder, "export-lock", wait=True):
-        if not out.is_dir():
-            export_checkpoint(checkpoint.folder, out)
-    return out
 
 
 def model_files(folder: Path, patterns: tuple[str, ...] = _MODEL_FILES) -> list[Path]:

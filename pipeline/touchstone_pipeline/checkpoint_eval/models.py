@@ -1,4 +1,4 @@
-"""The models that a run evaluates: its base model and the checkpoints of both training stages."""
+"""The models that a run evaluates: its base model and the checkpoints of its training stages."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,23 +11,24 @@ from touchstone_core.training.checkpoints import (
     numbered_checkpoints,
     scheduled_checkpoints,
 )
-from touchstone_pipeline.config.recipe import TrainingStage
 from touchstone_pipeline.run.folder import Run
+from touchstone_pipeline.run.graph import BASE, evaluation_stage
 
 
 @dataclass(frozen=True)
 class RunModel:
     run: Run
-    stage: Literal["base", "pretrain", "sft"]
+    # The training stage that saved it, or `BASE`.
+    stage: str
     step: int = 0
 
     @property
     def name(self) -> str:
-        return "base" if self.stage == "base" else f"{self.stage}-{self.step}"
+        return BASE if self.stage == BASE else f"{self.stage}-{self.step}"
 
     @property
     def evaluation_stage(self) -> str:
-        return f"eval-{self.stage}"
+        return evaluation_stage(self.stage)
 
     @property
     def folder(self) -> Path:
@@ -47,14 +48,16 @@ class RunModel:
         return manifest.counts["overall"].get(split) if manifest else None
 
 
-def stage_models(run: Run, stage: TrainingStage) -> list[RunModel]:
+def stage_models(run: Run, stage: str) -> list[RunModel]:
     """Those that are due, and those that were evaluated and whose checkpoints may since be gone."""
     steps = {checkpoint.step for checkpoint in scheduled_checkpoints(run.path(stage))}
     which = run.recipe.hooks.checkpoints
     if which != "all":
         wanted = steps and (which == "last" or stage == run.recipe.training_stages[-1])
         steps &= {run.final_step(stage)} if wanted else set()
-    begun = (RunModel(run, stage, found.step) for found in numbered_checkpoints(run.path(f"eval-{stage}")))
+    begun = (
+        RunModel(run, stage, found.step) for found in numbered_checkpoints(run.path(evaluation_stage(stage)))
+    )
     steps |= {model.step for model in begun if model.evaluated}
     return [RunModel(run, stage, step) for step in sorted(steps)]
 
@@ -62,7 +65,7 @@ def stage_models(run: Run, stage: TrainingStage) -> list[RunModel]:
 def all_models(run: Run) -> list[RunModel]:
     """In the order of training."""
     checkpoints = (found for stage in run.recipe.training_stages for found in stage_models(run, stage))
-    return [RunModel(run, "base"), *checkpoints]
+    return [RunModel(run, BASE), *checkpoints]
 
 
 def pending_models(run: Run) -> list[RunModel]:
@@ -78,7 +81,7 @@ def pending_models(run: Run) -> list[RunModel]:
 def last_model(run: Run) -> RunModel | None:
     """The model that the run ends with, once training has ended."""
     if not run.recipe.training_stages:
-        return RunModel(run, "base")
+        return RunModel(run, BASE)
     stage = run.recipe.training_stages[-1]
     return RunModel(run, stage, run.final_step(stage)) if run.finished(stage) else None
 

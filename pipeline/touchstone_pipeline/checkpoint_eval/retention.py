@@ -6,21 +6,22 @@ The arms of a study can share their training and evaluate it differently, so eac
 from touchstone_core.store.locking import exclusive
 from touchstone_core.training.checkpoints import complete_checkpoints, prune
 from touchstone_pipeline.checkpoint_eval.models import best_model, stage_models
-from touchstone_pipeline.config.recipe import TrainingStage
 from touchstone_pipeline.run.folder import Run
+from touchstone_pipeline.run.graph import evaluation_stage
+from touchstone_pipeline.stages.table import TRAINING_STAGES
 
 
-def _hold(kind: str, run: Run, stage: TrainingStage) -> str:
-    return f"{kind}-{run.stages[f'eval-{stage}'].key[:12]}"
+def _hold(kind: str, run: Run, stage: str) -> str:
+    return f"{kind}-{run.stages[evaluation_stage(stage)].key[:12]}"
 
 
-def initial_holds(run: Run, stage: TrainingStage) -> list[str]:
+def initial_holds(run: Run, stage: str) -> list[str]:
     """What a trainer puts on each checkpoint before it counts as complete."""
     sharers = (each for each in run.sharing(stage) if each.recipe.hooks.checkpoints == "all")
     return sorted({_hold("awaiting", each, stage) for each in sharers})
 
 
-def settle_holds(run: Run, stage: TrainingStage) -> None:
+def settle_holds(run: Run, stage: str) -> None:
     """Bring the holds in line with the evaluations so far, then apply the stage's retention rule."""
     if not run.path(stage).is_dir():
         return
@@ -42,4 +43,4 @@ def settle_holds(run: Run, stage: TrainingStage) -> None:
                 checkpoint.hold(reason)
             for reason in set(checkpoint.holds) - wanted[checkpoint.step]:
                 checkpoint.release(reason)
-        prune(run.path(stage), getattr(run.recipe, stage).keep_last)
+        prune(run.path(stage), TRAINING_STAGES[stage].keep_last(run.recipe))

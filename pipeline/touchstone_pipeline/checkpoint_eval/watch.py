@@ -22,9 +22,12 @@ from touchstone_pipeline.checkpoint_eval.exports import copy_model, model_files
 from touchstone_pipeline.checkpoint_eval.foreign_checkpoints import what_is_lacking
 from touchstone_pipeline.run.outputs import save_summary, write_missing_report
 from touchstone_pipeline.run.wandb_log import track_results
+from touchstone_pipeline.stages.sft import STAGE as SFT
 
 _RECORD_FILE = "watch.json"
 _ATTEMPTS = 3
+# Summaries and reports show another trainer's checkpoints as those of instruction tuning.
+_STAGE = SFT.name
 
 
 class WatchRecord(Stored):
@@ -129,7 +132,7 @@ class Watch:
                 overall = manifest.counts["overall"]
                 scores = {"score": overall.get("eval"), "validation_score": overall.get("validation")}
                 models.append(
-                    EvaluatedModel(name=name, stage="sft", step=found.step, results=f"{name}/eval", **scores)
+                    EvaluatedModel(name=name, stage=_STAGE, step=found.step, results=f"{name}/eval", **scores)
                 )
         if validated := [model for model in models if model.validation_score is not None]:
             max(validated, key=lambda model: (model.validation_score, model.step)).best = True

@@ -8,10 +8,12 @@ from touchstone_pipeline.commands._shared import json_option, print_json, print_
 @click.argument("config")
 @set_option
 @click.option(
-    "--mfu", type=click.FloatRange(0.01, 1), default=0.5, help="The share of an A100's peak reached."
+    "--mfu",
+    type=click.FloatRange(0.01, 1),
+    help="The share of the GPU's peak that training reaches.  [default: each stage's usual share]",
 )
 @json_option
-def command(config: str, overrides: tuple[str, ...], mfu: float, as_json: bool) -> None:
+def command(config: str, overrides: tuple[str, ...], mfu: float | None, as_json: bool) -> None:
     """Check a config, and estimate memory, time and disk.
 
     Plans for the config's cluster if it has one, and otherwise for this machine. Needs no GPU or weights.
@@ -34,13 +36,18 @@ def command(config: str, overrides: tuple[str, ...], mfu: float, as_json: bool) 
     figures |= {
         "disk, GB": "disk_gb",
         "  if evaluation lags": "disk_gb_unevaluated",
+        "  while data is prepared": "disk_gb_preparing",
         "memory a GPU, GB": "memory_gb",
     }
     rows = [[label, *(cell(stage[key], ",") for stage in stages)] for label, key in figures.items()]
     for part in dict.fromkeys(part for stage in stages for part in stage["memory_parts_gb"]):
         rows.append([f"  {part}", *(cell(stage["memory_parts_gb"].get(part), ".1f") for stage in stages)])
-    for card in (40, 80):
-        rows.append([f"fits {card} GB", *("yes" if stage["fits"][f"{card}gb"] else "no" for stage in stages)])
+    rows.insert(0, ["GPU", *(stage["gpu"] for stage in stages)])
+    answers = {True: "yes", False: "no", None: "-"}
+    for card in dict.fromkeys(card for stage in stages for card in stage["fits"]):
+        rows.append(
+            [f"fits {card.removesuffix('gb')} GB", *(answers[stage["fits"].get(card)] for stage in stages)]
+        )
     click.echo(f"{planned['model']}: {planned['parameters']:,} parameters")
     print_table(recipe.name, ["", *planned["stages"]], rows)
     click.echo("\n".join(planned["assumptions"]))

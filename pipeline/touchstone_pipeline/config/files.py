@@ -9,6 +9,7 @@ from touchstone_core.overrides import merged, parse_overrides, with_value
 from touchstone_core.reading import read_yaml
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.packaged import CONFIGS, SAMPLE
+from touchstone_pipeline.stages.table import STAGE_TYPES
 
 Kind = Literal["recipes", "clusters", "ablations"]
 _SAMPLE_PREFIX = "${sample}"
@@ -58,7 +59,7 @@ def changed_recipe(file: Path, changes: Iterable[tuple[str, Any]], source: str) 
     values = read_config(file, "recipes")
     for key, value in changes:
         stage, dot, _ = key.partition(".")
-        if dot and stage in ("pretrain", "sft") and values.get(stage, {}) is None:
+        if dot and stage in STAGE_TYPES and values.get(stage, {}) is None:
             raise UserError(f"{source}: {key} is set, but {stage} is null. It would turn the stage on again.")
         named_cluster = key == "cluster" and isinstance(value, str)
         values = with_value(values, key, _cluster(value, Path()) if named_cluster else value)

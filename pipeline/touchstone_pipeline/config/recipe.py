@@ -1,23 +1,29 @@
 """One config describes a run. Each stage owns its section; the sections here belong to no stage."""
 
 import json
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, create_model, model_validator
 
+from touchstone_core.errors import did_you_mean
 from touchstone_core.overrides import merged
 from touchstone_core.secrets import holds_secret
-from touchstone_core.settings import InputPath, Operational, Settings
+from touchstone_core.settings import Operational, Settings
 from touchstone_core.tracking import WandbSettings
-from touchstone_data_prep.corpus.blend import BlendSettings
-from touchstone_data_prep.corpus.settings import CorpusSettings
-from touchstone_data_prep.mix.settings import MixSettings
 from touchstone_eval.settings import EvalSettings
-from touchstone_pretrain.settings import PretrainSettings
-from touchstone_sft.settings import SftSettings
+from touchstone_pipeline.stages.data import DataSettings
+from touchstone_pipeline.stages.table import STAGE_TYPES, TRAINING_STAGES
+from touchstone_pipeline.stages.types import (
+    StageType,
+    TrainingStage,
+)
 from touchstone_slurm.profile import ClusterProfile
 
-TrainingStage = Literal["pretrain", "sft"]
+# The sections of a cluster profile, and the keys of `local.python`, that belong to no one stage.
+EVALUATION, REPORT = "eval", "report"
+RESOURCE_NAMES = tuple(
+    dict.fromkeys([*(stage.resources for stage in STAGE_TYPES.values()), EVALUATION, REPORT])
+)
 
 
 class BaseModelSettings(Settings):
@@ -25,15 +31,6 @@ class BaseModelSettings(Settings):
     """A hub name or folder, of the Qwen2 or Llama architecture; or `tiny`, a small random model."""
     template: str | None = None
     """The chat template for tuning and evaluation, by name. By default, the tokenizer's own."""
-
-
-class DataSettings(Settings):
-    raw: InputPath
-    """The benchmark's source files, a folder a dataset, as `touchstone data fetch` leaves them."""
-    own_tasks: list[InputPath] = []
-    """YAML records of your own tasks."""
-    full_security: bool = False
-    """Score FinEval's full security files, and not the sample that its paper scored."""
 
 
 class HookSettings(Settings):
@@ -52,11 +49,11 @@ class LocalSettings(Settings):
     """GPUs for training, by default all. Those left over evaluate checkpoints while training goes on."""
     cpu_processes: int = Field(1, ge=1)
     """Training processes on a machine without GPUs."""
-    python: dict[Literal["pretrain", "sft", "eval"], str] = {}
-    """An interpreter for a stage that needs an environment of its own, with this package installed."""
+    python: dict[str, str] = {}
+    """For a training stage or `eval`: an interpreter of its own, with this package installed."""
 
 
-class Recipe(Settings):
+class _Start(Settings):
     name: str = Field(pattern=r"^[\w][\w.=+-]*$")
     """Names the run's default folder and its W&B group. By default, the config file's name."""
     seed: int = Field(0, ge=0, lt=2**31)
@@ -65,16 +62,29 @@ class Recipe(Settings):
     """The model that the run starts from."""
     data: DataSettings
     """The benchmark data: for evaluation, for tuning, and to keep out of the corpus."""
-    corpus: CorpusSettings = Field(default_factory=CorpusSettings)
-    """Reading, cleaning and tokenising the pretraining text."""
-    blend: BlendSettings = Field(default_factory=BlendSettings)
-    """How much of each source pretraining sees."""
-    pretrain: PretrainSettings | None = Field(default_factory=PretrainSettings)
-    """Continued pretraining. `null` leaves it out, and the corpus with it."""
-    mix: MixSettings = Field(default_factory=MixSettings)
-    """The instruction data."""
-    sft: SftSettings | None = Field(default_factory=SftSettings)
-    """Instruction tuning. `null` leaves it out, and the mix with it."""
+
+
+def _section(stage: StageType) -> Any:
+    assert stage.section
+    default: dict[str, Any] = {"default_factory": stage.section} if stage.on_by_default else {"default": None}
+    return stage.section | None if stage.optional else stage.section, Field(
+        description=stage.description, **default
+    )
+
+
+if TYPE_CHECKING:
+    _WithStages = _Start
+else:
+    # Each stage brings its own section. Code reads it through `stage.settings(recipe)`.
+    _sections = {
+        name: _section(stage)
+        for name, stage in STAGE_TYPES.items()
+        if stage.section and name not in _Start.model_fields
+    }
+    _WithStages = create_model("_WithStages", __base__=_Start, **_sections)
+
+
+class Recipe(_WithStages):
     eval: EvalSettings = Field(default_factory=EvalSettings)
     """How every model is evaluated. `perplexity: {}` measures it on the corpus's held-out text."""
     hooks: HookSettings = Field(default_factory=HookSettings)
@@ -88,16 +98,29 @@ class Recipe(Settings):
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
-        if self.eval.template and self.sft and self.eval.template != self.model.template:
+        tunes = any(map(self.is_tuned, self.training_stages))
+        if self.eval.template and tunes and self.eval.template != self.model.template:
             raise ValueError(
                 "eval.template would evaluate the tuned model under another template than it was tuned with. "
                 "Set model.template for both, or hooks.untuned.template for the models before tuning."
             )
+        held_out = any(stage.held_out_text for stage in self.stage_types)
         for settings in (self.evaluation(tuned=True), self.evaluation(tuned=False)):
             if settings.backend == "api":
                 raise ValueError("a run evaluates its own checkpoints, so eval.backend cannot be 'api'.")
-            if settings.perplexity and not settings.perplexity.texts and not self.pretrain:
+            if settings.perplexity and not settings.perplexity.texts and not held_out:
                 raise ValueError("without pretraining there is no held-out text: set eval.perplexity.texts.")
+        return self
+
+    @model_validator(mode="after")
+    def _stages_are_known(self) -> Self:
+        for key, given, known in (
+            ("local.python", self.local.python, [*TRAINING_STAGES, EVALUATION]),
+            ("cluster.stages", self.cluster.stages if self.cluster else {}, ["default", *RESOURCE_NAMES]),
+        ):
+            for name in given:
+                if name not in known:
+                    raise ValueError(f"unknown key '{key}.{name}'. {did_you_mean(name, known)}")
         return self
 
     @model_validator(mode="after")
@@ -117,5 +140,18 @@ class Recipe(Settings):
         return EvalSettings.checked(merged(values, self.hooks.untuned), "hooks.untuned")
 
     @property
-    def training_stages(self) -> list[TrainingStage]:
-        return [stage for stage in ("pretrain", "sft") if getattr(self, stage)]
+    def stage_types(self) -> list[StageType]:
+        """Those in use, in order."""
+        return [stage for stage in STAGE_TYPES.values() if stage.in_use(self)]
+
+    @property
+    def training_stages(self) -> list[str]:
+        return [name for name, stage in TRAINING_STAGES.items() if stage.in_use(self)]
+
+    def training_through(self, name: str) -> list[TrainingStage[Any]]:
+        """The training that a stage's checkpoints have had. The base model has had none."""
+        names = self.training_stages
+        return [TRAINING_STAGES[each] for each in names[: names.index(name) + 1]] if name in names else []
+
+    def is_tuned(self, name: str) -> bool:
+        return any(stage.chat_tuned for stage in self.training_through(name))

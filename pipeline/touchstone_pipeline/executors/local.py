@@ -4,6 +4,7 @@ import os
 import traceback
 from collections.abc import Sequence
 from contextlib import nullcontext
+from itertools import takewhile
 from pathlib import Path
 
 from touchstone_core.errors import StageFailed, TouchstoneError, UserError
@@ -11,15 +12,17 @@ from touchstone_core.progress import say
 from touchstone_pipeline.checkpoint_eval.background import EvaluationQueue
 from touchstone_pipeline.checkpoint_eval.models import pending_models
 from touchstone_pipeline.checkpoint_eval.retention import settle_holds
+from touchstone_pipeline.config.recipe import EVALUATION
 from touchstone_pipeline.config.study import publish_study
 from touchstone_pipeline.executors.machine import interpreter, local_launch, spare_gpus, visible_gpus
 from touchstone_pipeline.run.folder import Run, is_study
-from touchstone_pipeline.run.graph import TRAINING_STAGES
 from touchstone_pipeline.run.outputs import link_outputs, publish, refresh
 from touchstone_pipeline.run.wandb_log import tracked_training
 from touchstone_pipeline.run.work import run_stage
+from touchstone_pipeline.stages.table import STAGE_TYPES, TRAINING_STAGES
 
-_DATA_STAGES = ("model", "data", "corpus", "blend", "mix")
+# The stages before any training.
+_DATA_STAGES = tuple(takewhile(lambda name: name not in TRAINING_STAGES, STAGE_TYPES))
 
 
 def run_locally(runs: Sequence[Run]) -> None:
@@ -61,11 +64,12 @@ def _train_and_evaluate(run: Run) -> EvaluationQueue:
 
 def run_alone(run: Run, stage: str) -> None:
     """One training stage and the data that it needs: no other training, and no evaluation."""
-    if stage == "sft" and run.recipe.pretrain and not run.finished("pretrain"):
-        raise UserError(
-            f"Pretraining has not finished in {run.folder}. Run `touchstone pretrain` first, "
-            "or tune the base model with --set pretrain=null."
-        )
+    for earlier in run.recipe.training_through(stage)[:-1]:
+        if not run.finished(earlier.name):
+            raise UserError(
+                f"{earlier.title} has not finished in {run.folder}. Run `touchstone {earlier.name}` first, "
+                f"or go without it by --set {earlier.name}=null."
+            )
     wanted = {stage}
     for name in reversed(run.stages):
         if name in wanted:
@@ -105,7 +109,7 @@ def _log_traceback(stage: Path) -> Path:
 
 
 def _evaluation_queue(run: Run) -> EvaluationQueue:
-    python = interpreter(run.recipe.local, "eval")
+    python = interpreter(run.recipe.local, EVALUATION)
     spare = spare_gpus(run.recipe.local)
     environment = {"CUDA_VISIBLE_DEVICES": ",".join(spare)} if spare else {}
     return EvaluationQueue(

@@ -41,7 +41,7 @@ def spare_gpus(local: LocalSettings) -> list[str]:
 
 
 def interpreter(local: LocalSettings, stage: str) -> str:
-    return next((python for name, python in local.python.items() if name == stage), sys.executable)
+    return local.python.get(stage, sys.executable)
 
 
 def local_launch(local: LocalSettings, stage: str) -> Launch:

@@ -3,10 +3,9 @@
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from touchstone_core.errors import UserError
 from touchstone_core.formats.summaries import REPORT_FILE
@@ -15,19 +14,20 @@ from touchstone_core.progress import listed, say, warn
 from touchstone_core.training.checkpoints import complete_checkpoints
 from touchstone_core.training.log import planned_steps
 from touchstone_core.training.worker import stop_file
-from touchstone_data_prep.corpus.build import phases
 from touchstone_pipeline.checkpoint_eval.models import RunModel, pending_models
-from touchstone_pipeline.config.recipe import Recipe
+from touchstone_pipeline.config.recipe import EVALUATION, REPORT, RESOURCE_NAMES, Recipe
 from touchstone_pipeline.run.folder import Run
-from touchstone_pipeline.run.graph import TRAINING_STAGES
+from touchstone_pipeline.run.graph import BASE, evaluation_stage
 from touchstone_pipeline.run.outputs import refresh
+from touchstone_pipeline.stages.table import STAGE_TYPES, TRAINING_STAGES
+from touchstone_pipeline.stages.types import (
+    BuildStage,
+)
 from touchstone_slurm import ClusterProfile, Job, Submission, cancel, job_states, submit, write_scripts
-from touchstone_slurm.profile import STAGES, Resources
+from touchstone_slurm.profile import Resources
 
 REPORT_JOB = "report"
 _HOOK_SECONDS = 2.0
-# Which of the profile's resources a stage gets.
-_RESOURCES = {"model": "data", "blend": "data", "mix": "data", "export": "eval"}
 
 
 def profile_of(recipe: Recipe) -> ClusterProfile:
@@ -37,8 +37,8 @@ def profile_of(recipe: Recipe) -> ClusterProfile:
 def _run_profile(run: Run) -> ClusterProfile:
     """With the interpreter that submitted the run wherever the profile leaves the choice to the caller."""
     profile = profile_of(run.recipe)
-    stages: dict[Any, Resources] = dict(profile.stages)
-    for stage in STAGES:
+    stages: dict[str, Resources] = dict(profile.stages)
+    for stage in RESOURCE_NAMES:
         own = stages.get(stage, Resources())
         named = own.python or stages.get("default", Resources()).python
         if not named and profile.resources(stage).python == sys.executable:
@@ -70,13 +70,18 @@ def refuse_active_jobs(home: Path, why: str) -> None:
 def job_names(run: Run, stage: str) -> list[str]:
     """The jobs that do a stage, in order."""
     id = run.stages[stage].id
-    return [f"{id}-{phase.name}" for phase in phases(run.recipe.corpus)] if stage == "corpus" else [id]
+    return [f"{id}-{phase}" for phase in _phases(run, stage)] or [id]
+
+
+def _phases(run: Run, stage: str) -> Mapping[str, int]:
+    kind = STAGE_TYPES[stage]
+    return kind.phases(run.recipe) if isinstance(kind, BuildStage) else {}
 
 
 def evaluation_job(model: RunModel, after: Sequence[str] = ()) -> Job:
     return Job(
         name=f"{model.run.stages[model.evaluation_stage].id}-step-{model.step}",
-        stage="eval",
+        stage=EVALUATION,
         arguments=("job", "eval", "--report", str(model.run.folder), model.name),
         after_ok=tuple(after),
         before=(REPORT_JOB,),
@@ -90,7 +95,7 @@ def graph_jobs(runs: Sequence[Run]) -> list[Job]:
     if not jobs and all((folder / REPORT_FILE).is_file() for folder in (home, *(run.folder for run in runs))):
         return []
     after = tuple(job.name for job in jobs)
-    return [*jobs, Job(REPORT_JOB, "report", ("job", "report", str(home)), after_any=after)]
+    return [*jobs, Job(REPORT_JOB, REPORT, ("job", "report", str(home)), after_any=after)]
 
 
 def _distinct(jobs: Iterable[Job]) -> list[Job]:
@@ -105,22 +110,23 @@ def _run_jobs(run: Run) -> Iterator[Job]:
     for name, stage in run.stages.items():
         after = tuple(job_names(run, need)[-1] for need in stage.needs if not run.finished(need))
         arguments = ("job", "stage", str(run.folder), stage.id)
-        if name == "eval-base":
-            if not RunModel(run, "base").evaluated:
-                yield evaluation_job(RunModel(run, "base"), after)
+        if name == evaluation_stage(BASE):
+            if not RunModel(run, BASE).evaluated:
+                yield evaluation_job(RunModel(run, BASE), after)
         elif stage.is_evaluation:
             yield from (evaluation_job(each) for each in pending_models(run) if each.evaluation_stage == name)
             if after:
                 # Training submits evaluations as it goes. This job adds any that it could not.
-                yield Job(stage.id, "report", arguments, after_ok=after)
+                yield Job(stage.id, REPORT, arguments, after_ok=after)
         elif run.finished(name):
             continue
-        elif name == "corpus":
-            for job, phase in zip(job_names(run, name), phases(run.recipe.corpus), strict=True):
-                yield Job(job, name, (*arguments, "--phase", phase.name), after_ok=after, array=phase.shards)
+        elif phases := _phases(run, name):
+            resources = STAGE_TYPES[name].resources
+            for job, (phase, shards) in zip(job_names(run, name), phases.items(), strict=True):
+                yield Job(job, resources, (*arguments, "--phase", phase), after_ok=after, array=shards)
                 after = (job,)
         else:
-            resources = _RESOURCES.get(name, name)
+            resources = STAGE_TYPES[name].resources
             yield Job(stage.id, resources, arguments, after_ok=after, distributed=name in TRAINING_STAGES)
 
 

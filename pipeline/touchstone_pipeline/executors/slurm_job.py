@@ -10,11 +10,11 @@ from touchstone_pipeline.checkpoint_eval.retention import settle_holds
 from touchstone_pipeline.config.study import publish_study
 from touchstone_pipeline.executors.slurm import evaluation_hook, profile_of, submit_evaluations
 from touchstone_pipeline.run.folder import Run, is_study, runs_in
-from touchstone_pipeline.run.graph import TRAINING_STAGES
 from touchstone_pipeline.run.outputs import link_outputs, publish, summarise
 from touchstone_pipeline.run.wandb_log import tracked_training
-from touchstone_pipeline.run.work import run_corpus_shard, run_stage
+from touchstone_pipeline.run.work import run_shard, run_stage
 from touchstone_pipeline.stages.base_model import TOY_PARAMETERS
+from touchstone_pipeline.stages.table import TRAINING_STAGES
 from touchstone_slurm import array_index, launch_from_environment
 
 
@@ -29,7 +29,7 @@ def stage_job(folder: Path, stage_id: str, phase: str | None) -> None:
     if stage.name in TRAINING_STAGES and profile_of(run.recipe).resources(stage.name).gpus_per_node:
         launch = replace(launch, needs_gpu=read_model_shape(run.base_model()).parameters > TOY_PARAMETERS)
     if phase:
-        run_corpus_shard(run, phase, array_index() or 0)
+        run_shard(run, stage.name, phase, array_index() or 0)
     elif stage.is_evaluation:
         submit_evaluations([run], stage.name.removeprefix("eval-"), known=set())
     elif stage.name in TRAINING_STAGES and launch.node_rank == 0:

@@ -1,7 +1,9 @@
 """A run's folder. Each stage works in `stages/<name>-<key>`, so a changed setting overwrites nothing."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,11 @@ from touchstone_core.training.log import planned_steps
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.run.graph import Stage
 from touchstone_pipeline.stages.base_model import BaseSource
+from touchstone_pipeline.stages.table import STAGE_TYPES
+from touchstone_pipeline.stages.types import (
+    BASE_MODEL,
+    BENCHMARK_DATA,
+)
 
 RUN_FILE = "run.json"
 _DIGESTS_FILE = ".file-digests.json"
@@ -62,6 +69,11 @@ class Run:
     def path(self, stage: str) -> Path:
         return self.home / "stages" / self.stages[stage].id
 
+    @property
+    def data(self) -> Path:
+        """The imported benchmark data."""
+        return self.path(BENCHMARK_DATA)
+
     def finished(self, stage: str) -> bool:
         return (self.path(stage) / MANIFEST_FILE).is_file()
 
@@ -78,17 +90,25 @@ class Run:
 
     def base_model(self) -> Path:
         """The starting model as a Qwen2 folder."""
-        prepared, source = self.path("model") / "model", self.record.base
+        prepared, source = self.path(BASE_MODEL) / "model", self.record.base
         if prepared.is_dir() or source.folder is None:
             return prepared
         if model_fingerprint(source.folder, load_digests(self.home)) != source.weights:
             raise _changed(source.folder)
         return source.folder
 
+    def model_before(self, stage: str) -> Path:
+        """The model that a stage starts from."""
+        earlier = takewhile(lambda name: name != stage, self.stages)
+        return self._last_model(earlier) or self.base_model()
+
     def final_model(self) -> Path | None:
-        """Where the last training stage leaves its model."""
-        stage = next((name for name in ("sft", "export") if name in self.stages), None)
-        return self.path(stage) / "model" if stage else None
+        """Where the run leaves its model. None if it only evaluates."""
+        return self._last_model(self.stages)
+
+    def _last_model(self, stages: Iterable[str]) -> Path | None:
+        names = [name for name in stages if name in STAGE_TYPES and STAGE_TYPES[name].leaves_model]
+        return self.path(names[-1]) / "model" if names else None
 
     def check_files_unchanged(self, stage: str) -> None:
         """A key promises content, and files can change while a job waits or works."""

@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-from touchstone_core.formats.corpus import DATA_CARD_FILE
 from touchstone_core.formats.summaries import REPORT_FILE, RUN_SUMMARY_FILE, Curve, EvaluatedModel, RunSummary
 from touchstone_core.store.atomic import link
 from touchstone_core.store.locking import exclusive
@@ -18,8 +17,9 @@ from touchstone_pipeline.checkpoint_eval.models import (
 )
 from touchstone_pipeline.run.folder import Run
 from touchstone_pipeline.run.wandb_log import track_finished_work
+from touchstone_pipeline.stages.table import STAGE_TYPES, TRAINING_STAGES
 
-LINKED_STAGES = ("data", "corpus", "blend", "mix", "pretrain", "export", "sft")
+LINKED_STAGES = [name for name, stage in STAGE_TYPES.items() if stage.linked]
 SPLITS = ("eval", "validation")
 
 
@@ -56,10 +56,16 @@ def summarise(run: Run) -> RunSummary:
     manifests = {
         name: read_manifest(run.path(name)) for name, stage in run.stages.items() if not stage.is_evaluation
     }
+    cards = [
+        run.path(stage.name) / stage.data_card
+        for stage in run.recipe.stage_types
+        if stage.data_card and run.finished(stage.name)
+    ]
     return RunSummary(
         name=run.recipe.name,
         finished=all(manifests.values()) and all(model.evaluated for model in models),
         config=run.record.config,
+        stages={stage: TRAINING_STAGES[stage].title for stage in trained},
         curves={
             stage: Curve(total_steps=total, records=records)
             for stage, (total, records) in logs.items()
@@ -79,7 +85,7 @@ def summarise(run: Run) -> RunSummary:
         ],
         final=final.name if final else None,
         final_model=relative(run.final_model()),
-        data_card=relative(run.path("corpus") / DATA_CARD_FILE) if manifests.get("corpus") else None,
+        data_card=relative(cards[0]) if cards else None,
         manifests={name: manifest for name, manifest in manifests.items() if manifest},
     )
 

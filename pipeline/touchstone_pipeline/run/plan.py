@@ -1,113 +1,87 @@
 """What a recipe will take, from its config and its model's dimensions alone."""
 
-from dataclasses import asdict
 from typing import Any
 
-from touchstone_core.models import ModelShape
-from touchstone_core.store.fingerprint import visible_files
+from touchstone_core.gpus import A100, Gpu, find_gpu
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.run.preflight import absent_inputs, check_fit, check_task_names
 from touchstone_pipeline.stages.base_model import base_shape
-from touchstone_pretrain.estimate import estimate_pretraining
-from touchstone_pretrain.throughput import A100_FLOPS
-from touchstone_sft.estimate import estimate_tuning
+from touchstone_pipeline.stages.table import TRAINING_STAGES
+from touchstone_pipeline.stages.types import BuildStage, Cost, Hardware
 
 _GIB = 2**30
-_CARDS_GIB = (40, 80)
-_BYTES_PER_TOKEN = 4
-# The paper's count, and a typical length of its rows. The true ones are known only once the mix is built.
-_INSTRUCTION_ROWS, _TOKENS_PER_ROW = 300_000, 400
-# The CUDA context, NCCL's buffers and the allocator's slack, which the tuning estimate leaves out.
-_TUNING_OVERHEAD = 3 * _GIB
+_USUAL_CARDS_GIB = (40, 80)
 
 
-def plan(recipe: Recipe, world_sizes: dict[str, int], mfu: float = 0.5) -> dict[str, Any]:
+def plan(recipe: Recipe, world_sizes: dict[str, int], mfu: float | None = None) -> dict[str, Any]:
     shape = base_shape(recipe.model.base)
     check_fit(recipe, shape, world_sizes)
     check_task_names(recipe)
     warnings = absent_inputs(recipe)
     stages: dict[str, dict[str, Any]] = {}
-    if recipe.pretrain:
-        stages["pretrain"] = _pretraining(recipe, shape, world_sizes["pretrain"], mfu, warnings)
-    if recipe.sft:
-        stages["sft"] = _tuning(recipe, shape, world_sizes["sft"], mfu)
-    for name, stage in stages.items():
-        if not any(stage["fits"].values()):
-            cure = "tensor_parallel or recompute_layers" if name == "pretrain" else "zero_stage"
+    assumptions: list[str] = []
+    for name in recipe.training_stages:
+        hardware = Hardware(world_sizes[name], _gpu(recipe, name, warnings), mfu)
+        cost = TRAINING_STAGES[name].cost(recipe, shape, hardware)
+        builders = [
+            each for each in recipe.stage_types if isinstance(each, BuildStage) and each.serves == name
+        ]
+        stages[name] = _figures(cost, hardware, [each.disk(recipe) for each in builders])
+        (warnings if cost.steps is None else assumptions).append(cost.assumption)
+        if not stages[name]["fits"][f"{hardware.gpu.memory_gib}gb"]:
             warnings.append(
-                f"Stage {name} needs about {stage['memory_gb']} GB a GPU, more than an 80 GB card has. "
-                f"Lower {name}.micro_batch_size, or raise {name}.{cure}."
+                f"Stage {name} needs about {stages[name]['memory_gb']} GB a GPU, and the {hardware.gpu.name} "
+                f"has {hardware.gpu.memory_gib} GB. {cost.memory_cure}"
             )
-    totals = {key: [stage[key] for stage in stages.values()] for key in ("days", "gpu_hours", "disk_gb")}
     return {
         "name": recipe.name,
         "model": recipe.model.base,
         "parameters": shape.parameters,
         "stages": stages,
-        **{key: None if None in values else round(sum(values), 2) for key, values in totals.items()},
+        **_totals(list(stages.values())),
         "assumptions": [
-            f"Times are for A100s at {mfu:.0%} MFU, without queueing, data preparation and evaluation.",
-            f"Tuning is taken to have {_INSTRUCTION_ROWS:,} rows of {_TOKENS_PER_ROW} tokens on average.",
+            *assumptions,
+            "Times leave out queueing, data preparation and evaluation.",
             "Memory is calculated for the longest input. `touchstone check-gpu` measures it on your GPUs.",
         ],
-        "warnings": warnings,
+        "warnings": list(dict.fromkeys(warnings)),
     }
 
 
-def _pretraining(
-    recipe: Recipe, shape: ModelShape, gpus: int, mfu: float, warnings: list[str]
-) -> dict[str, Any]:
-    settings = recipe.pretrain
-    assert settings
-    text_bytes = sum(
-        file.stat().st_size
-        for _, path in recipe.corpus.input_paths()
-        if path.exists()
-        for file in visible_files(path)
-    )
-    budget = recipe.blend.token_budget or text_bytes // _BYTES_PER_TOKEN
-    estimate = estimate_pretraining(settings, shape, gpus, max(budget, 1))
-    saves = -(-estimate.steps // settings.save_every)
-    # Besides the last ones: the best, and the one being written.
-    kept = min(saves, (settings.keep_last or saves) + 2)
-    token_files = 4 * (text_bytes // _BYTES_PER_TOKEN or budget)
-    disk = kept * (estimate.checkpoint_bytes + estimate.export_bytes) + token_files
-    most = disk + (saves - kept) * estimate.checkpoint_bytes
-    parts = asdict(estimate.memory)
-    figures = _figures(gpus, estimate.steps, estimate.tokens, parts, estimate.gpu_hours(mfu), (disk, most))
-    if not budget and not settings.steps:
-        warnings.append(
-            "Pretraining's length is unknown until the corpus exists or blend.token_budget is set."
-        )
-        figures |= dict.fromkeys(("steps", "tokens", "days", "gpu_hours", "disk_gb", "disk_gb_unevaluated"))
-    return figures
+def _gpu(recipe: Recipe, stage: str, warnings: list[str]) -> Gpu:
+    named = recipe.cluster.resources(stage).gpu_type if recipe.cluster else None
+    known = find_gpu(named) if named else A100
+    if not known:
+        warnings.append(f"The plan knows A100, H100 and H200, and not '{named}'. Its figures are the A100's.")
+    return known or A100
 
 
-def _tuning(recipe: Recipe, shape: ModelShape, gpus: int, mfu: float) -> dict[str, Any]:
-    settings = recipe.sft
-    assert settings
-    estimate = estimate_tuning(settings, shape, gpus, recipe.mix.max_length, _INSTRUCTION_ROWS)
-    tokens = estimate.steps * settings.global_batch_size * min(_TOKENS_PER_ROW, recipe.mix.max_length)
-    gpu_hours = 6 * shape.parameters * tokens / (mfu * A100_FLOPS) / 3600
-    parts = estimate.memory | {"overhead": _TUNING_OVERHEAD}
-    most = -(-estimate.steps // settings.save_every) * estimate.checkpoint_bytes + estimate.model_bytes
-    return _figures(gpus, estimate.steps, tokens, parts, gpu_hours, (estimate.disk_bytes, most))
-
-
-def _figures(
-    gpus: int, steps: int, tokens: int, memory: dict[str, int], gpu_hours: float, disk: tuple[int, int]
-) -> dict[str, Any]:
-    total = sum(memory.values())
+def _figures(cost: Cost, hardware: Hardware, data_disks: list[tuple[int, int]]) -> dict[str, Any]:
+    memory, data = sum(cost.memory.values()), sum(kept for kept, _ in data_disks)
+    by_length = {
+        "steps": cost.steps,
+        "tokens": cost.tokens,
+        "days": round(cost.gpu_hours / hardware.gpus / 24, 2),
+        "gpu_hours": round(cost.gpu_hours, 1),
+        "disk_gb": round((cost.disk + data) / _GIB, 1),
+        "disk_gb_unevaluated": round((cost.disk_unevaluated + data) / _GIB, 1),
+        # The most that its data takes while it is being prepared, before there is any checkpoint.
+        "disk_gb_preparing": round((data + sum(scratch for _, scratch in data_disks)) / _GIB, 1),
+    }
+    cards = sorted({*_USUAL_CARDS_GIB, hardware.gpu.memory_gib})
     return {
-        "gpus": gpus,
-        "steps": steps,
-        "tokens": tokens,
-        "memory_gb": round(total / _GIB, 1),
-        "memory_parts_gb": {name: round(size / _GIB, 2) for name, size in memory.items()},
-        "fits": {f"{card}gb": total <= card * _GIB for card in _CARDS_GIB},
-        "days": round(gpu_hours / gpus / 24, 2),
-        "gpu_hours": round(gpu_hours, 1),
-        "disk_gb": round(disk[0] / _GIB, 1),
-        # Checkpoints are kept until they have been evaluated.
-        "disk_gb_unevaluated": round(disk[1] / _GIB, 1),
+        "gpus": hardware.gpus,
+        "gpu": hardware.gpu.name,
+        "memory_gb": round(memory / _GIB, 1),
+        "memory_parts_gb": {name: round(size / _GIB, 2) for name, size in cost.memory.items()},
+        "fits": {f"{card}gb": memory <= card * _GIB for card in cards},
+        **(dict.fromkeys(by_length) if cost.steps is None else by_length),
     }
+
+
+def _totals(stages: list[dict[str, Any]]) -> dict[str, float | None]:
+    totals = {key: sum(stage[key] or 0 for stage in stages) for key in ("days", "gpu_hours", "disk_gb")}
+    # The scratch files are gone before training starts, so the disk must hold the larger of the two.
+    totals["disk_gb"] = max(totals["disk_gb"], sum(stage["disk_gb_preparing"] or 0 for stage in stages))
+    known = all(stage["steps"] is not None for stage in stages)
+    return {key: round(total, 2) if known else None for key, total in totals.items()}

@@ -1,28 +1,22 @@
 """Refuse, before any stage starts, what would stop a later one."""
 
-import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from touchstone_core.errors import UserError, require_extra
 from touchstone_core.models import ModelShape, looks_like_path
 from touchstone_core.progress import warn
-from touchstone_data_prep.corpus.build import check_corpus
-from touchstone_data_prep.corpus.read.discovery import discover
-from touchstone_data_prep.mix.build import check_mix
 from touchstone_eval.benchmarks import SUITES, TASKS, resolve_tasks
 from touchstone_eval.importer.stage import available_tasks
-from touchstone_pipeline.config.recipe import Recipe
+from touchstone_pipeline.config.recipe import EVALUATION, Recipe
 from touchstone_pipeline.executors.machine import check_gpus
-from touchstone_pretrain.layout import check_layout
-from touchstone_sft.estimate import check_batch
-
-_ENGINES = {"pretrain": ("torch", "megatron"), "sft": ("torch", "llamafactory", "deepspeed")}
+from touchstone_pipeline.stages.table import STAGE_TYPES, TRAINING_STAGES
 
 
 def absent_inputs(recipe: Recipe) -> list[str]:
     """A sentence for each path of the stages in use that does not exist."""
-    unused = ("corpus.",) * (recipe.pretrain is None) + ("mix.",) * (recipe.sft is None)
+    unused = tuple(f"{name}." for name, stage in STAGE_TYPES.items() if not stage.in_use(recipe))
     paths = [(key, path) for key, path in recipe.input_paths() if not key.startswith(unused)]
     if looks_like_path(recipe.model.base):
         paths.append(("model.base", Path(recipe.model.base).expanduser()))
@@ -35,17 +29,20 @@ def absent_inputs(recipe: Recipe) -> list[str]:
 
 def check_fit(recipe: Recipe, shape: ModelShape, world_sizes: dict[str, int]) -> None:
     """Do the batches, layouts and lengths suit the model and the number of processes?"""
-    if recipe.pretrain:
-        check_layout(recipe.pretrain, shape, world_sizes["pretrain"])
-    if recipe.sft:
-        check_batch(recipe.sft, world_sizes["sft"])
-        if recipe.mix.max_length > (most := shape.max_position_embeddings):
-            raise UserError(f"mix.max_length is {recipe.mix.max_length}, and the model reads at most {most}.")
+    for name in recipe.training_stages:
+        TRAINING_STAGES[name].check_fit(recipe, shape, world_sizes[name])
+
+
+def _named_tasks(recipe: Recipe) -> Iterator[tuple[str, str]]:
+    yield from (("eval.tasks", name) for name in recipe.eval.tasks)
+    yield from (("hooks.untuned.tasks", name) for name in recipe.evaluation(tuned=False).tasks)
+    for stage in recipe.stage_types:
+        yield from stage.named_tasks(recipe)
 
 
 def check_task_names(recipe: Recipe) -> None:
     """Where the data is absent, a name can only be judged if the user has no tasks of their own."""
-    names = [*recipe.eval.tasks, *recipe.evaluation(tuned=False).tasks, *(recipe.mix.tasks or [])]
+    names = [name for _, name in _named_tasks(recipe)]
     if not all(path.exists() for path in recipe.data.own_tasks):
         return
     raw = recipe.data.raw if recipe.data.raw.exists() else None
@@ -54,36 +51,17 @@ def check_task_names(recipe: Recipe) -> None:
         resolve_tasks(unseen)
 
 
-def _check_general_share(recipe: Recipe) -> None:
-    """The blend would refuse this too, but only after the whole corpus has been built."""
-    sources = recipe.corpus.sources.values()
-    if recipe.blend.general_share and not any(source.dataset for source in sources):
-        found, _ = discover(recipe.corpus, Path(os.devnull))
-        if not any(source.domain == "general" for source in found.values()):
-            raise UserError(
-                f"blend.general_share is {recipe.blend.general_share}, and the corpus has no general text. "
-                "Put some in a folder with 'general' in its name, or set blend.general_share to null."
-            )
-
-
-def check_data(recipe: Recipe) -> None:
+def check_data(recipe: Recipe, home: Path) -> None:
     if absent := absent_inputs(recipe):
         raise UserError("\n  ".join(absent))
-    if recipe.pretrain:
-        check_corpus(recipe.corpus)
-        _check_general_share(recipe)
-    if recipe.sft:
-        check_mix(recipe.mix)
+    for stage in recipe.stage_types:
+        stage.check(recipe, home.resolve())
     available = available_tasks(recipe.data.raw, recipe.data.own_tasks)
-    wanted = {f"eval.tasks: {name}": name for name in recipe.eval.tasks}
-    wanted |= {f"hooks.untuned.tasks: {name}": name for name in recipe.evaluation(tuned=False).tasks}
-    if recipe.sft:
-        wanted |= {f"mix.tasks: {name}": name for name in recipe.mix.tasks or []}
     seen: set[str] = set()
-    for where, name in wanted.items():
+    for key, name in _named_tasks(recipe):
         if name not in seen:
             seen.add(name)
-            _check_available(where, name, available, recipe.data.raw)
+            _check_available(f"{key}: {name}", name, available, recipe.data.raw)
 
 
 def _check_available(where: str, name: str, available: list[str], raw: Path) -> None:
@@ -103,13 +81,11 @@ def check_this_machine(recipe: Recipe) -> None:
     for stage, python in recipe.local.python.items():
         if not shutil.which(python):
             raise UserError(f"local.python.{stage} is {python}, which is not a program.")
-    for stage in recipe.training_stages:
-        if stage not in recipe.local.python:
-            require_extra("train", f"Stage {stage}", *_ENGINES[stage])
-    require_extra("train" if recipe.training_stages else "models", "A run", "torch", "transformers")
-    if recipe.pretrain:
-        require_extra("data", "Stage corpus", "datatrove")
-    if "eval" not in recipe.local.python:
+    for kind in recipe.stage_types:
+        if kind.name not in recipe.local.python:
+            require_extra(kind.extra, f"Stage {kind.name}", *kind.modules)
+    require_extra("models", "A run", "torch", "transformers")
+    if EVALUATION not in recipe.local.python:
         for settings in (recipe.evaluation(tuned=True), recipe.evaluation(tuned=False)):
             for model in filter(None, (settings, settings.judge)):
                 model.check_installation()

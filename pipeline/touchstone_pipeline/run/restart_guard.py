@@ -8,7 +8,7 @@ from touchstone_core.settings import differing_keys
 from touchstone_core.training.checkpoints import complete_checkpoints
 from touchstone_core.training.log import read_log
 from touchstone_pipeline.run.folder import Run
-from touchstone_pipeline.run.graph import TRAINING_STAGES
+from touchstone_pipeline.stages.table import TRAINING_STAGES
 
 _COSTLY_SECONDS = 3600
 
@@ -18,7 +18,7 @@ def check_replacement(before: Run, run: Run, *, restart: bool) -> None:
         if name not in before.stages or name not in run.stages:
             continue
         checkpoints = complete_checkpoints(before.path(name))
-        # A key that has training of its own, as when a change is taken back, starts nothing anew.
+        # The new key has checkpoints already when a change is taken back. Training then goes on from them.
         if not checkpoints or complete_checkpoints(run.path(name)):
             continue
         changes = dict(_changes(name, before, run))

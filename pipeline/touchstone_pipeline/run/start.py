@@ -7,17 +7,15 @@ from pathlib import Path
 from touchstone_core.errors import UserError
 from touchstone_core.progress import warn
 from touchstone_core.store.locking import exclusive
-from touchstone_eval.prompts.templates import resolve_chat_format
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.executors.machine import training_processes
 from touchstone_pipeline.executors.slurm import cluster_world_sizes, profile_of, refuse_active_jobs
 from touchstone_pipeline.run.folder import RUN_FILE, Run, load_digests, save_digests
-from touchstone_pipeline.run.graph import TRAINING_STAGES
 from touchstone_pipeline.run.plan import plan
 from touchstone_pipeline.run.preflight import check_data, check_fit, check_this_machine
 from touchstone_pipeline.run.resolve import check_folder, record_run, resolve_run, sketch_run
 from touchstone_pipeline.stages.base_model import TOY_PARAMETERS, base_shape
-from touchstone_sft.stage import check_folder_name
+from touchstone_pipeline.stages.table import TRAINING_STAGES
 
 # Each run's folder, and its recipe.
 Recipes = Mapping[Path, Recipe]
@@ -73,10 +71,8 @@ def started(
     for folder, recipe in recipes.items():
         if not on_slurm:
             check_this_machine(recipe)
-        check_data(recipe)
+        check_data(recipe, home)
         check_folder(recipe, folder)
-        if recipe.sft:
-            check_folder_name(home.resolve())
         if not on_slurm:
             check_fit(recipe, base_shape(recipe.model.base), local_world_sizes(recipe))
     if on_slurm:
@@ -86,7 +82,10 @@ def started(
     if check:
         check(runs)
     if not on_slurm:
-        _check_templates(runs)
+        for run in runs:
+            for stage in run.recipe.stage_types:
+                if not run.finished(stage.name):
+                    stage.check_base(run)
     with exclusive(home):
         if not on_slurm:
             refuse_active_jobs(home, "which a local run would disturb")
@@ -103,10 +102,3 @@ def _is_recorded(run: Run) -> bool:
         return False
     before = Run.open(run.folder)
     return (before.recipe, before.stages) == (run.recipe, run.stages)
-
-
-def _check_templates(runs: Sequence[Run]) -> None:
-    """A tokenizer without a chat template would otherwise show only when the corpus is done."""
-    for run in runs:
-        if run.record.base.folder and run.recipe.sft and not run.finished("mix"):
-            resolve_chat_format(run.record.base.folder, run.recipe.model.template)

@@ -9,16 +9,18 @@ from touchstone_core.tracking import WandbSettings, follow_training, log_evaluat
 from touchstone_eval.results import load_results, load_scored_replies
 from touchstone_pipeline.checkpoint_eval.models import all_models
 from touchstone_pipeline.run.folder import Run
+from touchstone_pipeline.run.graph import BASE, evaluation_stage
 
 _ROWS_PER_TASK = 50
 _COLUMNS = ["task", "id", "prompt", "reply", "answer", "gold", "score"]
-_SECTIONS = {"pretrain": ("corpus", "blend", "pretrain"), "sft": ("mix", "sft")}
 
 
 def tracked_training(run: Run, stage: str) -> AbstractContextManager[object]:
     # Only what decides the result: a job that resumes under another layout continues the same curves.
     config = {"key": run.stages[stage].key, "seed": run.recipe.seed, "base": run.recipe.model.base}
-    config |= {name: getattr(run.recipe, name).deciding_values() for name in _SECTIONS[stage]}
+    for each in run.recipe.stage_types:
+        if each.section and stage in (each.name, each.serves):
+            config[each.name] = each.settings(run.recipe).deciding_values()
     return follow_training(run.recipe.wandb, run.folder, run.record.group, stage, run.path(stage), config)
 
 
@@ -33,8 +35,8 @@ def track_finished_work(run: Run) -> None:
                     pass
         for model in all_models(run):
             # The base model is step 0 of the first stage's curve.
-            first = next(iter(run.recipe.training_stages), "base")
-            curve = run.stages[f"eval-{first if model.stage == 'base' else model.stage}"]
+            first = next(iter(run.recipe.training_stages), BASE)
+            curve = run.stages[evaluation_stage(first if model.stage == BASE else model.stage)]
             sent = run.folder / "wandb" / ".sent" / f"{curve.id}-{model.step}"
             if model.evaluated and not sent.exists():
                 series = f"{curve.name.removeprefix('eval-')}-{curve.key[:6]}"

@@ -1,1 +1,1 @@
-"""The stages of a run, and the graph that joins them."""
+"""One module a stage. `types.py` says what a stage is, and `table.py` lists them in order."""

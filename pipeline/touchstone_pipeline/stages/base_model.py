@@ -1,7 +1,7 @@
 """The model that a run starts from: its dimensions, its digests, and its form as a Qwen2 folder."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
@@ -15,12 +15,18 @@ from touchstone_core.models import (
     read_model_shape,
 )
 from touchstone_core.reading import read_text, read_yaml
+from touchstone_core.settings import Settings
 from touchstone_core.store.atomic import atomic_folder
 from touchstone_core.store.fingerprint import FileDigests, fingerprint, visible_files
 from touchstone_pipeline.checkpoint_eval.exports import TOKENIZER_FILES, model_files
 from touchstone_pipeline.packaged import CONFIGS, SAMPLE
 from touchstone_pipeline.stages.tiny_model import build_tiny_model, tiny_dimensions
+from touchstone_pipeline.stages.types import BASE_MODEL, BuildStage, Counts, Inputs, Upstream
 from touchstone_pretrain.convert.base_model import adopt_as_qwen2, needs_adoption
+
+if TYPE_CHECKING:
+    from touchstone_pipeline.config.recipe import Recipe
+    from touchstone_pipeline.run.folder import Run
 
 TINY = "tiny"
 # Up to this size, a model that trains on CPUs by mistake wastes only minutes.
@@ -75,3 +81,18 @@ def prepare_base(source: BaseSource, out: Path) -> dict[str, Any]:
     else:
         out = source.folder
     return {"parameters": read_model_shape(out).parameters}
+
+
+class BaseModelStage(BuildStage[Settings]):
+    name = BASE_MODEL
+    # The run's `model` is the one that it ends with.
+    linked = False
+
+    def inputs(self, recipe: "Recipe", upstream: Upstream) -> Inputs:
+        return Inputs(values={"weights": upstream.base.weights})
+
+    def build(self, run: "Run") -> Counts:
+        return prepare_base(run.record.base, run.path(self.name) / "model")
+
+
+STAGE = BaseModelStage()

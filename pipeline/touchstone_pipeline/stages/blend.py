@@ -1,0 +1,42 @@
+"""The share of each corpus source in pretraining."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from touchstone_core.errors import UserError
+from touchstone_data_prep.corpus.blend import BlendSettings, build_blend
+from touchstone_data_prep.corpus.read.discovery import discover
+from touchstone_pipeline.stages.corpus import STAGE as CORPUS
+from touchstone_pipeline.stages.types import BuildStage, Counts, Inputs, Upstream
+
+if TYPE_CHECKING:
+    from touchstone_pipeline.config.recipe import Recipe
+    from touchstone_pipeline.run.folder import Run
+
+
+class BlendStage(BuildStage[BlendSettings]):
+    name = "blend"
+    section = BlendSettings
+    description = "How much of each source pretraining sees."
+    serves = "pretrain"
+
+    def inputs(self, recipe: "Recipe", upstream: Upstream) -> Inputs:
+        return Inputs([CORPUS.name])
+
+    def check(self, recipe: "Recipe", home: Path) -> None:
+        """The blend would refuse this too, but only after the whole corpus has been built."""
+        share, corpus = self.settings(recipe).general_share, CORPUS.settings(recipe)
+        if share and not any(source.dataset for source in corpus.sources.values()):
+            found, _ = discover(corpus, Path(os.devnull))
+            if not any(source.domain == "general" for source in found.values()):
+                raise UserError(
+                    f"blend.general_share is {share}, and the corpus has no general text. "
+                    "Put some in a folder with 'general' in its name, or set blend.general_share to null."
+                )
+
+    def build(self, run: "Run") -> Counts:
+        return build_blend(self.settings(run.recipe), corpus=run.path(CORPUS.name), out=run.path(self.name))
+
+
+STAGE = BlendStage()

@@ -1,0 +1,71 @@
+"""The pretraining text, cleaned and tokenised."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from touchstone_core.formats.corpus import DATA_CARD_FILE
+from touchstone_core.store.fingerprint import visible_files
+from touchstone_data_prep.corpus.build import build_corpus, check_corpus, corpus_counts, phases, run_phase
+from touchstone_data_prep.corpus.settings import CorpusSettings
+from touchstone_pipeline.stages.types import BASE_MODEL, BENCHMARK_DATA, BuildStage, Counts, Inputs, Upstream
+
+if TYPE_CHECKING:
+    from touchstone_pipeline.config.recipe import Recipe
+    from touchstone_pipeline.run.folder import Run
+
+_TEXT_BYTES_PER_TOKEN = 4
+_STORED_BYTES_PER_TOKEN = 4
+_SCRATCH_BYTES_PER_TOKEN = 9
+
+
+class CorpusStage(BuildStage[CorpusSettings]):
+    name = "corpus"
+    section = CorpusSettings
+    description = "Reading, cleaning and tokenising the pretraining text."
+    serves = "pretrain"
+    extra, modules = "data", ("datatrove",)
+    held_out_text = "validation"
+    data_card = DATA_CARD_FILE
+
+    @property
+    def resources(self) -> str:
+        return self.name
+
+    def inputs(self, recipe: "Recipe", upstream: Upstream) -> Inputs:
+        after = [BENCHMARK_DATA] if self.settings(recipe).decontaminate else []
+        return Inputs(after, also_needs=[BASE_MODEL], values={"tokenizer": upstream.base.tokenizer})
+
+    def check(self, recipe: "Recipe", home: Path) -> None:
+        check_corpus(self.settings(recipe))
+
+    def build(self, run: "Run") -> Counts:
+        return build_corpus(self.settings(run.recipe), **self._folders(run))
+
+    def phases(self, recipe: "Recipe") -> Mapping[str, int]:
+        return dict(phases(self.settings(recipe)))
+
+    def build_shard(self, run: "Run", phase: str, shard: int) -> Counts | None:
+        run_phase(self.settings(run.recipe), phase, shard, **self._folders(run))
+        return corpus_counts(run.path(self.name)) if phase == [*self.phases(run.recipe)][-1] else None
+
+    def tokens(self, recipe: "Recipe") -> int:
+        """A guess from the size of the files that exist."""
+        paths = (path for _, path in self.settings(recipe).input_paths() if path.exists())
+        return (
+            sum(file.stat().st_size for path in paths for file in visible_files(path))
+            // _TEXT_BYTES_PER_TOKEN
+        )
+
+    def disk(self, recipe: "Recipe") -> tuple[int, int]:
+        from touchstone_pipeline.stages.blend import STAGE as BLEND
+
+        tokens = self.tokens(recipe) or BLEND.settings(recipe).token_budget or 0
+        return tokens * _STORED_BYTES_PER_TOKEN, tokens * _SCRATCH_BYTES_PER_TOKEN
+
+    def _folders(self, run: "Run") -> dict[str, Any]:
+        data = run.data if self.settings(run.recipe).decontaminate else None
+        return {"tokenizer": run.base_model(), "data": data, "out": run.path(self.name)}
+
+
+STAGE = CorpusStage()

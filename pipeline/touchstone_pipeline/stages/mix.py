@@ -1,0 +1,58 @@
+"""The instruction data: the benchmark's train rows and general instructions."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from touchstone_core.formats.chat import ChatFormat
+from touchstone_data_prep.mix.build import build_mix, check_mix
+from touchstone_data_prep.mix.settings import MixSettings
+from touchstone_eval.prompts.templates import resolve_chat_format
+from touchstone_pipeline.stages.types import BASE_MODEL, BENCHMARK_DATA, BuildStage, Counts, Inputs, Upstream
+
+if TYPE_CHECKING:
+    from touchstone_pipeline.config.recipe import Recipe
+    from touchstone_pipeline.run.folder import Run
+
+
+def chat_format(run: "Run") -> ChatFormat:
+    return resolve_chat_format(run.base_model(), run.recipe.model.template)
+
+
+class MixStage(BuildStage[MixSettings]):
+    name = "mix"
+    section = MixSettings
+    description = "The instruction data."
+    serves = "sft"
+
+    def inputs(self, recipe: "Recipe", upstream: Upstream) -> Inputs:
+        values = {
+            "tokenizer": upstream.base.tokenizer,
+            "template": recipe.model.template,
+            "seed": recipe.seed,
+        }
+        return Inputs([BENCHMARK_DATA], also_needs=[BASE_MODEL], values=values)
+
+    def check(self, recipe: "Recipe", home: Path) -> None:
+        check_mix(self.settings(recipe))
+
+    def check_base(self, run: "Run") -> None:
+        """A tokenizer without a chat template would otherwise show only when the corpus is done."""
+        if run.record.base.folder:
+            resolve_chat_format(run.record.base.folder, run.recipe.model.template)
+
+    def named_tasks(self, recipe: "Recipe") -> Iterator[tuple[str, str]]:
+        return (("mix.tasks", task) for task in self.settings(recipe).tasks or [])
+
+    def build(self, run: "Run") -> Counts:
+        return build_mix(
+            self.settings(run.recipe),
+            data=run.data,
+            tokenizer=run.base_model(),
+            chat=chat_format(run),
+            seed=run.recipe.seed,
+            out=run.path(self.name),
+        )
+
+
+STAGE = MixStage()

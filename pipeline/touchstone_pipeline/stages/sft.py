@@ -1,0 +1,89 @@
+"""Instruction tuning with LlamaFactory."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from touchstone_core.errors import UserError
+from touchstone_core.formats.corpus import LEAKS_FILE, Leaks
+from touchstone_core.models import ModelShape
+from touchstone_core.training.launch import Launch
+from touchstone_pipeline.stages.mix import STAGE as MIX
+from touchstone_pipeline.stages.mix import chat_format
+from touchstone_pipeline.stages.types import Cost, Counts, Hardware, Inputs, TrainingStage, Upstream
+from touchstone_sft.estimate import check_batch, estimate_tuning
+from touchstone_sft.settings import SftSettings
+from touchstone_sft.stage import check_folder_name, tune
+
+if TYPE_CHECKING:
+    from touchstone_pipeline.config.recipe import Recipe
+    from touchstone_pipeline.run.folder import Run
+
+# The paper's count, and a typical length of its rows. The true ones are known only once the mix is built.
+_ROWS, _TOKENS_PER_ROW = 300_000, 400
+# The CUDA context, NCCL's buffers and the allocator's slack, which the tuning estimate leaves out.
+_OVERHEAD_BYTES = 3 * 2**30
+
+
+class SftStage(TrainingStage[SftSettings]):
+    name = "sft"
+    title = "Instruction tuning"
+    section = SftSettings
+    description = "Instruction tuning. `null` leaves it out, and the mix with it."
+    on_by_default = True
+    extra, modules = "sft", ("torch", "llamafactory", "deepspeed")
+    chat_tuned = True
+
+    def inputs(self, recipe: "Recipe", upstream: Upstream) -> Inputs:
+        return Inputs(
+            [upstream.model, MIX.name], values={"template": recipe.model.template, "seed": recipe.seed}
+        )
+
+    def check(self, recipe: "Recipe", home: Path) -> None:
+        check_folder_name(home)
+
+    def check_fit(self, recipe: "Recipe", shape: ModelShape, processes: int) -> None:
+        check_batch(self.settings(recipe), processes)
+        if (length := MIX.settings(recipe).max_length) > (most := shape.max_position_embeddings):
+            raise UserError(f"mix.max_length is {length}, and the model reads at most {most}.")
+
+    def train(self, run: "Run", launch: Launch, holds: Sequence[str]) -> Counts:
+        return tune(
+            self.settings(run.recipe),
+            base=run.model_before(self.name),
+            mix=run.path(MIX.name),
+            chat=chat_format(run),
+            out=run.path(self.name),
+            launch=launch,
+            seed=run.recipe.seed,
+            holds=holds,
+        )
+
+    def keep_last(self, recipe: "Recipe") -> int | None:
+        return self.settings(recipe).keep_last
+
+    def leaks(self, run: "Run") -> Mapping[str, Sequence[str]]:
+        return Leaks.load(run.path(MIX.name) / LEAKS_FILE).rows
+
+    def cost(self, recipe: "Recipe", shape: ModelShape, hardware: Hardware) -> Cost:
+        settings, length = self.settings(recipe), MIX.settings(recipe).max_length
+        estimate = estimate_tuning(settings, shape, hardware.gpus, length, _ROWS)
+        tokens = estimate.steps * settings.global_batch_size * min(_TOKENS_PER_ROW, length)
+        saves = -(-estimate.steps // settings.save_every)
+        return Cost(
+            steps=estimate.steps,
+            tokens=tokens,
+            gpu_hours=6
+            * shape.parameters
+            * tokens
+            / ((hardware.mfu or 0.5) * hardware.gpu.peak_flops)
+            / 3600,
+            memory=estimate.memory | {"overhead": _OVERHEAD_BYTES},
+            disk=estimate.disk_bytes,
+            disk_unevaluated=saves * estimate.checkpoint_bytes + estimate.model_bytes,
+            assumption=f"Tuning is taken to have {_ROWS:,} rows of {_TOKENS_PER_ROW} tokens on average.",
+            memory_cure="Lower sft.micro_batch_size, or raise sft.zero_stage.",
+        )
+
+
+STAGE = SftStage()
