@@ -2,10 +2,9 @@ from contextlib import nullcontext
 
 import pytest
 
-from tests.support.runs import leave_checkpoints
+from tests.support.runs import leave_checkpoints, record_run
 from touchstone_core.errors import UserError
 from touchstone_core.training.log import StepRecord, log_step
-from touchstone_pipeline.run.resolve import record_run
 
 TUNED = {"sft", "eval-sft"}
 PRETRAINED = {"pretrain", "export", "eval-pretrain", *TUNED}

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.runs import leave_checkpoints
+from tests.support.runs import leave_checkpoints, record_run
 from touchstone_core.errors import UserError
 from touchstone_core.store.manifest import write_manifest
 from touchstone_core.training.checkpoints import complete_checkpoints
@@ -9,7 +9,6 @@ from touchstone_pipeline.checkpoint_eval.retention import initial_holds, settle_
 from touchstone_pipeline.config.files import built_in
 from touchstone_pipeline.config.study import check_arms_differ, load_study, record_study
 from touchstone_pipeline.executors.slurm import graph_jobs
-from touchstone_pipeline.run.resolve import record_run
 from touchstone_pipeline.run.start import sketched
 
 

@@ -16,12 +16,13 @@ KEYS = json.loads(Path(__file__).with_name("stage_keys.json").read_text())
 
 def keys(case):
     name, *overrides = case.split()
-    recipe = load_recipe(name, overrides)
+    recipe = load_recipe(name, overrides, edition=1)
     if name == "quickstart":
-        base, digest = locate_base("tiny", FileDigests()), FileDigests().of_path
+        base, digest = locate_base("tiny", FileDigests(), edition=1), FileDigests().of_path
     else:
-        base, digest = BaseSource(weights="weights", tokenizer="tokenizer"), lambda path: path.name
-    return {name: stage.key for name, stage in build_graph(recipe, base, digest).items()}
+        base, digest = BaseSource(weights="weights", tokenizer="tokenizer"), lambda path, _: path.name
+    stages = build_graph(recipe, base, digest, edition=1, choose=lambda forms: forms[0])
+    return {name: stage.key for name, stage in stages.items()}
 
 
 @pytest.mark.parametrize("case", KEYS)

@@ -37,3 +37,10 @@ def modification_times(folder):
 
 def weights(model):
     return {file.name: file.read_bytes() for file in model.glob("*.safetensors")}
+
+
+def record_run(run, restart=False):
+    from touchstone_pipeline.run.resolve import record_runs
+    from touchstone_pipeline.run.upgrades import Versions
+
+    record_runs([run], Versions.of(run.home), restart=restart)

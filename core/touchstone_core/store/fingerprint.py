@@ -3,7 +3,7 @@
 import hashlib
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -43,11 +43,12 @@ class FileDigests(Stored):
 
     known: dict[str, tuple[str, str]] = {}
 
-    def of_path(self, path: Path) -> str:
-        """The digest of a file, or of a folder's file names and contents."""
+    def of_path(self, path: Path, without: Collection[Path] = ()) -> str:
+        """The digest of a file, or of a folder's file names and contents, `without` some folders in it."""
         if not path.is_dir():
             return self.of_file(path)
-        return self.of_files(path, visible_files(path))
+        files = [file for file in visible_files(path) if not any(map(file.is_relative_to, without))]
+        return self.of_files(path, files)
 
     def of_files(self, root: Path, files: list[Path]) -> str:
         digests = {}

@@ -10,17 +10,36 @@ from touchstone_pipeline.commands._shared import PATH, print_table
 
 if TYPE_CHECKING:
     from touchstone_core.formats.summaries import RunSummary
+    from touchstone_pipeline.config.recipe import Recipe
     from touchstone_pipeline.run.folder import Run
+    from touchstone_pipeline.run.upgrades import Versions
 
 out_option = click.option("--out", type=PATH, help="The output folder.  [default: runs/<name>]")
 restart_option = click.option(
     "--restart", is_flag=True, help="Accept that changed inputs start training anew."
 )
+upgrade_option = click.option(
+    "--upgrade",
+    is_flag=True,
+    help="Take this release's stages and built-ins, and not those that the run began with.",
+)
 dry_run_option = click.option("--dry-run", is_flag=True, help="Only write the .sbatch files.")
 
 
-def default_folder(out: Path | None, name: str) -> Path:
-    return out or Path("runs") / name
+def default_folder(name: str) -> Path:
+    return Path("runs") / name
+
+
+def requested_run(
+    config: str, out: Path | None, overrides: Sequence[str], upgrade: bool
+) -> tuple[Path, "Recipe", "Versions"]:
+    """The run's folder, and its recipe from the built-ins that it began with."""
+    from touchstone_pipeline.config.files import config_name, load_recipe
+    from touchstone_pipeline.run.upgrades import Versions
+
+    folder = out or default_folder(config_name(config, "recipes", overrides))
+    versions = Versions.of(folder, upgrade=upgrade)
+    return folder, load_recipe(config, overrides, versions.edition), versions
 
 
 def cell(value: float | None, style: str = ".4f") -> str:
@@ -82,16 +101,16 @@ def submit_and_print(runs: Sequence["Run"]) -> None:
     click.echo(f"Follow them with: touchstone status {runs[0].home}")
 
 
-def run_one_stage(stage: str, config: str, out: Path | None, overrides: Sequence[str], restart: bool) -> None:
+def run_one_stage(
+    stage: str, config: str, out: Path | None, overrides: Sequence[str], restart: bool, upgrade: bool
+) -> None:
     from touchstone_core.errors import UserError
-    from touchstone_pipeline.config.files import load_recipe
     from touchstone_pipeline.executors.local import run_alone
     from touchstone_pipeline.run.start import started
 
-    recipe = load_recipe(config, overrides)
+    folder, recipe, versions = requested_run(config, out, overrides, upgrade)
     if stage not in recipe.training_stages:
         raise UserError(f"This config has no such stage: its `{stage}` is null.")
-    folder = default_folder(out, recipe.name)
-    with started({folder: recipe}, folder, on_slurm=False, restart=restart) as (run,):
+    with started({folder: recipe}, folder, on_slurm=False, restart=restart, versions=versions) as (run,):
         run_alone(run, stage)
     click.echo(folder / stage)

@@ -10,6 +10,7 @@ from touchstone_pipeline.commands._runs import (
     print_dry_run,
     restart_option,
     submit_and_print,
+    upgrade_option,
 )
 from touchstone_pipeline.commands._shared import print_table, set_option
 
@@ -23,6 +24,7 @@ from touchstone_pipeline.commands._shared import print_table, set_option
 @click.option("--submit", is_flag=True, help="Submit to Slurm.")
 @dry_run_option
 @restart_option
+@upgrade_option
 def command(
     study_name: str,
     out: Path | None,
@@ -32,6 +34,7 @@ def command(
     submit: bool,
     dry_run: bool,
     restart: bool,
+    upgrade: bool,
 ) -> None:
     """Run or submit an ablation study, and tabulate it.
 
@@ -39,12 +42,15 @@ def command(
     """
     from touchstone_core.formats.summaries import REPORT_FILE
     from touchstone_eval.report.study import study_table
+    from touchstone_pipeline.config.files import config_name
     from touchstone_pipeline.config.study import check_arms_differ, load_study, record_study
     from touchstone_pipeline.executors.local import run_locally
     from touchstone_pipeline.run.start import sketched, started
+    from touchstone_pipeline.run.upgrades import Versions
 
-    study, trials = load_study(study_name, overrides, base, seeds)
-    folder = default_folder(out, study.name)
+    folder = out or default_folder(config_name(study_name, "ablations"))
+    versions = Versions.of(folder, upgrade=upgrade)
+    study, trials = load_study(study_name, overrides, base, seeds, versions.edition)
     recipes = {trial.folder(folder): trial.recipe for trial in trials}
     check = partial(check_arms_differ, trials)
     if dry_run:
@@ -52,7 +58,7 @@ def command(
         check(runs)
         print_dry_run(runs)
         return
-    with started(recipes, folder, on_slurm=submit, restart=restart, check=check) as runs:
+    with started(recipes, folder, on_slurm=submit, restart=restart, versions=versions, check=check) as runs:
         record_study(study, folder)
         if submit:
             submit_and_print(runs)

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from touchstone_pipeline.commands._runs import out_option, restart_option, run_one_stage
+from touchstone_pipeline.commands._runs import out_option, restart_option, run_one_stage, upgrade_option
 from touchstone_pipeline.commands._shared import set_option
 
 
@@ -11,6 +11,7 @@ from touchstone_pipeline.commands._shared import set_option
 @out_option
 @set_option
 @restart_option
-def command(config: str, out: Path | None, overrides: tuple[str, ...], restart: bool) -> None:
+@upgrade_option
+def command(config: str, out: Path | None, overrides: tuple[str, ...], restart: bool, upgrade: bool) -> None:
     """Run pretraining alone, after the data stages that it needs."""
-    run_one_stage("pretrain", config, out, overrides, restart)
+    run_one_stage("pretrain", config, out, overrides, restart, upgrade)

@@ -8,7 +8,7 @@ from touchstone_core.errors import UserError, did_you_mean
 from touchstone_core.overrides import merged, parse_overrides, with_value
 from touchstone_core.reading import read_yaml
 from touchstone_pipeline.config.recipe import Recipe
-from touchstone_pipeline.packaged import CONFIGS, SAMPLE
+from touchstone_pipeline.packaged import CONFIGS, LATEST_EDITION, packaged_config, packaged_sample
 from touchstone_pipeline.stages.table import STAGE_TYPES
 
 Kind = Literal["recipes", "clusters", "ablations"]
@@ -19,19 +19,21 @@ def built_in(kind: Kind) -> list[str]:
     return sorted(file.stem for file in (CONFIGS / kind).glob("*.yaml"))
 
 
-def find_config(name: str, kind: Kind, beside: Path = Path()) -> Path:
+def find_config(name: str, kind: Kind, beside: Path = Path(), edition: int = LATEST_EDITION) -> Path:
     """A file, relative to `beside`, or else a built-in config."""
     file = beside / Path(name).expanduser()
     if file.is_file():
         return file
     if name in built_in(kind):
-        return CONFIGS / kind / f"{name}.yaml"
+        return packaged_config(f"{kind}/{name}.yaml", edition)
     raise UserError(
         f"'{name}' is neither a file nor one of the built-in {kind}. {did_you_mean(name, built_in(kind))}"
     )
 
 
-def read_config(file: Path, kind: Kind, descendants: tuple[Path, ...] = ()) -> dict[str, Any]:
+def read_config(
+    file: Path, kind: Kind, edition: int = LATEST_EDITION, descendants: tuple[Path, ...] = ()
+) -> dict[str, Any]:
     """A file's values over those of the config that it `extends`."""
     if file.resolve() in descendants:
         raise UserError(f"{file} extends itself, directly or through another file.")
@@ -39,39 +41,48 @@ def read_config(file: Path, kind: Kind, descendants: tuple[Path, ...] = ()) -> d
     if not isinstance(values, dict):
         raise UserError(f"{file} must hold keys and values, such as `seed: 0`.")
     parent = values.pop("extends", None)
-    if kind == "recipes":
+    if kind == "recipes" or (kind == "ablations" and not descendants):
         values = {"name": "_".join(file.stem.split()), **values}
-        if isinstance(values.get("cluster"), str):
-            values["cluster"] = _cluster(values["cluster"], file.parent)
+    if kind == "recipes" and isinstance(values.get("cluster"), str):
+        values["cluster"] = _cluster(values["cluster"], file.parent, edition)
     if parent is None:
         return values
     if not isinstance(parent, str):
         raise UserError(f"{file}: 'extends' must be one file or built-in name.")
-    inherited = read_config(find_config(parent, kind, file.parent), kind, (*descendants, file.resolve()))
+    inherited = read_config(
+        find_config(parent, kind, file.parent, edition), kind, edition, (*descendants, file.resolve())
+    )
     return _inherit(inherited, values)
 
 
-def load_recipe(config: str, overrides: Sequence[str] = ()) -> Recipe:
-    return changed_recipe(find_config(config, "recipes"), parse_overrides(overrides), f"Config {config}")
+def config_name(config: str, kind: Kind, overrides: Sequence[str] = ()) -> str:
+    """The name that gives a run or a study its default folder, which in turn says which edition to load."""
+    file = find_config(config, kind)
+    return str((read_config(file, kind) | dict(parse_overrides(overrides)))["name"])
 
 
-def changed_recipe(file: Path, changes: Iterable[tuple[str, Any]], source: str) -> Recipe:
-    values = read_config(file, "recipes")
+def load_recipe(config: str, overrides: Sequence[str] = (), edition: int = LATEST_EDITION) -> Recipe:
+    file = find_config(config, "recipes", edition=edition)
+    return changed_recipe(file, parse_overrides(overrides), f"Config {config}", edition)
+
+
+def changed_recipe(file: Path, changes: Iterable[tuple[str, Any]], source: str, edition: int) -> Recipe:
+    values = read_config(file, "recipes", edition)
     for key, value in changes:
         stage, dot, _ = key.partition(".")
         if dot and stage in STAGE_TYPES and values.get(stage, {}) is None:
             raise UserError(f"{source}: {key} is set, but {stage} is null. It would turn the stage on again.")
         named_cluster = key == "cluster" and isinstance(value, str)
-        values = with_value(values, key, _cluster(value, Path()) if named_cluster else value)
-    return Recipe.checked(_with_sample_paths(values), source)
+        values = with_value(values, key, _cluster(value, Path(), edition) if named_cluster else value)
+    return Recipe.checked(_with_sample_paths(values, edition), source)
 
 
 class _WholeProfile(dict[str, Any]):
     """A profile given by name replaces the inherited one: another cluster's partition must not linger."""
 
 
-def _cluster(name: str, beside: Path) -> _WholeProfile:
-    return _WholeProfile(read_config(find_config(name, "clusters", beside), "clusters"))
+def _cluster(name: str, beside: Path, edition: int) -> _WholeProfile:
+    return _WholeProfile(read_config(find_config(name, "clusters", beside, edition), "clusters", edition))
 
 
 def _inherit(inherited: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
@@ -79,11 +90,11 @@ def _inherit(inherited: dict[str, Any], values: dict[str, Any]) -> dict[str, Any
     return merged(inherited, values) | whole
 
 
-def _with_sample_paths(value: Any) -> Any:
+def _with_sample_paths(value: Any, edition: int) -> Any:
     if isinstance(value, dict):
-        return {key: _with_sample_paths(item) for key, item in value.items()}
+        return {key: _with_sample_paths(item, edition) for key, item in value.items()}
     if isinstance(value, list):
-        return [_with_sample_paths(item) for item in value]
+        return [_with_sample_paths(item, edition) for item in value]
     if isinstance(value, str) and value.startswith(_SAMPLE_PREFIX):
-        return str(SAMPLE) + value.removeprefix(_SAMPLE_PREFIX)
+        return str(packaged_sample(edition)) + value.removeprefix(_SAMPLE_PREFIX)
     return value

@@ -18,6 +18,7 @@ from touchstone_core.store.locking import exclusive
 from touchstone_pipeline.checkpoint_eval.models import last_model
 from touchstone_pipeline.config.files import changed_recipe, find_config, read_config
 from touchstone_pipeline.config.recipe import Recipe
+from touchstone_pipeline.packaged import LATEST_EDITION
 from touchstone_pipeline.run.folder import Run, trial_folder
 from touchstone_pipeline.run.outputs import save_summary, write_missing_report
 
@@ -82,18 +83,20 @@ class Trial:
 
 
 def load_study(
-    name: str, overrides: Sequence[str], base: str | None, seeds: Sequence[int]
+    name: str, overrides: Sequence[str], base: str | None, seeds: Sequence[int], edition: int = LATEST_EDITION
 ) -> tuple[Study, list[Trial]]:
     """`overrides` change the base config; an arm's own keys win over them."""
-    file = find_config(name, "ablations")
-    values = {"name": "_".join(file.stem.split()), **read_config(file, "ablations")}
+    file = find_config(name, "ablations", edition=edition)
+    values = read_config(file, "ablations", edition)
     study = Study.checked(values | ({"seeds": list(seeds)} if seeds else {}), f"Study {file.name}")
-    config = find_config(base, "recipes") if base else find_config(study.base, "recipes", file.parent)
+    config = find_config(base or study.base, "recipes", Path() if base else file.parent, edition)
     shared = [*study.set.items(), *parse_overrides(overrides)]
     trials = []
     for (arm, changes), seed in product(study.all_arms().items(), study.seeds):
         own = {**changes, "seed": seed, "name": f"{study.name}-{arm}-seed-{seed}"}
-        trials.append(Trial(arm, seed, changed_recipe(config, [*shared, *own.items()], f"Arm {arm}")))
+        trials.append(
+            Trial(arm, seed, changed_recipe(config, [*shared, *own.items()], f"Arm {arm}", edition))
+        )
     return study, trials
 
 

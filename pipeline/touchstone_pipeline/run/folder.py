@@ -41,6 +41,8 @@ class RunRecord(Stored):
     group: str
     # For jobs that name no interpreter, even when another job submits them from an environment of its own.
     python: str
+    # Of the packaged files that it began with.
+    edition: int = 1
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Run:
         return (self.folder / self.record.home).resolve()
 
     def path(self, stage: str) -> Path:
-        return self.home / "stages" / self.stages[stage].id
+        return stages_folder(self.home) / self.stages[stage].id
 
     @property
     def data(self) -> Path:
@@ -113,9 +115,14 @@ class Run:
     def check_files_unchanged(self, stage: str) -> None:
         """A key promises content, and files can change while a job waits or works."""
         digests = load_digests(self.home)
+        unread = self.stages[stage].unread
         for name, digest in self.stages[stage].files.items():
-            if not Path(name).exists() or digests.of_path(Path(name)) != digest:
+            if not Path(name).exists() or digests.of_path(Path(name), unread) != digest:
                 raise _changed(Path(name))
+
+
+def stages_folder(home: Path) -> Path:
+    return home / "stages"
 
 
 def trial_folder(study: Path, arm: str, seed: int) -> Path:

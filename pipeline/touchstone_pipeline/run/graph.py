@@ -1,6 +1,6 @@
 """The stage graph. A stage's key digests all that decides its result, the keys of earlier stages included."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from touchstone_core.settings import Settings
 from touchstone_core.store.fingerprint import fingerprint
 from touchstone_pipeline.config.recipe import Recipe
+from touchstone_pipeline.packaged import LATEST_EDITION
 from touchstone_pipeline.stages.base_model import BaseSource
 from touchstone_pipeline.stages.types import BASE_MODEL, BENCHMARK_DATA, Inputs, Upstream
 
@@ -28,6 +29,12 @@ class Stage(BaseModel):
     inputs: dict[str, Any]
     # The user's files that it reads, with their digests when the key was made.
     files: dict[str, str] = {}
+    # Folders inside those that the digests leave out.
+    unread: list[Path] = []
+
+    @property
+    def revision(self) -> int:
+        return int(self.inputs["revision"])
 
     @property
     def id(self) -> str:
@@ -38,33 +45,41 @@ class Stage(BaseModel):
         return self.name.startswith(evaluation_stage(""))
 
 
-def build_graph(recipe: Recipe, base: BaseSource, digest: Callable[[Path], str]) -> dict[str, Stage]:
-    """The stages in use, in the table's order, and then the evaluations."""
+# The digest of a path, without some folders inside it.
+Digest = Callable[[Path, Collection[Path]], str]
+
+
+def build_graph(
+    recipe: Recipe,
+    base: BaseSource,
+    digest: Digest,
+    edition: int = LATEST_EDITION,
+    choose: Callable[[Sequence[Stage]], Stage] = lambda forms: forms[-1],
+) -> dict[str, Stage]:
+    """The stages in use, in the table's order, and then the evaluations.
+
+    `choose` is given each form that a stage has had in any release, and today's last.
+    """
     stages: dict[str, Stage] = {}
 
-    def add(name: str, revision: int, settings: Settings | None, declared: Inputs) -> None:
-        read: dict[str, str] = {}
-
-        def noted_digest(path: Path) -> str:
-            read[str(path)] = read.get(str(path)) or digest(path)
-            return read[str(path)]
-
-        inputs = {
-            "revision": revision,
-            "settings": settings.identity(noted_digest) if settings else {},
-            "files": [noted_digest(file) for file in declared.files],
-            "stages": {earlier: stages[earlier].key for earlier in declared.after},
-            **declared.values,
-        }
+    def forms(name: str, revision: int, settings: Settings | None, declared: Inputs) -> Iterator[Stage]:
         needs = [*declared.after, *declared.also_needs]
-        stages[name] = Stage(
-            name=name, key=fingerprint([name, inputs]), needs=needs, inputs=inputs, files=read
-        )
+        # A folder that is unread today still counts in the key of a run that began with it there.
+        for unread in ([], list(declared.unread)) if declared.unread else ([],):
+            files, inputs = _digested(settings, declared, digest, unread)
+            inputs["stages"] = {earlier: stages[earlier].key for earlier in declared.after}
+            for each in range(1, revision + 1):
+                revised = {"revision": each, **inputs}
+                key = fingerprint([name, revised])
+                yield Stage(name=name, key=key, needs=needs, inputs=revised, files=files, unread=unread)
+
+    def add(name: str, revision: int, settings: Settings | None, declared: Inputs) -> None:
+        stages[name] = choose(list(forms(name, revision, settings, declared)))
 
     model = BASE_MODEL
     for stage in recipe.stage_types:
         settings = stage.settings(recipe) if stage.section else None
-        add(stage.name, stage.revision, settings, stage.inputs(recipe, Upstream(base, model)))
+        add(stage.name, stage.revision, settings, stage.inputs(recipe, Upstream(base, model, edition)))
         if stage.leaves_model:
             model = stage.name
 
@@ -76,3 +91,17 @@ def build_graph(recipe: Recipe, base: BaseSource, digest: Callable[[Path], str])
         validated = recipe.hooks.pick_best and trained_in != BASE
         add(evaluation_stage(trained_in), 1, asked, Inputs(after, values={"validated": validated}))
     return stages
+
+
+def _digested(
+    settings: Settings | None, declared: Inputs, digest: Digest, unread: Collection[Path]
+) -> tuple[dict[str, str], dict[str, Any]]:
+    """Each path with its digest, and a stage's own inputs with the digests in place of the paths."""
+    files: dict[str, str] = {}
+
+    def noted(path: Path) -> str:
+        files[str(path)] = files.get(str(path)) or digest(path, unread)
+        return files[str(path)]
+
+    identity = settings.identity(noted) if settings else {}
+    return files, {"settings": identity, "files": [noted(file) for file in declared.files], **declared.values}

@@ -2,40 +2,50 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from touchstone_core.errors import UserError
 from touchstone_core.store.fingerprint import FileDigests, fingerprint
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.run.folder import RUN_FILE, Run, RunRecord
-from touchstone_pipeline.run.graph import build_graph
+from touchstone_pipeline.run.graph import Digest, build_graph
 from touchstone_pipeline.run.outputs import LINKED_STAGES, SPLITS
 from touchstone_pipeline.run.restart_guard import check_replacement
+from touchstone_pipeline.run.upgrades import Versions
 from touchstone_pipeline.stages.base_model import BaseSource, locate_base
 
 
-def resolve_run(recipe: Recipe, folder: Path, home: Path, digests: FileDigests) -> Run:
+def resolve_run(
+    recipe: Recipe, folder: Path, home: Path, digests: FileDigests, versions: Versions | None = None
+) -> Run:
     """Reads every input, and writes nothing."""
-    return _run(recipe, folder, home, locate_base(recipe.model.base, digests), digests.of_path)
+    versions = versions or Versions.of(home)
+    base = locate_base(recipe.model.base, digests, versions.edition)
+    return _run(recipe, folder, home, base, digests.of_path, versions)
 
 
 def sketch_run(recipe: Recipe, folder: Path, home: Path) -> Run:
     """For dry runs: keys come from the inputs' names, so that no input needs to exist."""
     base = BaseSource(weights=recipe.model.base, tokenizer=recipe.model.base)
-    return _run(recipe, folder, home, base, str)
+    return _run(recipe, folder, home, base, lambda path, _: str(path), Versions.latest())
 
 
-def _run(recipe: Recipe, folder: Path, home: Path, base: BaseSource, digest: Callable[[Path], str]) -> Run:
+def _run(
+    recipe: Recipe, folder: Path, home: Path, base: BaseSource, digest: Digest, versions: Versions
+) -> Run:
     folder = folder.resolve()
-    known = (folder / RUN_FILE).is_file()
+    before = Run.open(folder) if (folder / RUN_FILE).is_file() else None
+    choose = partial(versions.choose, home=home, before=before)
     record = RunRecord(
         config=recipe.model_dump(mode="json"),
         base=base,
-        stages=build_graph(recipe, base, digest),
+        stages=build_graph(recipe, base, digest, versions.edition, choose),
         python=sys.executable,
         home=os.path.relpath(home.resolve(), folder),
-        group=Run.open(folder).record.group if known else f"{recipe.name}-{fingerprint(str(folder))[:6]}",
+        group=before.record.group if before else f"{recipe.name}-{fingerprint(str(folder))[:6]}",
+        edition=versions.edition,
     )
     return Run(folder, record)
 
@@ -52,10 +62,15 @@ def check_folder(recipe: Recipe, folder: Path) -> None:
                 )
 
 
-def record_run(run: Run, *, restart: bool) -> None:
-    if (run.folder / RUN_FILE).is_file():
-        before = Run.open(run.folder)
-        if before.record == run.record:
-            return
-        check_replacement(before, run, restart=restart)
-    run.record.save(run.folder / RUN_FILE)
+def record_runs(runs: Sequence[Run], versions: Versions, *, restart: bool) -> None:
+    """All of them or, if one would waste training, none."""
+    changed = []
+    for run in runs:
+        before = Run.open(run.folder) if (run.folder / RUN_FILE).is_file() else None
+        if not before or before.record != run.record:
+            changed.append(run)
+            if before:
+                check_replacement(before, run, restart=restart)
+    versions.keep_in(runs[0].home)
+    for run in changed:
+        run.record.save(run.folder / RUN_FILE)

@@ -58,7 +58,7 @@ def _changes(name: str, before: Run, run: Run) -> Iterator[tuple[str, bool]]:
     for key, label in {"seed": "seed", "template": "model.template", "weights": "model.base"}.items():
         if old.inputs.get(key) != new.inputs.get(key):
             yield label, key == "weights"
-    if old.inputs["revision"] != new.inputs["revision"]:
+    if old.revision != new.revision:
         yield f"this release's {name} stage", False
     yield from ((gone, False) for gone in old.needs if gone not in run.stages)
     for need in new.needs:

@@ -13,7 +13,8 @@ from touchstone_pipeline.executors.slurm import cluster_world_sizes, profile_of,
 from touchstone_pipeline.run.folder import RUN_FILE, Run, load_digests, save_digests
 from touchstone_pipeline.run.plan import plan
 from touchstone_pipeline.run.preflight import check_data, check_fit, check_this_machine
-from touchstone_pipeline.run.resolve import check_folder, record_run, resolve_run, sketch_run
+from touchstone_pipeline.run.resolve import check_folder, record_runs, resolve_run, sketch_run
+from touchstone_pipeline.run.upgrades import Versions, announce_revisions
 from touchstone_pipeline.stages.base_model import TOY_PARAMETERS, base_shape
 from touchstone_pipeline.stages.table import TRAINING_STAGES
 
@@ -65,6 +66,7 @@ def started(
     *,
     on_slurm: bool,
     restart: bool,
+    versions: Versions,
     check: Callable[[Sequence[Run]], None] | None = None,
 ) -> Iterator[list[Run]]:
     """Check everything, then record the runs and hold `home`'s lock."""
@@ -78,7 +80,7 @@ def started(
     if on_slurm:
         check_for_cluster(recipes, dry_run=False)
     digests = load_digests(home)
-    runs = [resolve_run(recipe, folder, home, digests) for folder, recipe in recipes.items()]
+    runs = [resolve_run(recipe, folder, home, digests, versions) for folder, recipe in recipes.items()]
     if check:
         check(runs)
     if not on_slurm:
@@ -92,8 +94,8 @@ def started(
         elif not all(map(_is_recorded, runs)):
             refuse_active_jobs(home, "and they belong to another config or other data")
         save_digests(home, digests)
-        for run in runs:
-            record_run(run, restart=restart)
+        record_runs(runs, versions, restart=restart)
+        announce_revisions(runs, versions)
         yield runs
 
 

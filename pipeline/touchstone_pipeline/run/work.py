@@ -8,6 +8,7 @@ from touchstone_core.store.manifest import write_manifest
 from touchstone_core.training.launch import Launch
 from touchstone_pipeline.checkpoint_eval.retention import initial_holds
 from touchstone_pipeline.run.folder import Run
+from touchstone_pipeline.run.upgrades import check_remaking
 from touchstone_pipeline.stages.table import STAGE_TYPES
 from touchstone_pipeline.stages.types import BuildStage, Counts, TrainingStage
 
@@ -22,7 +23,7 @@ def run_stage(run: Run, name: str, launch: Launch) -> None:
         return
     with exclusive(run.path(name), STAGE_LOCK):
         if not run.finished(name):
-            _check_needs(run, name)
+            _check_ready(run, name)
             _finish(run, name, _work(run, name, launch))
 
 
@@ -31,7 +32,7 @@ def run_shard(run: Run, name: str, phase: str, shard: int) -> None:
     stage = STAGE_TYPES[name]
     assert isinstance(stage, BuildStage)
     if not run.finished(name):
-        _check_needs(run, name)
+        _check_ready(run, name)
         if (counts := stage.build_shard(run, phase, shard)) is not None:
             _finish(run, name, counts)
 
@@ -46,7 +47,8 @@ def _work(run: Run, name: str, launch: Launch) -> Counts:
             assert_never(stage)
 
 
-def _check_needs(run: Run, name: str) -> None:
+def _check_ready(run: Run, name: str) -> None:
+    check_remaking(run, name)
     for need in run.stages[name].needs:
         if not run.finished(need):
             raise UserError(f"Stage {name} needs stage {need}, which has not finished in {run.folder}.")
@@ -55,4 +57,6 @@ def _check_needs(run: Run, name: str) -> None:
 def _finish(run: Run, name: str, counts: Counts) -> None:
     run.check_files_unchanged(name)
     stage = run.stages[name]
+    if stage.revision != STAGE_TYPES[name].revision:
+        counts = counts | {"finished_by_revision": STAGE_TYPES[name].revision}
     write_manifest(run.path(name), name, stage.key, stage.inputs, run.record.config.get(name) or {}, counts)

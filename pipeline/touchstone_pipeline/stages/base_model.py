@@ -19,7 +19,7 @@ from touchstone_core.settings import Settings
 from touchstone_core.store.atomic import atomic_folder
 from touchstone_core.store.fingerprint import FileDigests, fingerprint, visible_files
 from touchstone_pipeline.checkpoint_eval.exports import TOKENIZER_FILES, model_files
-from touchstone_pipeline.packaged import CONFIGS, SAMPLE
+from touchstone_pipeline.packaged import CONFIGS, LATEST_EDITION, packaged_sample
 from touchstone_pipeline.stages.tiny_model import build_tiny_model, tiny_dimensions
 from touchstone_pipeline.stages.types import BASE_MODEL, BuildStage, Counts, Inputs, Upstream
 from touchstone_pretrain.convert.base_model import adopt_as_qwen2, needs_adoption
@@ -41,10 +41,10 @@ class BaseSource(BaseModel):
     tokenizer: str
 
 
-def locate_base(name: str, digests: FileDigests) -> BaseSource:
+def locate_base(name: str, digests: FileDigests, edition: int = LATEST_EDITION) -> BaseSource:
     """Downloads a hub model, so that compute nodes need no internet."""
     if name == TINY:
-        digest = fingerprint([tiny_dimensions(), digests.of_path(SAMPLE)])
+        digest = fingerprint([tiny_dimensions(), digests.of_path(packaged_sample(edition))])
         return BaseSource(weights=digest, tokenizer=digest)
     folder = locate_model(name)
     needs_adoption(folder)
@@ -71,11 +71,11 @@ def base_shape(name: str) -> ModelShape:
     return read_model_shape(folder)
 
 
-def prepare_base(source: BaseSource, out: Path) -> dict[str, Any]:
+def prepare_base(source: BaseSource, out: Path, edition: int = LATEST_EDITION) -> dict[str, Any]:
     """Write the model to `out`, unless its own folder can serve as it is."""
     if source.folder is None:
         with atomic_folder(out) as scratch:
-            build_tiny_model(map(read_text, visible_files(SAMPLE)), scratch)
+            build_tiny_model(map(read_text, visible_files(packaged_sample(edition))), scratch)
     elif needs_adoption(source.folder):
         adopt_as_qwen2(source.folder, out)
     else:
@@ -92,7 +92,7 @@ class BaseModelStage(BuildStage[Settings]):
         return Inputs(values={"weights": upstream.base.weights})
 
     def build(self, run: "Run") -> Counts:
-        return prepare_base(run.record.base, run.path(self.name) / "model")
+        return prepare_base(run.record.base, run.path(self.name) / "model", run.record.edition)
 
 
 STAGE = BaseModelStage()

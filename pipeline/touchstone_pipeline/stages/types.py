@@ -31,6 +31,8 @@ class Upstream:
     base: "BaseSource"
     # The latest stage before it that leaves a model.
     model: str
+    # Of the packaged files that the run began with.
+    edition: int
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Inputs:
     also_needs: Sequence[str] = ()
     # The user's files that no setting names.
     files: Sequence[Path] = ()
+    # Folders inside its input paths that it does not read.
+    unread: Sequence[Path] = ()
     values: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -80,7 +84,8 @@ class _Stage(ABC, Generic[SectionT]):
     on_by_default = True
     # The stage that this one works for, and is left out with.
     serves: str | None = None
-    # What each revision after the first does otherwise. Add a line when the same inputs give another output.
+    # What each revision after the first does, as in "keeps tables whole". Add one when the same inputs
+    # give another output. Runs keep the revision that they have made.
     revisions: tuple[str, ...] = ()
     # The extra that it needs, and the top-level modules by which that is recognised.
     extra = ""

@@ -1,0 +1,130 @@
+"""Each test begins a run, and then plays a later release."""
+
+import shutil
+
+import pytest
+
+from tests.support.runs import leave_checkpoints
+from touchstone_core.errors import UserError
+from touchstone_core.store.manifest import write_manifest
+from touchstone_core.training.log import StepRecord, log_step
+from touchstone_pipeline import packaged
+from touchstone_pipeline.commands._runs import requested_run
+from touchstone_pipeline.run import upgrades
+from touchstone_pipeline.run.start import started
+from touchstone_pipeline.stages.table import STAGE_TYPES
+
+DATA_STAGES = ("model", "data", "corpus", "blend", "mix")
+
+
+@pytest.fixture
+def start(tmp_path):
+    def start(*overrides, upgrade=False, restart=False, out="run"):
+        packaged.say_newer.cache_clear()
+        folder, recipe, versions = requested_run("quickstart", tmp_path / out, overrides, upgrade)
+        with started({folder: recipe}, folder, on_slurm=False, restart=restart, versions=versions) as (run,):
+            return run
+
+    return start
+
+
+def half_trained(run):
+    for name in DATA_STAGES:
+        write_manifest(run.path(name), name, run.stages[name].key, {}, {}, {})
+    leave_checkpoints(run, "pretrain", [900], total=1000)
+    log_step(run.path("pretrain"), StepRecord(step=900, seconds_left=4000))
+    return run
+
+
+def keys(run):
+    return {name: stage.key for name, stage in run.stages.items()}
+
+
+def revise(monkeypatch, name):
+    monkeypatch.setattr(STAGE_TYPES[name], "revisions", (*STAGE_TYPES[name].revisions, "mends tables"))
+
+
+@pytest.fixture
+def next_edition(tmp_path, monkeypatch):
+    """Moves the built-ins to a folder where a test may change them, after keeping today's as an edition."""
+
+    def release():
+        configs = shutil.copytree(packaged.CONFIGS, tmp_path / "configs")
+        earlier = configs / "earlier" / str(packaged.LATEST_EDITION)
+        shutil.copytree(configs / "recipes", earlier / "recipes")
+        shutil.copytree(packaged.SAMPLE, earlier / "sample")
+        monkeypatch.setattr(packaged, "SAMPLE", shutil.copytree(packaged.SAMPLE, tmp_path / "sample"))
+        monkeypatch.setattr(packaged, "CONFIGS", configs)
+        monkeypatch.setattr(packaged, "_EARLIER", earlier.parent)
+        for module in (packaged, upgrades):
+            monkeypatch.setattr(module, "LATEST_EDITION", int(earlier.name) + 1)
+        return earlier
+
+    return release
+
+
+def test_a_newer_stage_is_announced_and_taken_only_on_request(start, monkeypatch, capsys):
+    first = half_trained(start())
+    revise(monkeypatch, "corpus")
+    assert keys(start()) == keys(first)
+    assert "newer corpus stage (it mends tables)" in capsys.readouterr().err
+
+    with pytest.raises(UserError, match=r"this release's corpus stage.*--restart"):
+        start(upgrade=True)
+    assert keys(start()) == keys(first)
+
+    upgraded = start(upgrade=True, restart=True)
+    assert keys(upgraded) == keys(start(out="fresh")) == keys(start())
+    assert upgraded.stages["pretrain"].key != first.stages["pretrain"].key
+
+
+def test_a_stage_that_is_still_to_be_made_takes_todays_revision(start, monkeypatch, capsys):
+    first = half_trained(start())
+    revise(monkeypatch, "mix")
+    changed = start("mix.max_length=256")
+    assert changed.stages["mix"].revision == first.stages["mix"].revision + 1
+    assert changed.stages["pretrain"].key == first.stages["pretrain"].key
+    assert "Stage mix is still to be made" in capsys.readouterr().err
+    assert keys(start()) == keys(first)
+
+
+def test_a_deleted_corpus_costs_no_training_and_is_not_remade_under_unfinished_training(start, monkeypatch):
+    first = half_trained(start())
+    shutil.rmtree(first.path("corpus"))
+    revise(monkeypatch, "corpus")
+    run = start()
+    assert keys(run) == keys(first)
+    with pytest.raises(UserError, match=r"pretrain began on revision \d of stage corpus"):
+        upgrades.check_remaking(run, "corpus")
+
+
+def test_a_study_whose_arms_differ_in_revision_is_warned_of(start, monkeypatch, capsys):
+    first = half_trained(start())
+    revise(monkeypatch, "mix")
+    upgrades.announce_revisions([first, start("mix.max_length=256")], upgrades.Versions.of(first.home))
+    assert "differ by more than their settings" in capsys.readouterr().err
+
+
+def test_a_run_keeps_its_built_in_recipe_and_sample(start, next_edition, capsys):
+    first = half_trained(start())
+    next_edition()
+    recipe = packaged.CONFIGS / "recipes" / "quickstart.yaml"
+    recipe.write_text(recipe.read_text().replace("steps: 30", "steps: 31"))
+    (packaged.SAMPLE / "corpus" / "finance-en" / "more.txt").write_text("Rates rose.")
+
+    assert keys(start()) == keys(first)
+    said = capsys.readouterr().err
+    assert "newer built-in recipes/quickstart.yaml" in said
+    assert "newer sample" in said
+    upgraded = start(upgrade=True, restart=True)
+    assert upgraded.recipe.pretrain.steps == 31
+    assert upgraded.stages["model"].key != first.stages["model"].key
+    assert keys(start()) == keys(upgraded)
+
+
+def test_a_run_of_a_later_release_is_refused(start, monkeypatch):
+    with monkeypatch.context() as later:
+        revise(later, "corpus")
+        start()
+    with pytest.raises(UserError, match="begun by a later release"):
+        start()
