@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from touchstone_core.models import looks_like_path
-from touchstone_eval.backends.base import Model
+from touchstone_eval.backends.model import Model
 from touchstone_eval.settings import ModelSettings
 
 
@@ -11,10 +11,10 @@ def open_model(source: str | Path, settings: ModelSettings, logs: Path, name: st
     """`name` is what results call the model: by default its hub or API name, or its folder's."""
     settings.check_installation()
     if settings.backend == "api":
-        from touchstone_eval.backends.api import ApiModel
+        from touchstone_eval.backends.api.model import ApiModel
 
         return ApiModel(str(source), settings, name or str(source))
-    from touchstone_eval.backends.local import LocalModel
+    from touchstone_eval.backends.local.model import LocalModel
 
     return LocalModel(source, settings, name or _short_name(source), logs)
 

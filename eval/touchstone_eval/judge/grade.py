@@ -5,7 +5,7 @@ from pathlib import Path
 
 from touchstone_core.progress import progress, warn
 from touchstone_core.store.fingerprint import fingerprint
-from touchstone_eval.backends.base import Model
+from touchstone_eval.backends.model import Model
 from touchstone_eval.judge.parse import read_verdict
 from touchstone_eval.judge.rubrics import ERROR_RUBRIC, Rubric, judge_question, rubric_for
 from touchstone_eval.judge.verdicts import ERRORS_FILE, VERDICTS_FILE, Verdict, VerdictsHeader, judged_digest

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from touchstone_core.errors import UserError, require_extra
 from touchstone_core.formats.rows import Split, load_rows
-from touchstone_eval.backends.model_files import ModelFiles
+from touchstone_eval.backends.local.model_files import ModelFiles
 from touchstone_eval.benchmarks import get_task
 from touchstone_eval.prompts.selection import Asker
 from touchstone_eval.prompts.token_ids import Prompt

@@ -9,8 +9,8 @@ from touchstone_core.errors import UserError, did_you_mean
 from touchstone_core.formats.rows import Split, imported_tasks, load_dataset
 from touchstone_core.progress import listed, say, warn
 from touchstone_core.store.locking import exclusive
-from touchstone_eval.backends.base import Model, RequestsFailed
-from touchstone_eval.backends.local import LocalModel
+from touchstone_eval.backends.local.model import LocalModel
+from touchstone_eval.backends.model import Model, RequestsFailed
 from touchstone_eval.backends.registry import open_model
 from touchstone_eval.benchmarks import resolve_tasks
 from touchstone_eval.judge.grade import judge_task

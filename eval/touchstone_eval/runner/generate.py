@@ -8,7 +8,7 @@ from typing import Any
 from touchstone_core.formats.rows import Row, Split, load_dataset, load_rows
 from touchstone_core.progress import progress, say
 from touchstone_core.store.fingerprint import fingerprint
-from touchstone_eval.backends.base import Answer, Model
+from touchstone_eval.backends.model import Answer, Model
 from touchstone_eval.prompts.selection import Asker, sample_rows
 from touchstone_eval.replies import REPLIES_FILE, RepliesHeader, Reply
 from touchstone_eval.runner.request_journal import Journal

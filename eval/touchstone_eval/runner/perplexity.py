@@ -15,12 +15,12 @@ from touchstone_core.progress import progress, warn
 from touchstone_core.reading import RECORD_SUFFIXES, format_suffix, read_records, read_text
 from touchstone_core.store.fingerprint import fingerprint, visible_files
 from touchstone_core.store.stored import Stored
-from touchstone_eval.backends.engine import Continuation
+from touchstone_eval.backends.local.engine import Continuation
 from touchstone_eval.runner.request_journal import Journal
 from touchstone_eval.settings import PerplexitySettings
 
 if TYPE_CHECKING:
-    from touchstone_eval.backends.local import LocalModel
+    from touchstone_eval.backends.local.model import LocalModel
 
 PERPLEXITY_FILE = "perplexity.json"
 _WINDOWS_FILE = "perplexity-windows.jsonl"

@@ -14,23 +14,23 @@ Record = TypeVar("Record", bound=BaseModel)
 Key = tuple[str, str]
 
 
-class _ShelfHeader(Stored):
+class _SupersededHeader(Stored):
     FORMAT = "touchstone-superseded"
 
 
 class Journal(Generic[Record]):
-    """Records have an `id` and a `request`. Those of other requests go to a shelf file, and can come back."""
+    """Records have an `id` and a `request`. Those of other requests are kept in a file beside it."""
 
     def __init__(self, path: Path, header_type: type[Stored], record_type: type[Record]) -> None:
-        self._path, self._shelf = path, path.with_name(f"superseded-{path.name}")
+        self._path, self._superseded_path = path, path.with_name(f"superseded-{path.name}")
         self._current = _read(path, header_type, record_type)
-        self._shelved = _read(self._shelf, _ShelfHeader, record_type)
+        self._superseded = _read(self._superseded_path, _SupersededHeader, record_type)
 
     def find(self, id: str, request: str) -> Record | None:
-        return self._current.get((id, request)) or self._shelved.get((id, request))
+        return self._current.get((id, request)) or self._superseded.get((id, request))
 
     def rewrite(self, header: Stored, records: Sequence[Record]) -> None:
-        self._shelve({_key(record) for record in records})
+        self._supersede({_key(record) for record in records})
         write_journal(self._path, header, map(_document, records))
         self._current = {_key(record): record for record in records}
 
@@ -41,14 +41,16 @@ class Journal(Generic[Record]):
 
     def retire(self) -> None:
         """Take the journal out of the results."""
-        self._shelve(set())
+        self._supersede(set())
         self._path.unlink(missing_ok=True)
 
-    def _shelve(self, kept: set[Key]) -> None:
+    def _supersede(self, kept: set[Key]) -> None:
         leaving = {key: record for key, record in self._current.items() if key not in kept}
-        if leaving.keys() - self._shelved.keys():
-            self._shelved |= leaving
-            write_journal(self._shelf, _ShelfHeader(), map(_document, self._shelved.values()))
+        if leaving.keys() - self._superseded.keys():
+            self._superseded |= leaving
+            write_journal(
+                self._superseded_path, _SupersededHeader(), map(_document, self._superseded.values())
+            )
 
 
 def _read(path: Path, header_type: type[Stored], record_type: type[Record]) -> dict[Key, Record]:

@@ -3,7 +3,7 @@ import pytest
 from tests.support.api_server import api_server
 from touchstone_core.formats.rows import Dataset, Row, write_dataset
 from touchstone_eval import evaluate
-from touchstone_eval.backends import api_client
+from touchstone_eval.backends.api import client as api_client
 from touchstone_eval.benchmarks import TASKS
 
 SENTIMENTS = ("positive", "negative", "neutral")

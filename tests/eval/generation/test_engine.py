@@ -5,7 +5,7 @@ import random
 import pytest
 
 from touchstone_core.errors import TouchstoneError, UserError
-from touchstone_eval.backends.engine import Continuation, EngineSpec, Generation
+from touchstone_eval.backends.local.engine import Continuation, EngineSpec, Generation
 
 pytestmark = pytest.mark.slow
 

@@ -11,7 +11,7 @@ from touchstone_core.formats.rows import load_rows
 from touchstone_core.models import load_tokenizer
 from touchstone_core.store.atomic import write_jsonl
 from touchstone_eval import evaluate
-from touchstone_eval.backends.base import before_stop
+from touchstone_eval.backends.model import before_stop
 from touchstone_eval.replies import read_replies
 from touchstone_eval.runner.evaluation import evaluate_splits
 from touchstone_eval.runner.perplexity import read_perplexity

@@ -10,9 +10,9 @@ from tests.support.api_server import Response
 from touchstone_core.errors import StageFailed, UserError
 from touchstone_core.models import load_tokenizer
 from touchstone_eval import evaluate
-from touchstone_eval.backends import workers
-from touchstone_eval.backends.engine import Continuation, EngineSpec, Generation
-from touchstone_eval.backends.worker_process import widest_split
+from touchstone_eval.backends.local import workers
+from touchstone_eval.backends.local.engine import Continuation, EngineSpec, Generation
+from touchstone_eval.backends.local.worker_process import widest_split
 from touchstone_eval.replies import read_replies
 
 pytestmark = pytest.mark.slow

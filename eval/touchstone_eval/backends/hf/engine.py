@@ -13,10 +13,10 @@ import torch
 from touchstone_core.errors import UserError
 from touchstone_core.models import load_tokenizer
 from touchstone_core.progress import say
-from touchstone_eval.backends.engine import Continuation, EngineSpec, Generation
 from touchstone_eval.backends.hf import padded_batch, tree_batch
 from touchstone_eval.backends.hf.prefix_tree import shared_length
 from touchstone_eval.backends.hf.weights import load_model
+from touchstone_eval.backends.local.engine import Continuation, EngineSpec, Generation
 
 Result = TypeVar("Result")
 # A job as batching sees it: the tokens that are run, and how many more it may generate.

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from touchstone_eval.backends.engine import Continuation, Generation
 from touchstone_eval.backends.hf.tree_batch import Finished, is_stateful, rescales_positions
+from touchstone_eval.backends.local.engine import Continuation, Generation
 
 
 def tolerates_padding(model: Any) -> bool:

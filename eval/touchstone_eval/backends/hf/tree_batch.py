@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from touchstone_core.errors import TouchstoneError
-from touchstone_eval.backends.engine import Continuation, Generation
 from touchstone_eval.backends.hf.prefix_tree import Ints, PrefixTree
 from touchstone_eval.backends.hf.tree_attention import TreeRun
+from touchstone_eval.backends.local.engine import Continuation, Generation
 
 # Larger blocks attend to more keys that are masked; smaller ones copy the same keys more often.
 _PROMPT_BLOCK = 128

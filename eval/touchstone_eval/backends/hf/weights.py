@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM, GenerationConfig
 from transformers.utils import logging
 
 from touchstone_core.errors import UserError, require_extra
-from touchstone_eval.backends.engine import EngineSpec
+from touchstone_eval.backends.local.engine import EngineSpec
 
 
 def load_model(spec: EngineSpec) -> Any:

@@ -10,9 +10,9 @@ from typing import Any
 from touchstone_core.errors import TouchstoneError
 from touchstone_core.progress import say
 from touchstone_core.store.fingerprint import fingerprint
-from touchstone_eval.backends.api_client import ApiClient, PromptTooLong, RequestFailed
-from touchstone_eval.backends.base import Answer, Model, RequestsFailed, before_stop
-from touchstone_eval.backends.model_files import ModelFiles
+from touchstone_eval.backends.api.client import ApiClient, PromptTooLong, RequestFailed
+from touchstone_eval.backends.local.model_files import ModelFiles
+from touchstone_eval.backends.model import Answer, Model, RequestsFailed, before_stop
 from touchstone_eval.prompts.token_ids import Prompt
 from touchstone_eval.settings import ModelSettings
 

@@ -17,7 +17,7 @@ from typing import Any
 
 from touchstone_core.errors import StageFailed, UserError
 from touchstone_core.processes import child_process, last_error
-from touchstone_eval.backends.engine import Continuation, EngineSpec, Generation
+from touchstone_eval.backends.local.engine import Continuation, EngineSpec, Generation
 
 _SCRIPT = Path(__file__).with_name("worker_process.py")
 # A share is large enough to fill batches, and small enough that no worker is left with the tail.

@@ -16,8 +16,8 @@ _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
 
 def start_transformers(spec: dict[str, Any]) -> Run:
-    from touchstone_eval.backends.engine import Continuation, EngineSpec, Generation
     from touchstone_eval.backends.hf.engine import TransformersEngine
+    from touchstone_eval.backends.local.engine import Continuation, EngineSpec, Generation
 
     engine = TransformersEngine(EngineSpec(**spec))
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from touchstone_core.errors import TouchstoneError, UserError
 from touchstone_core.store.fingerprint import fingerprint
-from touchstone_eval.backends import workers
-from touchstone_eval.backends.base import Answer, Model, before_stop
-from touchstone_eval.backends.engine import Continuation, Engine, EngineSpec, Generation
-from touchstone_eval.backends.model_files import ModelFiles
+from touchstone_eval.backends.local import workers
+from touchstone_eval.backends.local.engine import Continuation, Engine, EngineSpec, Generation
+from touchstone_eval.backends.local.model_files import ModelFiles
+from touchstone_eval.backends.model import Answer, Model, before_stop
 from touchstone_eval.prompts.token_ids import Encoder, Prompt
 from touchstone_eval.settings import ModelSettings
 

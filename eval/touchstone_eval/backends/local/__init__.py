@@ -1,0 +1,1 @@
+"""What the backends that run weights on this machine share."""
