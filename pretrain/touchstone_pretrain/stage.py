@@ -8,16 +8,17 @@ from typing import Any
 
 from touchstone_core.errors import UserError, require_extra
 from touchstone_core.formats.corpus import Blend, BlendPart
-from touchstone_core.models import ModelShape, read_model_shape
+from touchstone_core.models import ModelShape
 from touchstone_core.progress import say, warn
 from touchstone_core.store.locking import exclusive
 from touchstone_core.training.checkpoints import checkpoint_at, complete_checkpoints
 from touchstone_core.training.launch import Launch, run_workers
 from touchstone_core.training.log import read_log
 from touchstone_pretrain.checkpoint_files import evident_damage, refuse_another_run, set_aside_checkpoints
-from touchstone_pretrain.convert.base_model import check_weights, needs_adoption
+from touchstone_pretrain.convert.weight_check import check_weights
 from touchstone_pretrain.job import Job
 from touchstone_pretrain.layout import check_layout
+from touchstone_pretrain.model_config import read_pretrainable
 from touchstone_pretrain.settings import PretrainSettings
 
 # With one queue per GPU, kernels start in the order in which Megatron overlaps them with communication.
@@ -62,9 +63,7 @@ def pretrain(
 
 
 def _check_inputs(job: Job, corpus: Blend, launch: Launch) -> None:
-    if needs_adoption(job.base):
-        raise UserError(f"{job.base} is a Llama model. Convert it first, with `adopt_as_qwen2`.")
-    shape = read_model_shape(job.base)
+    shape = read_pretrainable(job.base).shape
     check_layout(job.settings, shape, launch.world_size)
     check_weights(job.base)
     _check_corpus(job, corpus, shape)

@@ -17,7 +17,7 @@ _PEAK_FLOPS = {
 def flops_per_token(shape: ModelShape, sequence_length: int) -> int:
     """Forward and backward, as MFU is usually counted: attention without its mask, and no recomputation."""
     multiplied = shape.num_hidden_layers * shape.layer_parameters + shape.embedding_parameters
-    return 6 * multiplied + 12 * shape.num_hidden_layers * shape.hidden_size * sequence_length
+    return 6 * multiplied + 12 * shape.num_hidden_layers * shape.query_size * sequence_length
 
 
 def mfu(flops_per_second: float, device_name: str, precision: str) -> float | None:

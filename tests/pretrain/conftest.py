@@ -16,9 +16,9 @@ def make_base(tmp_path_factory):
     need(find_spec("megatron"), "the train extra")
     from touchstone_pretrain.check.random_inputs import TINY, write_random_model
 
-    def make(**dimensions):
+    def make(config=None, **dimensions):
         folder = tmp_path_factory.mktemp("base")
-        write_random_model(folder, TINY.model_copy(update=dimensions))
+        write_random_model(folder, TINY.model_copy(update=dimensions), **config or {})
         return folder
 
     return make
@@ -42,6 +42,11 @@ def blend(make_base, tmp_path_factory):
 def make_job(make_base, blend, tmp_path_factory):
     # The tied model has a number of rows that two ranks cannot share without padding.
     bases = {"untied": make_base(), "tied": make_base(tie_word_embeddings=True, vocab_size=259)}
+    bases["qwen3"] = make_base(model_type="qwen3", head_dim=16, tie_word_embeddings=True)
+    # Of its four frequencies, the first is kept, the second blended, and the others slowed down.
+    scaling = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.5, "high_freq_factor": 3.0}
+    rope = {"rope_theta": 100.0, "rope_scaling": scaling | {"original_max_position_embeddings": 48}}
+    bases["llama"] = make_base(rope, model_type="llama")
 
     def make(kind="untied", **overrides):
         settings = PretrainSettings(

@@ -1,11 +1,11 @@
 import json
-import shutil
 
 import pytest
 
 from touchstone_core.errors import UserError
-from touchstone_core.models import load_tokenizer
-from touchstone_pretrain.convert.base_model import adopt_as_qwen2, check_weights, needs_adoption, rotary_base
+from touchstone_pretrain.convert.weight_check import check_weights
+from touchstone_pretrain.job import model_identity
+from touchstone_pretrain.model_config import read_pretrainable
 
 CONFIG = {
     "model_type": "qwen2",
@@ -25,10 +25,33 @@ def edit_config(folder, **changes):
     return folder
 
 
-@pytest.mark.parametrize("name", ["Qwen2-7B", "Qwen2-0.5B"])
-def test_the_real_qwen2_configs_are_taken_as_they_are(shared_data, name):
-    assert needs_adoption(shared_data / "qwen2" / name) is False
-    assert rotary_base(json.loads((shared_data / "qwen2" / name / "config.json").read_text())) == 1e6
+@pytest.mark.parametrize(
+    ("name", "head_size", "base", "factor"),
+    [
+        ("qwen2/Qwen2-7B", 128, 1e6, None),
+        ("qwen2/Qwen2-0.5B", 64, 1e6, None),
+        ("chat-templates/Qwen3-0.6B", 128, 1e6, None),
+        ("chat-templates/Llama-3.1-8B", 128, 5e5, 8),
+        ("chat-templates/Llama-3.2-1B-resaved", 64, 5e5, 32),
+    ],
+)
+def test_real_configs_are_taken_as_they_are(shared_data, name, head_size, base, factor):
+    config = read_pretrainable(shared_data / name)
+    assert (config.shape.head_size, config.rope_base) == (head_size, base)
+    assert (config.rope_scaling and config.rope_scaling.factor) == factor
+
+
+def test_stored_checkpoints_still_know_their_model(shared_data):
+    assert model_identity(shared_data / "qwen2" / "Qwen2-7B") == "5c72b2812ec739e9"
+
+
+def test_a_llama_that_was_stored_as_qwen2_keeps_its_identity_and_no_other_model_has_it(tmp_path):
+    plain = model_identity(edit_config(tmp_path))
+    assert model_identity(edit_config(tmp_path, head_dim=8, attention_bias=False, mlp_bias=False)) == plain
+    scaling = {"rope_type": "llama3", "low_freq_factor": 1, "high_freq_factor": 4}
+    changes = [{"head_dim": 16}, {"model_type": "qwen3"}, {"model_type": "llama"}]
+    changes += [{"rope_scaling": scaling | {"factor": factor}} for factor in (8, 32)]
+    assert len({plain, *(model_identity(edit_config(tmp_path, **each)) for each in changes)}) == 6
 
 
 @pytest.mark.parametrize(
@@ -39,28 +62,28 @@ def test_the_real_qwen2_configs_are_taken_as_they_are(shared_data, name):
         ({}, 1e4),
     ],
 )
-def test_the_rotary_base_is_found_in_old_and_new_configs(config, base):
-    assert rotary_base(config) == base
+def test_the_rotary_base_is_found_in_old_and_new_configs(tmp_path, config, base):
+    assert read_pretrainable(edit_config(tmp_path, **config)).rope_base == base
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "qwen3"}, "'qwen3' model"),
+        ({"model_type": "qwen3_moe"}, "'qwen3_moe' model.*pretrain=null"),
         ({"rope_scaling": {"type": "yarn", "factor": 4}}, "rope scaling"),
-        ({"model_type": "llama", "rope_parameters": {"rope_type": "llama3"}}, "rope scaling"),
+        ({"model_type": "llama", "rope_parameters": {"rope_type": "llama3"}}, "no valid 'factor'"),
         ({"partial_rotary_factor": 0.5}, "partial rotary"),
         ({"use_sliding_window": True}, "sliding-window"),
         ({"layer_types": ["full_attention", "sliding_attention"]}, "sliding-window"),
         ({"quantization_config": {"bits": 4}}, "quantised"),
         ({"hidden_act": "gelu"}, "SiLU"),
-        ({"head_dim": 16}, "head_dim"),
+        ({"model_type": "qwen3", "attention_bias": True}, "biases"),
         ({"model_type": "llama", "attention_bias": True}, "biases"),
     ],
 )
 def test_what_training_would_silently_ignore_is_refused(tmp_path, changes, message):
     with pytest.raises(UserError, match=message):
-        needs_adoption(edit_config(tmp_path, **changes))
+        read_pretrainable(edit_config(tmp_path, **changes))
 
 
 @pytest.mark.slow
@@ -87,24 +110,3 @@ def test_cut_or_absent_weights_are_refused(make_base):
     file.unlink()
     with pytest.raises(UserError, match=r"has no model\.safetensors"):
         check_weights(file.parent)
-
-
-@pytest.mark.slow
-def test_smollm2_becomes_a_qwen2_model_with_the_same_logits_and_ids(real_model, tmp_path):
-    import torch
-    from transformers import AutoModelForCausalLM
-
-    assert needs_adoption(real_model)
-    adopt_as_qwen2(real_model, out := tmp_path / "adopted")
-    assert not needs_adoption(out)
-    check_weights(out)
-    text = "Operating profit fell 3.25% to 1,200 million. 营业利润下降。"
-    ids = load_tokenizer(real_model).encode(text)
-    assert load_tokenizer(out).encode(text) == ids
-    llama, qwen = (
-        AutoModelForCausalLM.from_pretrained(each, dtype=torch.float32) for each in (real_model, out)
-    )
-    assert type(qwen).__name__ == "Qwen2ForCausalLM"
-    with torch.no_grad():
-        torch.testing.assert_close(qwen(torch.tensor([ids])).logits, llama(torch.tensor([ids])).logits)
-    shutil.rmtree(out)

@@ -17,6 +17,7 @@ from touchstone_core.training.checkpoints import checkpoint_at, complete_checkpo
 from touchstone_pretrain.checkpoint_files import set_aside_checkpoints
 from touchstone_pretrain.convert.export import ExportDiffers, export_checkpoint
 from touchstone_pretrain.estimate import checkpoint_bytes, stage_memory
+from touchstone_pretrain.model_config import read_pretrainable
 
 pytestmark = pytest.mark.slow
 
@@ -62,7 +63,8 @@ def assert_follows(job, expected, tolerance=2e-5):
 @pytest.mark.parametrize(
     ("kind", "layout"),
     [("tied", layout) for layout in LAYOUTS]
-    + [("untied", layout) for layout in ("one", "dp2", "tp2", "pp2")],
+    + [("untied", layout) for layout in ("one", "dp2", "tp2", "pp2")]
+    + [("qwen3", "tp2-pp2"), ("qwen3", "dp2"), ("llama", "tp2-pp2")],
 )
 def test_every_layout_trains_and_exports_as_plain_adamw_does(trained, reference, kind, layout):
     import torch
@@ -73,6 +75,7 @@ def test_every_layout_trains_and_exports_as_plain_adamw_does(trained, reference,
     assert_follows(job, expected)
     # Of a key bias, a part has no gradient but rounding noise, which Adam scales up.
     torch.testing.assert_close(exported(job), dict(model.named_parameters()), rtol=0, atol=1e-3)
+    assert read_pretrainable(job.out / "model") == read_pretrainable(job.base)
 
 
 @pytest.mark.parametrize(("layout", "flash"), [("tp2-pp2", True), ("dp2-tp2", False)])
@@ -132,6 +135,7 @@ def test_a_resumed_run_equals_an_unbroken_one_exactly(trained, copy_run, layout,
         ("tied", "dp2-tp2", "pp2"),
         ("untied", "pp2", "dp2"),
         ("untied", "tp2", "one"),
+        ("qwen3", "tp2-pp2", "dp2"),
     ],
 )
 def test_a_run_resumes_under_another_layout(trained, reference, copy_run, kind, before, after):

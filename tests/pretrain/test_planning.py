@@ -90,10 +90,20 @@ def test_an_unknown_device_has_no_mfu(name):
     assert mfu(1e14, name, "bf16") is None
 
 
-@pytest.mark.parametrize(("name", "count"), [("Qwen2-7B", 7_615_616_512), ("Qwen2-0.5B", 494_032_768)])
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        ("qwen2/Qwen2-7B", 7_615_616_512),
+        ("qwen2/Qwen2-0.5B", 494_032_768),
+        ("chat-templates/Qwen3-8B", 8_190_735_360),
+        ("chat-templates/Qwen3-0.6B", 596_049_920),
+        ("chat-templates/Llama-3.1-8B", 8_030_261_248),
+        ("chat-templates/Llama-3.2-1B-resaved", 1_235_814_400),
+    ],
+)
 def test_the_weight_table_covers_the_real_models(shared_data, name, count):
-    shapes = hugging_face_shapes(read_model_shape(shared_data / "qwen2" / name))
-    assert sum(map(math.prod, shapes.values())) == count
+    shape = read_model_shape(shared_data / name)
+    assert sum(map(math.prod, hugging_face_shapes(shape).values())) == shape.parameters == count
 
 
 @examples(derandomize=True, deadline=None)

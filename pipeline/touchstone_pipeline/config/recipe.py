@@ -28,7 +28,7 @@ RESOURCE_NAMES = tuple(
 
 class BaseModelSettings(Settings):
     base: str = Field(min_length=1)
-    """A hub name or folder, of the Qwen2 or Llama architecture; or `tiny`, a small random model."""
+    """A hub name or folder, or `tiny`, a small random model. Pretraining takes Qwen2, Qwen3 and Llama."""
     template: str | None = None
     """The chat template for tuning and evaluation, by name. By default, the tokenizer's own."""
 

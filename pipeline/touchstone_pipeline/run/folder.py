@@ -91,7 +91,7 @@ class Run:
         return planned_steps(self.path(stage))
 
     def base_model(self) -> Path:
-        """The starting model as a Qwen2 folder."""
+        """The starting model's folder: the stage's own copy if it has one."""
         prepared, source = self.path(BASE_MODEL) / "model", self.record.base
         if prepared.is_dir() or source.folder is None:
             return prepared

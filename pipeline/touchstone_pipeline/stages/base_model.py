@@ -1,4 +1,4 @@
-"""The model that a run starts from: its dimensions, its digests, and its form as a Qwen2 folder."""
+"""The model that a run starts from: its dimensions, its digests, and whether it can be pretrained."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,7 +22,7 @@ from touchstone_pipeline.checkpoint_eval.exports import TOKENIZER_FILES, model_f
 from touchstone_pipeline.packaged import CONFIGS, LATEST_EDITION, packaged_sample
 from touchstone_pipeline.stages.tiny_model import build_tiny_model, tiny_dimensions
 from touchstone_pipeline.stages.types import BASE_MODEL, BuildStage, Counts, Inputs, Upstream
-from touchstone_pretrain.convert.base_model import adopt_as_qwen2, needs_adoption
+from touchstone_pretrain.model_config import read_pretrainable
 
 if TYPE_CHECKING:
     from touchstone_pipeline.config.recipe import Recipe
@@ -47,40 +47,46 @@ def locate_base(name: str, digests: FileDigests, edition: int = LATEST_EDITION) 
         digest = fingerprint([tiny_dimensions(), digests.of_path(packaged_sample(edition))])
         return BaseSource(weights=digest, tokenizer=digest)
     folder = locate_model(name)
-    needs_adoption(folder)
+    model_type = read_model_config(folder).get("model_type")
     if not any(folder.glob("*.safetensors")):
-        raise UserError(f"model.base: {folder} has no weights (*.safetensors).")
+        raise UserError(
+            f"model.base: {folder} has no weights (*.safetensors). If they are .bin files, load the model "
+            "in transformers and save it again."
+        )
     files = model_files(folder, TOKENIZER_FILES)
     if not files:
         raise UserError(
             f"model.base: {folder} has no tokenizer (tokenizer.json, or vocab.json and merges.txt)."
         )
-    tokenizer = fingerprint([read_model_config(folder).get("model_type"), digests.of_files(folder, files)])
+    tokenizer = fingerprint([model_type, digests.of_files(folder, files)])
     return BaseSource(folder=folder, weights=model_fingerprint(folder, digests), tokenizer=tokenizer)
 
 
 def base_shape(name: str) -> ModelShape:
     """Needs no weights, and no network for the models that `configs/models.yaml` lists."""
-    if name == TINY:
-        return ModelShape.model_validate(tiny_dimensions())
-    known = read_yaml(CONFIGS / "models.yaml")
-    if name in known and not looks_like_path(name):
-        return ModelShape.model_validate(known[name])
-    folder = locate_model(name, weights=False)
-    needs_adoption(folder)
-    return read_model_shape(folder)
+    return _built_in_shape(name) or read_model_shape(locate_model(name, weights=False))
+
+
+def check_pretrainable(name: str) -> None:
+    """Only pretraining is bound to architectures that it knows."""
+    if not _built_in_shape(name):
+        read_pretrainable(locate_model(name, weights=False))
+
+
+def _built_in_shape(name: str) -> ModelShape | None:
+    known = {TINY: tiny_dimensions()} | ({} if looks_like_path(name) else read_yaml(CONFIGS / "models.yaml"))
+    return ModelShape.model_validate(known[name]) if name in known else None
 
 
 def prepare_base(source: BaseSource, out: Path, edition: int = LATEST_EDITION) -> dict[str, Any]:
-    """Write the model to `out`, unless its own folder can serve as it is."""
+    """Writes only the tiny model to `out`; any other is used in its own folder.
+
+    Release 0.1.0 wrote a Llama model to `out` as Qwen2. Its runs find that copy, and go on with it.
+    """
     if source.folder is None:
         with atomic_folder(out) as scratch:
             build_tiny_model(map(read_text, visible_files(packaged_sample(edition))), scratch)
-    elif needs_adoption(source.folder):
-        adopt_as_qwen2(source.folder, out)
-    else:
-        out = source.folder
-    return {"parameters": read_model_shape(out).parameters}
+    return {"parameters": read_model_shape(source.folder or out).parameters}
 
 
 class BaseModelStage(BuildStage[Settings]):

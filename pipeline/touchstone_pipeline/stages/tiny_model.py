@@ -1,4 +1,4 @@
-"""A randomly initialised Qwen2 model and tokenizer, small enough to train on a laptop in seconds."""
+"""A randomly initialised model and tokenizer, small enough to train on a laptop in seconds."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -26,11 +26,11 @@ def tiny_dimensions(**overrides: Any) -> dict[str, Any]:
     return {**_DIMENSIONS, **overrides}
 
 
-def build_tiny_model(texts: Iterable[str], out: Path, **overrides: Any) -> None:
-    """Learn a vocabulary from `texts` under Qwen2's splitting rule. `overrides` are `Qwen2Config` keys."""
+def build_tiny_model(texts: Iterable[str], out: Path, model_type: str = "qwen2", **overrides: Any) -> None:
+    """Learn a vocabulary from `texts` under Qwen2's splitting rule. `overrides` are config keys."""
     import torch
     from safetensors.torch import save_file
-    from transformers import Qwen2Config, Qwen2ForCausalLM, Qwen2Tokenizer
+    from transformers import AutoConfig, AutoModelForCausalLM, Qwen2Tokenizer
 
     dimensions = tiny_dimensions(**overrides)
     tokenizer = Qwen2Tokenizer().train_new_from_iterator(
@@ -43,13 +43,14 @@ def build_tiny_model(texts: Iterable[str], out: Path, **overrides: Any) -> None:
     tokenizer.save_pretrained(out)
     end = tokenizer.eos_token_id
     rope = {"rope_type": "default", "rope_theta": 1_000_000.0}
-    config = Qwen2Config(**{"bos_token_id": end, "eos_token_id": end, "rope_parameters": rope, **dimensions})
+    values = {"bos_token_id": end, "eos_token_id": end, "rope_parameters": rope, **dimensions}
+    config = AutoConfig.for_model(model_type, **values)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        model = Qwen2ForCausalLM(config)
+        model = AutoModelForCausalLM.from_config(config)
     # `save_pretrained` would import DeepSpeed, which takes seconds and prints to standard output.
     weights = {name: parameter.data for name, parameter in model.named_parameters()}
     save_file(weights, out / "model.safetensors", metadata={"format": "pt"})
-    config.update({"architectures": ["Qwen2ForCausalLM"], "dtype": model.dtype})
+    config.update({"architectures": [type(model).__name__], "dtype": model.dtype})
     config.save_pretrained(out)
     model.generation_config.save_pretrained(out)

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from touchstone_core.models import read_model_shape
 from touchstone_core.progress import say, warn
 from touchstone_core.store.atomic import remove_folder
 from touchstone_core.training.checkpoints import checkpoint_at
@@ -19,10 +18,10 @@ from touchstone_pretrain.check.random_inputs import (
     write_random_corpus,
     write_random_model,
 )
-from touchstone_pretrain.convert.base_model import adopt_as_qwen2, needs_adoption
 from touchstone_pretrain.convert.export import ExportDiffers, export_checkpoint
 from touchstone_pretrain.convert.parity import TOLERANCE
 from touchstone_pretrain.estimate import estimate_pretraining
+from touchstone_pretrain.model_config import read_pretrainable
 from touchstone_pretrain.settings import PretrainSettings
 from touchstone_pretrain.stage import pretrain
 
@@ -63,13 +62,10 @@ def check_node(
         warn("PyTorch finds no GPU, so this checks the CPU path only.")
     launch = Launch(processes_per_node=processes or gpus or 1)
     settings = _settings(overrides, launch.world_size, on_gpu=gpus > 0)
-    shape = read_model_shape(model) if model else QWEN2_HALF_BILLION if gpus else TINY
+    shape = read_pretrainable(model).shape if model else QWEN2_HALF_BILLION if gpus else TINY
     estimate = estimate_pretraining(settings, shape, launch.world_size, 0)
     if model is None:
         write_random_model(model := work / "base", shape)
-    elif needs_adoption(model):
-        adopt_as_qwen2(model, work / "base")
-        model = work / "base"
     write_random_corpus(work / "corpus", shape.vocab_size, estimate.tokens, settings.sequence_length)
 
     def train() -> list[StepRecord]:

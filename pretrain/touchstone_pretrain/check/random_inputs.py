@@ -1,6 +1,7 @@
 """A random model and a corpus of made-up documents, for checking a machine without any download."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,7 +33,7 @@ TINY = ModelShape(
 )
 
 
-def write_random_model(folder: Path, shape: ModelShape) -> None:
+def write_random_model(folder: Path, shape: ModelShape, **config: Any) -> None:
     """Without a tokenizer. No bias is zero and no norm is one, so that any misplaced weight shows."""
     generator = torch.Generator().manual_seed(0)
 
@@ -40,10 +41,8 @@ def write_random_model(folder: Path, shape: ModelShape) -> None:
         spread = shape.hidden_size**-0.5 if len(size) == 2 else 0.1
         return torch.randn(size, generator=generator) * spread + name.endswith("norm.weight")
 
-    config = {"model_type": "qwen2", "architectures": ["Qwen2ForCausalLM"], "torch_dtype": "float32"}
-    write_json(
-        folder / "config.json", {**config, **shape.model_dump(), "rope_theta": 1e6, "rms_norm_eps": 1e-6}
-    )
+    usual = {"torch_dtype": "float32", "rope_theta": 1e6, "rms_norm_eps": 1e-6}
+    write_json(folder / "config.json", {**shape.model_dump(exclude_none=True), **usual, **config})
     write_weights(((name, random(name, size)) for name, size in hugging_face_shapes(shape).items()), folder)
 
 

@@ -1,4 +1,4 @@
-"""Where each part of a Megatron parameter lies in a Hugging Face Qwen2 model.
+"""Where each part of a Megatron parameter lies in a Hugging Face model.
 
 Loading a model, exporting one and saving the optimizer all use this one table. Megatron's names are those of
 its checkpoints, which are Transformer Engine's, with layers counted over the whole model.
@@ -9,19 +9,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from touchstone_core.architectures import Architecture
 from touchstone_core.models import ModelShape
 
 EMBEDDING = "model.embed_tokens.weight"
 HEAD = "lm_head.weight"
-_LAYER_PARAMETERS = (
-    "self_attention.linear_qkv.layer_norm_weight",
-    "self_attention.linear_qkv.weight",
-    "self_attention.linear_qkv.bias",
-    "self_attention.linear_proj.weight",
-    "mlp.linear_fc1.layer_norm_weight",
-    "mlp.linear_fc1.weight",
-    "mlp.linear_fc2.weight",
-)
 _LAYER = re.compile(r"decoder\.layers\.(\d+)\.(.+)")
 
 
@@ -67,10 +59,20 @@ def padded_vocabulary(shape: ModelShape, tensor_parallel: int) -> int:
 def megatron_names(shape: ModelShape) -> Iterator[str]:
     yield "embedding.word_embeddings.weight"
     for layer in range(shape.num_hidden_layers):
-        yield from (f"decoder.layers.{layer}.{name}" for name in _LAYER_PARAMETERS)
+        yield from (f"decoder.layers.{layer}.{name}" for name in _layer_parameters(shape.architecture))
     yield "decoder.final_layernorm.weight"
     if not shape.tie_word_embeddings:
         yield "output_layer.weight"
+
+
+def _layer_parameters(architecture: Architecture) -> Iterator[str]:
+    yield from ("self_attention.linear_qkv.layer_norm_weight", "self_attention.linear_qkv.weight")
+    if architecture.qkv_bias:
+        yield "self_attention.linear_qkv.bias"
+    if architecture.qk_norm:
+        yield from ("self_attention.q_layernorm.weight", "self_attention.k_layernorm.weight")
+    yield "self_attention.linear_proj.weight"
+    yield from ("mlp.linear_fc1.layer_norm_weight", "mlp.linear_fc1.weight", "mlp.linear_fc2.weight")
 
 
 def hugging_face_shapes(shape: ModelShape) -> dict[str, tuple[int, ...]]:
@@ -120,20 +122,24 @@ def _in_order(name: str, shape: ModelShape, rank: int, ranks: int) -> Iterator[P
         case "self_attention.linear_qkv.weight" | "self_attention.linear_qkv.bias":
             kind, columns = ("weight", (hidden,)) if name.endswith("weight") else ("bias", ())
             groups = shape.num_key_value_heads
-            heights = {"q": hidden, "k": groups * shape.head_size, "v": groups * shape.head_size}
+            heights = {"q": shape.query_size, "k": shape.key_size, "v": shape.key_size}
             # Each key-value group in turn: its query heads, its key, its value.
             for group in range(rank * groups // ranks, (rank + 1) * groups // ranks):
                 for part, height in heights.items():
                     yield _rows(f"{prefix}self_attn.{part}_proj.{kind}", (height, *columns), group, groups)
+        case "self_attention.q_layernorm.weight":
+            yield _rows(f"{prefix}self_attn.q_norm.weight", (shape.head_size,), 0, 1)
+        case "self_attention.k_layernorm.weight":
+            yield _rows(f"{prefix}self_attn.k_norm.weight", (shape.head_size,), 0, 1)
         case "self_attention.linear_proj.weight":
-            yield _columns(f"{prefix}self_attn.o_proj.weight", (hidden, hidden), rank, ranks)
+            yield _columns(f"{prefix}self_attn.o_proj.weight", (hidden, shape.query_size), rank, ranks)
         case "mlp.linear_fc1.weight":
             yield _rows(f"{prefix}mlp.gate_proj.weight", (inner, hidden), rank, ranks)
             yield _rows(f"{prefix}mlp.up_proj.weight", (inner, hidden), rank, ranks)
         case "mlp.linear_fc2.weight":
             yield _columns(f"{prefix}mlp.down_proj.weight", (hidden, inner), rank, ranks)
         case _:
-            raise KeyError(f"Megatron's parameter {name} has no place in a Qwen2 model")
+            raise KeyError(f"Megatron's parameter {name} has no place in a {shape.model_type} model")
 
 
 def _rows(name: str, whole: tuple[int, ...], part: int, parts: int) -> Piece:

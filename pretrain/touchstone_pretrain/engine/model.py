@@ -1,5 +1,6 @@
-"""A Qwen2 model as megatron-core's GPTModel, and loading Hugging Face weights into it."""
+"""A model as megatron-core's GPTModel, and loading Hugging Face weights into it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -15,12 +16,12 @@ from megatron.core.transformer.torch_norm import WrappedTorchNorm
 from megatron.core.transformer.transformer_block import TransformerBlockSubmodules
 
 from touchstone_core.errors import UserError
-from touchstone_core.models import ModelShape, read_model_config, read_model_shape
-from touchstone_pretrain.convert.base_model import rotary_base
+from touchstone_core.models import ModelShape, read_model_shape
 from touchstone_pretrain.convert.model_files import Weights
 from touchstone_pretrain.convert.weight_map import Piece, checkpoint_name, padded_vocabulary, pieces
 from touchstone_pretrain.engine.attention import DocumentAttention, restart_positions
 from touchstone_pretrain.engine.world import device, on_gpu
+from touchstone_pretrain.model_config import ModelConfig, RopeScaling
 from touchstone_pretrain.settings import PretrainSettings
 
 # Far enough below any real logit to get no probability, and still finite for the fused loss.
@@ -52,8 +53,8 @@ class Kernels:
         return cls(compiled, transformer_engine=True, flash=flash, fused_accumulation=apex)
 
 
-def transformer_config(base: Path, settings: PretrainSettings, kernels: Kernels) -> Any:
-    shape = read_model_shape(base)
+def transformer_config(config: ModelConfig, settings: PretrainSettings, kernels: Kernels) -> Any:
+    shape = config.shape
     dtype = torch.bfloat16 if settings.precision == "bf16" else torch.float32
     recomputed = settings.recomputed(shape.num_hidden_layers // settings.pipeline_parallel)
     recomputation = {
@@ -67,12 +68,14 @@ def transformer_config(base: Path, settings: PretrainSettings, kernels: Kernels)
         ffn_hidden_size=shape.intermediate_size,
         num_attention_heads=shape.num_attention_heads,
         num_query_groups=shape.num_key_value_heads,
+        kv_channels=shape.head_size,
         normalization="RMSNorm",
-        layernorm_epsilon=read_model_config(base).get("rms_norm_eps", 1e-6),
+        layernorm_epsilon=config.norm_epsilon,
         gated_linear_unit=True,
         activation_func=torch.nn.functional.silu,
         add_bias_linear=False,
-        add_qkv_bias=True,
+        add_qkv_bias=shape.architecture.qkv_bias,
+        qk_layernorm=shape.architecture.qk_norm,
         hidden_dropout=0.0,
         attention_dropout=0.0,
         bf16=settings.precision == "bf16",
@@ -96,16 +99,17 @@ def transformer_config(base: Path, settings: PretrainSettings, kernels: Kernels)
     )
 
 
-def build_model(base: Path, settings: PretrainSettings, kernels: Kernels) -> Any:
+def build_model(config: ModelConfig, settings: PretrainSettings, kernels: Kernels) -> Any:
     """This process's part of the model, with its weights unset."""
-    shape = read_model_shape(base)
+    shape = config.shape
     if kernels.compiled:
         # On a node without a C compiler, the same functions then run uncompiled, with a warning.
         torch._dynamo.config.suppress_errors = True
+    qk_norm = shape.architecture.qk_norm
     if kernels.transformer_engine:
-        layer = gpt_layer_specs.get_gpt_layer_with_transformer_engine_spec()
+        layer = gpt_layer_specs.get_gpt_layer_with_transformer_engine_spec(qk_layernorm=qk_norm)
     else:
-        layer = gpt_layer_specs.get_gpt_layer_local_spec(normalization="RMSNorm")
+        layer = gpt_layer_specs.get_gpt_layer_local_spec(normalization="RMSNorm", qk_layernorm=qk_norm)
     if not kernels.flash:
         layer.submodules.self_attention.submodules.core_attention = DocumentAttention
     decoder = layer
@@ -114,7 +118,7 @@ def build_model(base: Path, settings: PretrainSettings, kernels: Kernels) -> Any
         layers = shape.num_hidden_layers // settings.pipeline_parallel
         decoder = TransformerBlockSubmodules([layer] * layers, layer_norm=WrappedTorchNorm)
     model = GPTModel(
-        transformer_config(base, settings, kernels),
+        transformer_config(config, settings, kernels),
         decoder,
         vocab_size=padded_vocabulary(shape, settings.tensor_parallel),
         max_sequence_length=settings.sequence_length,
@@ -122,13 +126,22 @@ def build_model(base: Path, settings: PretrainSettings, kernels: Kernels) -> Any
         post_process=parallel_state.is_pipeline_last_stage(),
         share_embeddings_and_output_weights=shape.tie_word_embeddings,
         position_embedding_type="rope",
-        rotary_base=rotary_base(read_model_config(base)),
+        rotary_base=config.rope_base,
     )
+    if config.rope_scaling:
+        model.rotary_pos_emb.inv_freq = _scaled(model.rotary_pos_emb.inv_freq, config.rope_scaling)
     if not kernels.flash:
         model.decoder.register_forward_pre_hook(restart_positions, with_kwargs=True)
     if model.post_process and model.vocab_size > shape.vocab_size:
         _hide_padding_rows(model, shape.vocab_size)
     return model.to(device(), model.config.params_dtype)
+
+
+def _scaled(frequencies: torch.Tensor, scaling: RopeScaling) -> torch.Tensor:
+    """Megatron's own option takes only the factor, and assumes Llama 3.1's other three numbers."""
+    turns = frequencies * scaling.original_max_position_embeddings / (2 * math.pi)
+    low, high = scaling.low_freq_factor, scaling.high_freq_factor
+    return torch.lerp(frequencies / scaling.factor, frequencies, ((turns - low) / (high - low)).clamp(0, 1))
 
 
 def _hide_padding_rows(model: Any, real_rows: int) -> None:

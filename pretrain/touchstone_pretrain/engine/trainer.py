@@ -18,13 +18,13 @@ from megatron.core.pipeline_parallel import get_forward_backward_func
 from megatron.core.tensor_parallel import gather_from_tensor_model_parallel_region
 
 from touchstone_core.errors import TouchstoneError
-from touchstone_core.models import read_model_shape
 from touchstone_core.training.log import StepRecord
 from touchstone_pretrain.engine.attention import describe_documents
 from touchstone_pretrain.engine.data import Data, Sequence
 from touchstone_pretrain.engine.model import Kernels, build_model, load_hugging_face
 from touchstone_pretrain.engine.optimizer import build_optimizer, build_schedule
 from touchstone_pretrain.engine.world import device, from_all
+from touchstone_pretrain.model_config import read_pretrainable
 from touchstone_pretrain.settings import PretrainSettings
 
 _PROBE_POSITIONS = 16
@@ -40,11 +40,12 @@ class Diverged(TouchstoneError):
 
 class Trainer:
     def __init__(self, base: Path, settings: PretrainSettings, steps: int) -> None:
-        self.settings, self.shape, self.kernels = settings, read_model_shape(base), Kernels.choose(settings)
+        config = read_pretrainable(base)
+        self.settings, self.shape, self.kernels = settings, config.shape, Kernels.choose(settings)
         self.replica: int = parallel_state.get_data_parallel_rank()
         self.replicas: int = parallel_state.get_data_parallel_world_size()
         self.step = 0
-        self.model = build_model(base, settings, self.kernels)
+        self.model = build_model(config, settings, self.kernels)
         load_hugging_face(self.model, base)
         shared = self.replicas > 1
         sharing = DistributedDataParallelConfig(
