@@ -1,9 +1,10 @@
 """Which parallel layouts and batch sizes fit a model and a number of processes."""
 
-from collections.abc import Iterable
+import math
 
 from touchstone_core.errors import UserError
 from touchstone_core.models import ModelShape
+from touchstone_core.training.batches import check_batch, nearest
 from touchstone_pretrain.settings import PretrainSettings
 
 
@@ -21,7 +22,7 @@ def check_layout(settings: PretrainSettings, shape: ModelShape, world_size: int)
     if settings.transformer_engine and settings.precision != "bf16":
         raise UserError("pretrain.transformer_engine needs pretrain.precision=bf16. Unset it for fp32.")
     _check_splits(settings, shape, world_size)
-    _check_batch(settings, world_size)
+    check_batch("pretrain", settings, data_parallel(settings, world_size))
 
 
 def _check_splits(settings: PretrainSettings, shape: ModelShape, world_size: int) -> None:
@@ -40,35 +41,9 @@ def _check_splits(settings: PretrainSettings, shape: ModelShape, world_size: int
 
 def _check_divides(key: str, value: int, wholes: dict[str, int]) -> None:
     if unmet := [f"{name} ({whole})" for name, whole in wholes.items() if whole % value]:
+        common = math.gcd(*wholes.values())
+        valid = [part for part in range(1, common + 1) if common % part == 0]
         raise UserError(
             f"pretrain.{key} is {value}, which does not divide {' or '.join(unmet)}. "
-            f"Nearest valid: {_nearest(value, _common_divisors(list(wholes.values())))}."
+            f"Nearest valid: {nearest(value, valid)}."
         )
-
-
-def _check_batch(settings: PretrainSettings, world_size: int) -> None:
-    replicas = data_parallel(settings, world_size)
-    batch, micro = settings.global_batch_size, settings.micro_batch_size
-    unit = replicas * micro
-    if batch % unit == 0:
-        return
-    below = batch // unit * unit
-    cure = f"Nearest valid: {_nearest(batch, filter(None, [below, below + unit]))}"
-    if batch % replicas == 0:
-        cure += (
-            f"; or set pretrain.micro_batch_size to {_nearest(micro, _common_divisors([batch // replicas]))}"
-        )
-    raise UserError(
-        f"pretrain.global_batch_size is {batch}, which is not a multiple of {unit} "
-        f"({replicas} data-parallel replicas x micro_batch_size {micro}). {cure}."
-    )
-
-
-def _common_divisors(wholes: list[int]) -> list[int]:
-    return [part for part in range(1, min(wholes) + 1) if not any(whole % part for whole in wholes)]
-
-
-def _nearest(value: int, valid: Iterable[int]) -> str:
-    choices = sorted(valid)
-    nearest = [each for each in choices if each < value][-1:] + [each for each in choices if each > value][:1]
-    return " or ".join(map(str, nearest))

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from touchstone_core.errors import UserError
 from touchstone_core.models import ModelShape
+from touchstone_core.training.batches import check_batch
 from touchstone_sft.arguments import bucket_size
 from touchstone_sft.settings import SftSettings
 
@@ -24,28 +24,11 @@ class TuningEstimate:
         return sum(self.memory.values())
 
 
-def check_batch(settings: SftSettings, world_size: int) -> None:
-    wanted, micro = settings.global_batch_size, settings.micro_batch_size
-    unit = micro * world_size
-    if wanted % unit == 0:
-        return
-    below = wanted // unit * unit
-    cures = "Set global_batch_size to " + " or ".join(str(size) for size in (below, below + unit) if size)
-    if wanted % world_size == 0:
-        share = wanted // world_size
-        nearest = next(size for size in range(min(micro, share), 0, -1) if share % size == 0)
-        cures += f", or micro_batch_size to {nearest}"
-    raise UserError(
-        f"Tuning's global_batch_size ({wanted}) is not a multiple of micro_batch_size ({micro}) times the "
-        f"number of processes ({world_size}). {cures}."
-    )
-
-
 def estimate_tuning(
     settings: SftSettings, shape: ModelShape, world_size: int, max_length: int, rows: int
 ) -> TuningEstimate:
     """Memory is for the worst micro-batch: rows of `max_length` tokens that are all answer."""
-    check_batch(settings, world_size)
+    check_batch("sft", settings, world_size)
     stage, lora = settings.zero_stage, settings.method == "lora"
     width = 2 if settings.precision == "bf16" else 4
     trainable = _adapter_parameters(settings, shape) if lora else shape.parameters

@@ -8,8 +8,9 @@ import pytest
 
 from touchstone_core.errors import UserError
 from touchstone_core.models import ModelShape
+from touchstone_core.training.batches import check_batch
 from touchstone_sft.engine.order import step_batches
-from touchstone_sft.estimate import check_batch, estimate_tuning
+from touchstone_sft.estimate import estimate_tuning
 from touchstone_sft.settings import SftSettings
 from touchstone_sft.stage import check_folder_name
 
@@ -65,11 +66,15 @@ def test_steps(values, rows, steps):
 
 @pytest.mark.parametrize(
     ("batch", "micro", "cure"),
-    [(100, 1, "to 96 or 128."), (16, 1, "to 32."), (192, 4, "to 128 or 256, or micro_batch_size to 3.")],
+    [
+        (100, 1, ": 96 or 128."),
+        (16, 1, ": 32."),
+        (192, 4, ": 128 or 256; or set sft.micro_batch_size to 3 or 6."),
+    ],
 )
 def test_an_impossible_batch_gets_the_nearest_valid_ones(batch, micro, cure):
     with pytest.raises(UserError) as refusal:
-        check_batch(SftSettings(global_batch_size=batch, micro_batch_size=micro), world_size=32)
+        check_batch("sft", SftSettings(global_batch_size=batch, micro_batch_size=micro), replicas=32)
     assert str(refusal.value).endswith(cure)
 
 

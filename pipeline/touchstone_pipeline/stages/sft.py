@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 from touchstone_core.errors import UserError
 from touchstone_core.formats.corpus import LEAKS_FILE, Leaks
 from touchstone_core.models import ModelShape
+from touchstone_core.training.batches import check_batch
 from touchstone_core.training.launch import Launch
 from touchstone_pipeline.stages.mix import STAGE as MIX
 from touchstone_pipeline.stages.mix import chat_format
 from touchstone_pipeline.stages.types import Cost, Counts, Hardware, Inputs, TrainingStage, Upstream
-from touchstone_sft.estimate import check_batch, estimate_tuning
+from touchstone_sft.estimate import estimate_tuning
 from touchstone_sft.settings import SftSettings
 from touchstone_sft.stage import check_folder_name, tune
 
@@ -43,7 +44,7 @@ class SftStage(TrainingStage[SftSettings]):
         check_folder_name(home)
 
     def check_fit(self, recipe: "Recipe", shape: ModelShape, processes: int) -> None:
-        check_batch(self.settings(recipe), processes)
+        check_batch(self.name, self.settings(recipe), processes)
         if (length := MIX.settings(recipe).max_length) > (most := shape.max_position_embeddings):
             raise UserError(f"mix.max_length is {length}, and the model reads at most {most}.")
 
