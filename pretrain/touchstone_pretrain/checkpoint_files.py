@@ -1,6 +1,5 @@
 """What a pretraining checkpoint holds, and which one a run may go on from."""
 
-import uuid
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
@@ -9,7 +8,7 @@ from touchstone_core.errors import UserError
 from touchstone_core.settings import differing_keys
 from touchstone_core.store.fingerprint import FileDigests, visible_files
 from touchstone_core.store.stored import Stored
-from touchstone_core.training.checkpoints import Checkpoint, checkpoints_folder, complete_checkpoints
+from touchstone_core.training.checkpoints import Checkpoint, complete_checkpoints
 
 # Megatron distributed checkpoints.
 MODEL = "model"
@@ -19,7 +18,6 @@ DESCRIPTION = "hf"
 # `tokens`, and the `logits` that the Megatron model gave at `positions`.
 PROBE = "probe.safetensors"
 STATE = "state.json"
-_SET_ASIDE = "damaged-"
 
 
 class TrainingState(Stored):
@@ -75,16 +73,3 @@ def refuse_another_run(out: Path, identity: dict[str, Any]) -> None:
                 f"{checkpoint.folder} was trained with other values of: {', '.join(changed)}. "
                 "Going on from it would mix two runs. Restore them, or train into another folder."
             )
-
-
-def set_aside(damaged: dict[Checkpoint, str]) -> None:
-    """Move damaged checkpoints out of the way, each with a note of what is wrong."""
-    for checkpoint, damage in damaged.items():
-        (checkpoint.folder / "damage.txt").write_text(damage)
-        name = f"{_SET_ASIDE}{checkpoint.folder.name}-{uuid.uuid4().hex[:6]}"
-        checkpoint.folder.rename(checkpoint.folder.with_name(name))
-
-
-def set_aside_checkpoints(out: Path) -> dict[Path, str]:
-    notes = sorted(checkpoints_folder(out).glob(f"{_SET_ASIDE}*/damage.txt"))
-    return {note.parent: note.read_text() for note in notes}

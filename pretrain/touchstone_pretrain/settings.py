@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from touchstone_core.settings import Operational, Settings
+from touchstone_core.training.schedule import SaveMinutes
 
 
 class PretrainSettings(Settings):
@@ -63,6 +64,9 @@ class PretrainSettings(Settings):
 
     save_every: Annotated[int, Operational] = Field(1000, ge=1)
     """Steps between checkpoints. The last step is always saved."""
+
+    save_every_minutes: SaveMinutes = 60
+    """The most work that a crash can lose. Such saves are neither evaluated nor kept; null makes none."""
 
     keep_last: Annotated[int | None, Operational] = Field(2, ge=1)
     """Checkpoints to keep, besides those that await export. With 1 there is none to fall back on; null

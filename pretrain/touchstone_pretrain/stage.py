@@ -14,7 +14,8 @@ from touchstone_core.store.locking import exclusive
 from touchstone_core.training.checkpoints import checkpoint_at, complete_checkpoints
 from touchstone_core.training.launch import Launch, run_workers
 from touchstone_core.training.log import read_log
-from touchstone_pretrain.checkpoint_files import evident_damage, refuse_another_run, set_aside_checkpoints
+from touchstone_core.training.resume import set_aside_checkpoints
+from touchstone_pretrain.checkpoint_files import evident_damage, refuse_another_run
 from touchstone_pretrain.convert.weight_check import check_weights
 from touchstone_pretrain.job import Job
 from touchstone_pretrain.layout import check_layout

@@ -14,7 +14,7 @@ from tests.support.pretraining import changed, curve, documents, plain_training,
 from touchstone_core.errors import Paused, TouchstoneError, UserError
 from touchstone_core.models import read_model_shape
 from touchstone_core.training.checkpoints import checkpoint_at, complete_checkpoints
-from touchstone_pretrain.checkpoint_files import set_aside_checkpoints
+from touchstone_core.training.resume import set_aside_checkpoints
 from touchstone_pretrain.convert.export import ExportDiffers, export_checkpoint
 from touchstone_pretrain.estimate import checkpoint_bytes, stage_memory
 from touchstone_pretrain.model_config import read_pretrainable
@@ -158,7 +158,7 @@ def test_a_pause_in_mid_epoch_repeats_no_data(make_job, tmp_path):
     for step in range(1, 5):
         with pytest.raises(Paused, match=f"saved step {step} of 15 and paused before its time limit"):
             train(paused.model_copy(update={"deadline": time.time()}))
-    assert steps(paused) == [3, 4]
+    assert steps(paused) == [4]
     assert curve(train(paused), "loss") == curve(train(unbroken), "loss")
     assert curve(paused, "validation_loss") == []
 
@@ -238,6 +238,17 @@ def test_held_checkpoints_outlast_the_retention_rule(make_job):
     assert steps(train(job)) == [2, 3]
     assert checkpoint_at(job.out, 2).holds == ["export"]
     assert len(curve(job, "validation_loss")) == 3
+
+
+def test_a_crash_resumes_from_a_save_by_the_clock_which_is_neither_held_nor_kept(make_job, trained):
+    job = make_job(save_every_minutes=1e-9).model_copy(update={"holds": ["export"]})
+    with pytest.raises(TouchstoneError, match="not finite at step 7"):
+        train(job, 1, partial(pretraining.poison, 7, "loss"))
+    kept = [(each.step, each.temporary, each.holds) for each in complete_checkpoints(job.out)]
+    assert kept == [(4, False, ["export"]), (6, True, [])]
+    before = curve(job, "tokens_per_second")
+    assert curve(train(changed(job, save_every_minutes=None)), "loss") == curve(trained(), "loss")
+    assert curve(job, "tokens_per_second")[:6] == before and steps(job) == [4, 8]
 
 
 def test_sources_are_blended_by_weight_from_any_number_of_files(make_job, tmp_path):

@@ -81,6 +81,8 @@ class PretrainStage(TrainingStage[PretrainSettings]):
         # Besides the last ones: the best, and the one being written.
         kept = min(saves, (settings.keep_last or saves) + 2)
         disk = kept * (estimate.checkpoint_bytes + estimate.export_bytes)
+        # The latest save by the clock.
+        disk += estimate.checkpoint_bytes
         known = bool(budget or settings.steps)
         return Cost(
             steps=estimate.steps if known else None,

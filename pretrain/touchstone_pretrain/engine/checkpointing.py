@@ -13,15 +13,12 @@ from safetensors.torch import save
 from torch.distributed.checkpoint.api import CheckpointException
 
 from touchstone_core.errors import TouchstoneError, UserError
-from touchstone_core.store.atomic import remove_folder
 from touchstone_core.training.checkpoints import (
     Checkpoint,
     checkpoint_at,
-    checkpoints_folder,
-    complete_checkpoints,
-    numbered_checkpoints,
     prune,
 )
+from touchstone_core.training.resume import find_resume_point
 from touchstone_pretrain import checkpoint_files as files
 from touchstone_pretrain.checkpoint_files import DESCRIPTION, MODEL, OPTIMIZER, PROBE, STATE, TrainingState
 from touchstone_pretrain.convert.model_files import copy_description
@@ -34,7 +31,7 @@ from touchstone_pretrain.job import Job
 _PROBE_TOKENS = 256
 
 
-def save_checkpoint(job: Job, trainer: Trainer, data: Data) -> None:
+def save_checkpoint(job: Job, trainer: Trainer, data: Data, *, temporary: bool) -> None:
     started = time.perf_counter()
     checkpoint = checkpoint_at(job.out, trainer.step)
     folder = checkpoint.folder
@@ -55,7 +52,7 @@ def save_checkpoint(job: Job, trainer: Trainer, data: Data) -> None:
             digests=digests,
             save_seconds=time.perf_counter() - started,
         ).save(folder / STATE)
-        checkpoint.mark_complete(job.holds)
+        checkpoint.mark_complete(job.holds, temporary=temporary)
         prune(job.out, job.settings.keep_last)
 
     on_first(begin)
@@ -70,8 +67,9 @@ def save_checkpoint(job: Job, trainer: Trainer, data: Data) -> None:
 
 def resume(job: Job, trainer: Trainer, data: Data) -> TrainingState | None:
     """Go on from the last intact checkpoint, if there is one."""
-    checkpoint = _last_intact(job.out)
-    if checkpoint is None:
+    point = find_resume_point(job.out, _damage, on_first)
+    on_first(point.clear_the_way)
+    if (checkpoint := point.checkpoint) is None:
         return None
     state = TrainingState.load(checkpoint.folder / STATE)
     if data.digest(state.step) != state.batch_digest:
@@ -118,32 +116,8 @@ def _weights(trainer: Trainer) -> dict[str, Any]:
     return {name: state[name] for name, _ in trainer.model.named_parameters()}
 
 
-def _last_intact(out: Path) -> Checkpoint | None:
-    damaged: dict[Checkpoint, str] = {}
-    intact = None
-    for checkpoint in reversed(on_first(lambda: complete_checkpoints(out))):
-        if not (damage := _damage(checkpoint)):
-            intact = checkpoint
-            break
-        damaged[checkpoint] = damage
-    if damaged and not intact:
-        raise UserError(
-            f"No checkpoint is intact: {'; '.join(damaged.values())}. Restore one, or delete "
-            f"{checkpoints_folder(out)} to train from the start."
-        )
-    on_first(lambda: _clear_the_way(out, damaged))
-    return intact
-
-
 def _damage(checkpoint: Checkpoint) -> str | None:
     if damage := on_first(lambda: files.evident_damage(checkpoint)):
         return damage
     digests = list(TrainingState.load(checkpoint.folder / STATE).digests.items())
     return next(filter(None, from_all(files.changed_file(checkpoint.folder, dict(my_share(digests))))), None)
-
-
-def _clear_the_way(out: Path, damaged: dict[Checkpoint, str]) -> None:
-    files.set_aside(damaged)
-    for checkpoint in numbered_checkpoints(checkpoints_folder(out)):
-        if not checkpoint.complete:
-            remove_folder(checkpoint.folder)

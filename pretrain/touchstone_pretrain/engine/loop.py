@@ -3,11 +3,13 @@
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import torch.distributed as dist
 
 from touchstone_core.errors import Paused
 from touchstone_core.training.log import StepRecord, log_step, start_log
+from touchstone_core.training.schedule import SaveSchedule
 from touchstone_core.training.worker import stop_requested
 from touchstone_pretrain.engine.checkpointing import resume, save_checkpoint
 from touchstone_pretrain.engine.data import Data
@@ -55,6 +57,7 @@ class _Loop:
             start_log(self._job.out, steps, trainer.step)
         if trainer.step == 0:
             self._validate()
+        saves = SaveSchedule(steps, self._settings.save_every, self._settings.save_every_minutes)
         with ThreadPoolExecutor(1) as reader:
             share = (trainer.replica, trainer.replicas)
             upcoming = reader.submit(self._data.batch, min(trainer.step + 1, steps), *share)
@@ -65,9 +68,11 @@ class _Loop:
                 self._log(self._with_speed(trainer.train_step(batch), started))
                 if step % self._settings.validate_every == 0 or step == steps:
                     self._validate()
-                reason = on_first(self._reason_to_stop) if step < steps else None
-                if reason or step % self._settings.save_every == 0 or step == steps:
-                    self._save()
+                due = on_first(saves.overdue) or saves.scheduled(step)
+                reason = on_first(partial(self._reason_to_stop, due)) if step < steps else None
+                if reason or due:
+                    self._save(temporary=not saves.scheduled(step))
+                    saves.saved()
                 if reason:
                     return f"Pretraining saved step {step:,} of {steps:,} and paused {reason}."
         return None
@@ -78,16 +83,16 @@ class _Loop:
             self._log(record)
         self._validation_seconds = time.perf_counter() - started
 
-    def _save(self) -> None:
+    def _save(self, *, temporary: bool) -> None:
         started = time.perf_counter()
-        save_checkpoint(self._job, self._trainer, self._data)
+        save_checkpoint(self._job, self._trainer, self._data, temporary=temporary)
         self._save_seconds = time.perf_counter() - started
 
-    def _reason_to_stop(self) -> str | None:
+    def _reason_to_stop(self, save_due: bool) -> str | None:
         if stop_requested(self._job.out):
             return "on request"
-        # Going on means this step's regular save, another step, perhaps a validation, and a last save.
-        saves = 1 + (self._trainer.step % self._settings.save_every == 0)
+        # Going on means the save that is due, another step, perhaps a validation, and a last save.
+        saves = 1 + save_due
         needed = 1.5 * (saves * self._save_seconds + max(self._step_seconds) + self._validation_seconds)
         if self._job.deadline and time.time() + needed > self._job.deadline:
             return "before its time limit"
