@@ -41,7 +41,7 @@ def pretrain(
     `blend` is the corpus stage's folder. Each checkpoint is kept until its `holds` are released.
     Raises `Paused` after a stop signal or at the time limit.
     """
-    require_extra("train", "Pretraining", "torch", "megatron", "safetensors")
+    require_extra("pretrain", "Pretraining", "torch", "megatron", "safetensors")
     limit = settings.time_limit_minutes
     job = Job(
         settings=settings,

@@ -1,16 +1,60 @@
-from tests.support.runs import leave_checkpoints
+import json
+
+from tests.support.runs import leave_checkpoints, modification_times
+from tests.support.scored_folders import scored_folder
 from touchstone_core.store.manifest import write_manifest
 from touchstone_core.training.checkpoints import checkpoint_at, complete_checkpoints, prune
+from touchstone_eval.scoring import SCORER_VERSION
 from touchstone_pipeline.checkpoint_eval.models import RunModel, stage_models
 from touchstone_pipeline.checkpoint_eval.retention import initial_holds, settle_holds
 from touchstone_pipeline.run.outputs import summarise
 
 
-def evaluated(run, step, reported, validation):
-    counts = {"overall": {"eval": reported, "validation": validation}}
-    write_manifest(RunModel(run, "sft", step).folder, "eval-sft", "key", {}, {}, counts)
+def evaluated(run, step, reported, validation, earlier_score=None):
+    """The shares are those of right replies. An earlier scorer gave the validation rows `earlier_score`."""
+    folder = RunModel(run, "sft", step).folder
+    for split, share in {"eval": reported, "validation": validation}.items():
+        scored_folder(folder / split, {"finqa": [("1" if n < 10 * share else "2", "1") for n in range(10)]})
+        if earlier_score is not None:
+            results = json.loads((folder / split / "results.json").read_text())
+            results["scorer_version"] = SCORER_VERSION - 1
+            results["averages"]["overall"]["strict"] = earlier_score
+            (folder / split / "results.json").write_text(json.dumps(results))
+    write_manifest(folder, "eval-sft", "key", {}, {}, {})
     settle_holds(run, "sft")
     return [checkpoint.step for checkpoint in complete_checkpoints(run.path("sft"))]
+
+
+def ranked(run):
+    return [(model.validation_score, model.best) for model in summarise(run).models if model.stage == "sft"]
+
+
+def test_checkpoints_are_ranked_by_one_scorer_and_stored_results_stay(resolve):
+    run = resolve("sft.keep_last=1")
+    leave_checkpoints(run, "sft", [10, 20, 30], initial_holds(run, "sft"))
+    evaluated(run, 10, reported=0.5, validation=0.2, earlier_score=0.9)
+    assert ranked(run)[0] == (0.9, True)
+    stored = modification_times(run.path("eval-sft"))
+    assert evaluated(run, 20, reported=0.5, validation=0.4) == [20, 30]
+    assert ranked(run) == [(0.2, False), (0.4, True), (None, False)]
+    assert stored.items() <= modification_times(run.path("eval-sft")).items()
+
+
+def test_the_best_checkpoint_stays_while_its_results_are_being_rewritten(resolve):
+    run = resolve("sft.keep_last=1")
+    leave_checkpoints(run, "sft", [10, 20], initial_holds(run, "sft"))
+    evaluated(run, 10, reported=0.5, validation=0.9)
+    (RunModel(run, "sft", 10).folder / "validation" / "results.json").unlink()
+    assert evaluated(run, 20, reported=0.5, validation=0.4) == [10, 20]
+
+
+def test_a_new_scorer_alone_does_not_delete_the_former_best(resolve):
+    run = resolve("sft.keep_last=1")
+    leave_checkpoints(run, "sft", [10, 20, 30], initial_holds(run, "sft"))
+    evaluated(run, 10, reported=0.5, validation=0.2, earlier_score=0.9)
+    assert evaluated(run, 20, reported=0.5, validation=0.6, earlier_score=0.1) == [10, 30]
+    assert evaluated(run, 30, reported=0.5, validation=0.4) == [10, 30]
+    assert ranked(run) == [(0.2, False), (0.6, True), (0.4, False)]
 
 
 def test_awaiting_and_best_checkpoints_outlive_the_retention_rule(resolve):

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
-from touchstone_core.store.manifest import MANIFEST_FILE, read_manifest
+from touchstone_core.store.manifest import MANIFEST_FILE
 from touchstone_core.training.checkpoints import (
     Checkpoint,
     checkpoint_at,
@@ -43,10 +42,6 @@ class RunModel:
     def evaluated(self) -> bool:
         return (self.folder / MANIFEST_FILE).is_file()
 
-    def score(self, split: Literal["eval", "validation"]) -> float | None:
-        manifest = read_manifest(self.folder)
-        return manifest.counts["overall"].get(split) if manifest else None
-
 
 def stage_models(run: Run, stage: str) -> list[RunModel]:
     """Those that are due, and those that were evaluated and whose checkpoints may since be gone."""
@@ -84,9 +79,3 @@ def last_model(run: Run) -> RunModel | None:
         return RunModel(run, BASE)
     stage = run.recipe.training_stages[-1]
     return RunModel(run, stage, run.final_step(stage)) if run.finished(stage) else None
-
-
-def best_model(models: list[RunModel]) -> RunModel | None:
-    """By validation rows, never by the reported ones. Of equals, the later."""
-    scores = [(score, model) for model in models if (score := model.score("validation")) is not None]
-    return max(scores, key=lambda pair: (pair[0], pair[1].step))[1] if scores else None

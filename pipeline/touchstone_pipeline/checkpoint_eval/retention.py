@@ -3,9 +3,12 @@
 The arms of a study can share their training and evaluate it differently, so each way has holds of its own.
 """
 
+from collections.abc import Iterator
+
 from touchstone_core.store.locking import exclusive
 from touchstone_core.training.checkpoints import complete_checkpoints, prune
-from touchstone_pipeline.checkpoint_eval.models import best_model, stage_models
+from touchstone_pipeline.checkpoint_eval.models import RunModel, all_models, stage_models
+from touchstone_pipeline.checkpoint_eval.ranking import VALIDATION, rank
 from touchstone_pipeline.run.folder import Run
 from touchstone_pipeline.run.graph import evaluation_stage
 from touchstone_pipeline.stages.table import TRAINING_STAGES
@@ -19,6 +22,20 @@ def initial_holds(run: Run, stage: str) -> list[str]:
     """What a trainer puts on each checkpoint before it counts as complete."""
     sharers = (each for each in run.sharing(stage) if each.recipe.hooks.checkpoints == "all")
     return sorted({_hold("awaiting", each, stage) for each in sharers})
+
+
+def _best_steps(run: Run, evaluated: list[RunModel]) -> Iterator[int]:
+    ranking = rank(model.folder for model in all_models(run))
+    steps = {model.folder: model.step for model in evaluated}
+    # One whose results are being rewritten, or are lost, may be the best.
+    for folder, step in steps.items():
+        if (folder / VALIDATION).is_dir() and folder / VALIDATION not in ranking.scores:
+            yield step
+    if best := ranking.best(steps):
+        yield steps[best]
+        # A new scorer alone deletes nothing: the former best stays until a new checkpoint beats them all.
+        if best / VALIDATION in ranking.replaced and (former := ranking.best(steps, as_stored=True)):
+            yield steps[former]
 
 
 def settle_holds(run: Run, stage: str) -> None:
@@ -35,8 +52,8 @@ def settle_holds(run: Run, stage: str) -> None:
             awaiting = [model for model in models if not model.evaluated]
             for model in awaiting:
                 wanted.get(model.step, set()).add(_hold("awaiting", each, stage))
-            if best := best_model([model for model in models if model not in awaiting]):
-                wanted.get(best.step, set()).add(_hold("best", each, stage))
+            for step in _best_steps(each, [model for model in models if model not in awaiting]):
+                wanted.get(step, set()).add(_hold("best", each, stage))
         for checkpoint in checkpoints:
             # Holds before releases, so that the trainer never sees a wanted checkpoint unheld.
             for reason in wanted[checkpoint.step]:

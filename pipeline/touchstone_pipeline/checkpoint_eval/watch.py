@@ -20,14 +20,13 @@ from touchstone_eval.settings import EvalSettings
 from touchstone_pipeline.checkpoint_eval.background import EvaluationQueue
 from touchstone_pipeline.checkpoint_eval.exports import copy_model, model_files
 from touchstone_pipeline.checkpoint_eval.foreign_checkpoints import what_is_lacking
+from touchstone_pipeline.checkpoint_eval.ranking import REPORTED, SPLITS, VALIDATION, rank
 from touchstone_pipeline.run.outputs import save_summary, write_missing_report
 from touchstone_pipeline.run.wandb_log import track_results
 from touchstone_pipeline.stages.sft import STAGE as SFT
 
 _RECORD_FILE = "watch.json"
 _ATTEMPTS = 3
-# Summaries and reports show another trainer's checkpoints as those of instruction tuning.
-_STAGE = SFT.name
 
 
 class WatchRecord(Stored):
@@ -113,7 +112,7 @@ class Watch:
     def evaluate(self, name: str) -> None:
         record, folder = self._record, self.out / name
         settings = EvalSettings.checked(record.eval, _RECORD_FILE)
-        outs: Any = {split: folder / split for split in ("eval", "validation")}
+        outs: Any = {split: folder / split for split in SPLITS}
         results = evaluate_splits(self._waiting / name, settings, data=record.data, outs=outs, name=name)
         inputs = {"files": (self._waiting / f"{name}.files").read_text(), "watch": record.key}
         counts = {"overall": {split: scored.overall for split, scored in results.items()}}
@@ -125,21 +124,30 @@ class Watch:
         remove_folder(self._waiting / name)
 
     def publish(self) -> RunSummary:
-        models = []
-        for found in numbered_checkpoints(self.out):
-            manifest, name = read_manifest(found.folder), found.folder.name
-            if manifest and manifest.inputs["watch"] == self._record.key:
-                overall = manifest.counts["overall"]
-                scores = {"score": overall.get("eval"), "validation_score": overall.get("validation")}
-                models.append(
-                    EvaluatedModel(name=name, stage=_STAGE, step=found.step, results=f"{name}/eval", **scores)
-                )
-        if validated := [model for model in models if model.validation_score is not None]:
-            max(validated, key=lambda model: (model.validation_score, model.step)).best = True
+        """Another trainer's checkpoints are shown as those of instruction tuning."""
+        steps = {
+            found.folder: found.step
+            for found in numbered_checkpoints(self.out)
+            if (manifest := read_manifest(found.folder)) and manifest.inputs["watch"] == self._record.key
+        }
+        ranking = rank(steps)
+        models = [
+            EvaluatedModel(
+                name=folder.name,
+                stage=SFT.name,
+                step=step,
+                results=f"{folder.name}/{REPORTED}",
+                score=ranking.scores.get(folder / REPORTED),
+                validation_score=ranking.scores.get(folder / VALIDATION),
+                best=folder == ranking.best(steps),
+            )
+            for folder, step in steps.items()
+        ]
         summary = RunSummary(
             name=self.out.name,
             finished=not numbered_checkpoints(self._waiting),
             config={"eval": self._record.eval},
+            stages={SFT.name: SFT.title},
             curves={},
             models=models,
             final=models[-1].name if models else None,

@@ -35,7 +35,7 @@ def command(
     from touchstone_core.models import locate_model
     from touchstone_core.overrides import apply_overrides
 
-    require_extra("train", "Checking a node", "torch", "megatron", "transformers")
+    require_extra("pretrain", "Checking a node", "torch", "megatron", "transformers")
     from touchstone_pretrain.check.node import check_node
 
     values = apply_overrides({}, [each.removeprefix("pretrain.") for each in overrides])

@@ -11,16 +11,14 @@ from touchstone_core.store.stored import Stored
 from touchstone_core.training.log import read_log
 from touchstone_pipeline.checkpoint_eval.models import (
     all_models,
-    best_model,
     last_model,
-    stage_models,
 )
+from touchstone_pipeline.checkpoint_eval.ranking import REPORTED, SPLITS, VALIDATION, rank
 from touchstone_pipeline.run.folder import Run
 from touchstone_pipeline.run.wandb_log import track_finished_work
 from touchstone_pipeline.stages.table import STAGE_TYPES, TRAINING_STAGES
 
 LINKED_STAGES = [name for name, stage in STAGE_TYPES.items() if stage.linked]
-SPLITS = ("eval", "validation")
 
 
 def link_outputs(run: Run) -> None:
@@ -50,8 +48,9 @@ def summarise(run: Run) -> RunSummary:
         return os.path.relpath(path, run.folder) if path and path.exists() else None
 
     trained = run.recipe.training_stages
-    best = [best_model(stage_models(run, stage)) for stage in trained]
     models, final = all_models(run), last_model(run)
+    ranking = rank(model.folder for model in models)
+    best = [ranking.best(model.folder for model in models if model.stage == stage) for stage in trained]
     logs = {stage: read_log(run.path(stage)) for stage in trained}
     manifests = {
         name: read_manifest(run.path(name)) for name, stage in run.stages.items() if not stage.is_evaluation
@@ -76,10 +75,10 @@ def summarise(run: Run) -> RunSummary:
                 name=model.name,
                 stage=model.stage,
                 step=model.step,
-                results=relative(model.folder / "eval") if model.evaluated else None,
-                score=model.score("eval"),
-                validation_score=model.score("validation"),
-                best=model in best,
+                results=relative(model.folder / REPORTED) if model.evaluated else None,
+                score=ranking.scores.get(model.folder / REPORTED),
+                validation_score=ranking.scores.get(model.folder / VALIDATION),
+                best=model.folder in best,
             )
             for model in models
         ],

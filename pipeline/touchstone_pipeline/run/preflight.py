@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
 from touchstone_core.errors import UserError, require_extra
@@ -81,9 +82,11 @@ def check_this_machine(recipe: Recipe) -> None:
     for stage, python in recipe.local.python.items():
         if not shutil.which(python):
             raise UserError(f"local.python.{stage} is {python}, which is not a program.")
-    for kind in recipe.stage_types:
-        if kind.name not in recipe.local.python:
-            require_extra(kind.extra, f"Stage {kind.name}", *kind.modules)
+    here = (kind for kind in recipe.stage_types if kind.name not in recipe.local.python)
+    lacking = [kind for kind in here if not all(map(find_spec, kind.modules))]
+    for kind in lacking:
+        # One extra holds what all the stages need.
+        require_extra(kind.extra if len(lacking) == 1 else "train", f"Stage {kind.name}", *kind.modules)
     require_extra("models", "A run", "torch", "transformers")
     if EVALUATION not in recipe.local.python:
         for settings in (recipe.evaluation(tuned=True), recipe.evaluation(tuned=False)):

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from touchstone_core.errors import UserError
 from touchstone_core.store.fingerprint import FileDigests, fingerprint
+from touchstone_pipeline.checkpoint_eval.ranking import SPLITS
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.run.folder import RUN_FILE, Run, RunRecord
 from touchstone_pipeline.run.graph import Digest, build_graph
-from touchstone_pipeline.run.outputs import LINKED_STAGES, SPLITS
+from touchstone_pipeline.run.outputs import LINKED_STAGES
 from touchstone_pipeline.run.restart_guard import check_replacement
 from touchstone_pipeline.run.upgrades import Versions
 from touchstone_pipeline.stages.base_model import BaseSource, locate_base
