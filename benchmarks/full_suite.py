@@ -9,8 +9,7 @@ from itertools import cycle, islice
 
 from tests.support.scored_folders import write_replies
 from touchstone_core.formats.rows import Row, imported_tasks, load_rows
-from touchstone_eval.benchmarks import SUITES, TASKS
-from touchstone_eval.importer.counts import PAPER, SCORED_ON_VALID
+from touchstone_eval.benchmarks import DATASETS, SUITES, TASKS
 
 WORDINGS = {
     "en": [
@@ -34,7 +33,7 @@ def full_rows(data, task):
         ]
     else:
         rows = load_rows(data, task, "eval")
-    return list(islice(cycle(rows), max(len(rows), PAPER[task][1 if task in SCORED_ON_VALID else 2])))
+    return list(islice(cycle(rows), max(len(rows), DATASETS[task].sizes["eval"])))
 
 
 def write_full_suite(data, folder, share_right):

@@ -11,7 +11,7 @@ from touchstone_core.store.fingerprint import fingerprint
 from touchstone_core.store.journal import read_journal
 from touchstone_core.store.stored import Stored
 from touchstone_eval.replies import REPLIES_FILE, Reply, read_replies
-from touchstone_eval.task import AnswerKind, Benchmark
+from touchstone_eval.task import AnswerKind
 
 RESULTS_FILE = "results.json"
 SCORED_FILE = "scored.jsonl"
@@ -47,7 +47,7 @@ class Perplexity(BaseModel):
 
 class TaskResult(BaseModel):
     title: str
-    benchmark: Benchmark
+    benchmark: str
     language: Literal["en", "zh"]
     type: str
     kind: AnswerKind

@@ -1,30 +1,32 @@
-"""Predictions for rows without published answers, in the form that FinEval's publisher scores."""
+"""Predictions for rows without published answers, in the form that a publisher scores."""
 
 from collections import defaultdict
 from pathlib import Path
 
 from touchstone_core.progress import say, warn
 from touchstone_core.store.atomic import write_json
-from touchstone_eval.benchmarks import PART_SIZES, TASKS
+from touchstone_eval.benchmarks import DATASETS, TASKS, dataset_of
 from touchstone_eval.extract.labels import LabelReader, read_option_text
 from touchstone_eval.replies import REPLIES_FILE, Reply, read_replies
 from touchstone_eval.scoring.strict import options_of
 from touchstone_eval.task import Task
 
+_OTHER_FILE = "submission-other.json"
+
 
 def write_submissions(out: Path) -> None:
-    """`{subject: {the publisher's id: answer}}`, a file for each FinEval part and one for all other tasks."""
+    """`{subject: {the publisher's id: answer}}`, in the files that the datasets name."""
     files: dict[str, dict[str, dict[str, str]]] = defaultdict(dict)
     partial = False
     for path in sorted(out.rglob(REPLIES_FILE)):
         header, replies = read_replies(path)
         if header.split == "unanswered":
-            task = TASKS.get(header.task) or Task.model_validate(header.definition)
-            part, subject = task.id.split("/")[1:] if task.benchmark == "fineval" else ("other", task.id)
-            files[_file_name(part)][subject] = _answers(task, replies)
+            task = Task.model_validate(header.definition) if header.definition else TASKS[header.task]
+            name, subject = dataset_of(task).submission or (_OTHER_FILE, task.id)
+            files[name][subject] = _answers(task, replies)
             partial |= len(replies) < header.split_rows
-    for stale in (out / _file_name(part) for part in (*PART_SIZES, "other")):
-        stale.unlink(missing_ok=True)
+    for stale in {_OTHER_FILE, *(d.submission[0] for d in DATASETS.values() if d.submission)}:
+        (out / stale).unlink(missing_ok=True)
     for name, subjects in files.items():
         write_json(out / name, subjects)
         answers = [answer for subject in subjects.values() for answer in subject.values()]
@@ -46,7 +48,3 @@ def _answers(task: Task, replies: list[Reply]) -> dict[str, str]:
     # A publisher's ids can repeat, and no prediction may overwrite another.
     keys = ids if len(set(ids)) == len(ids) else [reply.id for reply in replies]
     return dict(zip(keys, map(answer, replies), strict=True))
-
-
-def _file_name(part: str) -> str:
-    return "submission.json" if part == "academic" else f"submission-{part}.json"

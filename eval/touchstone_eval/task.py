@@ -8,27 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from touchstone_core.settings import Settings
 
 AnswerKind = Literal["label", "option", "number", "set", "span", "entities", "relations", "text", "judged"]
-Benchmark = Literal["touchstone", "fineval", "own"]
-PaperRule = Literal[
-    # Golden Touchstone's released scorer.
-    "first word",
-    "digit, else word",
-    "name, else digit",
-    "first letter",
-    "gold as pattern",
-    "gold as substrings",
-    "entity tags",
-    "relations by position",
-    "summary",
-    # FinEval's programs for open models.
-    "fineval option",
-    "fineval topics",
-    "fineval exact",
-    "fineval first label",
-    "fineval span",
-    "fineval rouge",
-    "fineval judge",
-]
+OWN_BENCHMARK = "own"
 
 # The strict metrics of each kind of answer. The first is the headline unless the task names another.
 STRICT_METRICS: dict[AnswerKind, tuple[str, ...]] = {
@@ -65,23 +45,23 @@ class Task(Settings):
     max_new_tokens: int = Field(64, ge=1)
     """The longest reply, in tokens."""
     subject_group: str | None = None
-    """The group of a FinEval academic subject."""
+    """The group that a subject is reported in."""
     original_folder: str | None = None
     """The dataset's folder name in the authors' evaluation."""
-    paper_rule: PaperRule | None = None
+    paper_rule: str | None = None
     """How the authors' scorer reads a reply. A task without one has strict scores only."""
     not_comparable: str | None = None
     """Why the `paper` score cannot stand beside the published one."""
+    benchmark: str = Field(OWN_BENCHMARK, exclude=True)
+    """The name of the benchmark that lists the task. It is no part of a stored definition."""
 
     @property
     def headline(self) -> str:
         return self.metric or STRICT_METRICS[self.kind][0]
 
     @property
-    def benchmark(self) -> Benchmark:
-        if self.original_folder:
-            return "touchstone"
-        return "fineval" if self.id.startswith("fineval/") else "own"
+    def is_own(self) -> bool:
+        return self.benchmark == OWN_BENCHMARK
 
     @field_validator("id")
     @classmethod

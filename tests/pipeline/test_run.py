@@ -12,7 +12,7 @@ from tests.support.wandb_files import read_parts
 from touchstone_core.formats.summaries import RunSummary
 from touchstone_core.training.checkpoints import complete_checkpoints
 from touchstone_core.training.log import read_log
-from touchstone_eval.benchmarks import TASK_TYPES
+from touchstone_eval.benchmarks.touchstone import TASK_TYPES
 from touchstone_eval.results import load_results
 
 pytestmark = pytest.mark.slow

@@ -1,27 +1,49 @@
-"""Every built-in task and suite, and the look-up of tasks by name."""
+"""The table of benchmarks, and the look-up of tasks and suites by name."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from touchstone_core.errors import UserError, did_you_mean
-from touchstone_core.formats.rows import imported_tasks, load_dataset
-from touchstone_eval.benchmarks.fineval import FINEVAL, PART_SIZES
-from touchstone_eval.benchmarks.golden_touchstone import GOLDEN_TOUCHSTONE, TASK_TYPES
-from touchstone_eval.task import Task
+from touchstone_core.formats.rows import Split, imported_tasks, load_dataset
+from touchstone_eval.benchmarks import fineval, touchstone
+from touchstone_eval.benchmarks.record import Asking, Benchmark, Dataset
+from touchstone_eval.task import OWN_BENCHMARK, Task
 
-__all__ = ["PART_SIZES", "SUITES", "TASKS", "TASK_TYPES", "get_task", "own_tasks", "resolve_tasks"]
+if TYPE_CHECKING:
+    from touchstone_eval.results import TaskResult
 
-TASKS: dict[str, Task] = {task.id: task for task in (*GOLDEN_TOUCHSTONE, *FINEVAL)}
+_TABLE = (touchstone.BENCHMARK, fineval.BENCHMARK)
+
+BENCHMARKS: dict[str, Benchmark] = {benchmark.name: benchmark for benchmark in _TABLE}
+DATASETS: dict[str, Dataset] = {d.task.id: d for benchmark in _TABLE for d in benchmark.datasets}
+TASKS: dict[str, Task] = {id: dataset.task for id, dataset in DATASETS.items()}
 SUITES: dict[str, list[str]] = {
-    "touchstone": [task.id for task in GOLDEN_TOUCHSTONE],
-    "en": [task.id for task in GOLDEN_TOUCHSTONE if task.language == "en"],
-    "zh": [task.id for task in GOLDEN_TOUCHSTONE if task.language == "zh"],
-    "fineval": [task.id for task in FINEVAL],
-    **{
-        f"fineval/{part}": [task.id for task in FINEVAL if task.id.startswith(f"fineval/{part}/")]
-        for part in PART_SIZES
-    },
+    name: list(ids)
+    for benchmark in _TABLE
+    for name, ids in {benchmark.name: benchmark.ids, **benchmark.suites}.items()
 }
+# What users define themselves.
+OWN = Benchmark(
+    name=OWN_BENCHMARK, title="Own tasks", datasets=(), counts_in_overall=True, has_training_data=True
+)
+
+
+def benchmark_of(task: "Task | TaskResult") -> Benchmark:
+    return OWN if task.benchmark == OWN.name else BENCHMARKS[task.benchmark]
+
+
+def dataset_of(task: Task) -> Dataset:
+    return Dataset(task=task) if task.is_own else DATASETS[task.id]
+
+
+def paper_sizes(id: str) -> dict[Split, int]:
+    """The rows of each split as the benchmark's paper counts them."""
+    return dict(DATASETS[id].paper_sizes or {}) if id in DATASETS else {}
+
+
+def asking_of(task: Task) -> Asking:
+    return dataset_of(task).asking or benchmark_of(task).asking
 
 
 def own_tasks(data: Path | None) -> dict[str, Task]:
@@ -59,7 +81,7 @@ def resolve_tasks(names: Sequence[str], data: Path | None = None) -> list[Task]:
 
 def _suggestion(name: str, known: list[str]) -> str:
     folded = name.casefold()
-    aliases = {task.original_folder.casefold(): task.id for task in GOLDEN_TOUCHSTONE if task.original_folder}
+    aliases = {task.original_folder.casefold(): task.id for task in TASKS.values() if task.original_folder}
     aliases |= {id.rpartition("/")[2]: id for id in reversed(known)}
     sentence = did_you_mean(aliases.get(folded, folded), known)
     listing = "`touchstone tasks` lists them; for a task of your own, pass the --data it was imported into."

@@ -12,18 +12,18 @@ from touchstone_core.errors import UserError
 from touchstone_core.progress import Advance, progress, say, warn
 from touchstone_core.store.fingerprint import fingerprint
 from touchstone_core.store.locking import exclusive
-from touchstone_eval.benchmarks import resolve_tasks
+from touchstone_eval.benchmarks import DATASETS, resolve_tasks
 from touchstone_eval.fetch import hub
 from touchstone_eval.fetch.archives import NoUnpacker, extract
 from touchstone_eval.fetch.download import Downloader, FetchError, Unreachable, has_checksum
-from touchstone_eval.fetch.sources import Pin, Source, folder_of, packaged_sources
+from touchstone_eval.fetch.sources import Pin, Source
 
 GITHUB = "https://raw.githubusercontent.com"
 
 
 def select_sources(tasks: Sequence[str] | None) -> list[Source]:
-    folders = None if tasks is None else {folder_of(task.id) for task in resolve_tasks(tasks)}
-    return [source for source in packaged_sources() if folders is None or source.folder in folders]
+    ids = DATASETS if tasks is None else [task.id for task in resolve_tasks(tasks)]
+    return list({source.folder: source for id in ids if (source := DATASETS[id].source)}.values())
 
 
 def fetch_data(raw: Path, sources: Sequence[Source], mirror: str | None = None) -> dict[str, Any]:

@@ -1,14 +1,12 @@
 """Multiple-choice items, and the exam files that CFA, CPA and FinEval all publish in one form."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from touchstone_core.formats.rows import Split
 from touchstone_core.reading import Record, read_records
-from touchstone_eval.importer.instructions import INSTRUCTIONS
-from touchstone_eval.importer.origin import Draft, Origin, Remarks
+from touchstone_eval.importer.origin import Draft
 
 _OPTION_LINE = re.compile(r"^([A-Z])[.:：、．)] ?(.*)$", re.MULTILINE)
 
@@ -38,44 +36,14 @@ def options_in(text: str) -> dict[str, str]:
     return options if len(options) > 1 else {}
 
 
-def exam_draft(record: Record, instruction: str, prefix: str = "") -> Draft:
+def exam_draft(record: Record, prefix: str = "") -> Draft:
     text, options = choice_input(record.text("question"), {key: record.text(key, "") for key in "ABCD"})
     source_id = record.text("id").strip().removesuffix(".0")
     meta: dict[str, Any] = {"options": options, "source_id": source_id}
     if explanation := record.text("explanation", "").strip():
         meta["explanation"] = explanation
-    return Draft(prefix + source_id, instruction, text, record.text("answer", ""), record.where, meta=meta)
+    return Draft(prefix + source_id, text, record.text("answer", ""), record.where, meta=meta)
 
 
 def exam_records(path: Path) -> Iterator[Record]:
     return read_records(path, ["id", "question", "A", "B", "C"])
-
-
-def pooled_exams(
-    split: Split, files: Sequence[Path], instruction: str, expected: int | None = None
-) -> Iterator[Origin]:
-    """One split from many subjects' files, whose ids each start at 0."""
-
-    def read(_: Remarks) -> Iterator[Draft]:
-        for path in files:
-            level = path.parent.parent.name.removeprefix("cfa_")
-            prefix = f"{level}-{path.stem}-" if level in ("l1", "l2") else f"{path.stem}-"
-            yield from (exam_draft(record, instruction, prefix) for record in exam_records(path))
-
-    if files:
-        yield Origin(split, files, read, expected)
-
-
-def cfa(folder: Path) -> Iterator[Origin]:
-    parts: dict[Split, str] = {"train": "val", "eval": "dev", "unanswered": "test"}
-    for split, part in parts.items():
-        files = sorted(folder.glob(f"cfa_l[12]/{part}/[!.]*.csv"))
-        yield from pooled_exams(split, files, INSTRUCTIONS["cfa"])
-
-
-def cpa(folder: Path) -> Iterator[Origin]:
-    """The paper's counts fit the single-answer set alone."""
-    parts: dict[Split, tuple[str, ...]] = {"eval": ("val", "dev"), "unanswered": ("test",)}
-    for split, names in parts.items():
-        files = [path for name in names for path in sorted(folder.glob(f"cpa_one/{name}/[!.]*.csv"))]
-        yield from pooled_exams(split, files, INSTRUCTIONS["cpa"])

@@ -6,8 +6,7 @@ from typing import Any
 
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import imported_tasks
-from touchstone_eval.benchmarks import SUITES, TASKS
-from touchstone_eval.importer.counts import paper_counts
+from touchstone_eval.benchmarks import BENCHMARKS, SUITES, TASKS, paper_sizes
 from touchstone_eval.importer.splits import Card
 
 
@@ -33,7 +32,7 @@ def _entry(card: Card) -> dict[str, Any]:
         "validation_from_train": card.set_apart,
         "eval": scored,
         "unanswered": card.rows.get("unanswered", 0),
-        "paper": paper_counts(card.task),
+        "paper": {} if card.definition else paper_sizes(card.task),
         "eval_in_train": len(card.eval_in_train),
         "eval_in_train_share": len(card.eval_in_train) / scored if scored else 0.0,
         "partial": card.partial,
@@ -44,9 +43,9 @@ def _entry(card: Card) -> dict[str, Any]:
 
 
 def by_suite(ids: Iterable[str]) -> list[str]:
-    """The same tasks in fewer words: a whole FinEval part goes by its name."""
+    """The same tasks in fewer words: a whole benchmark, or a whole part of one, goes by its name."""
     names = list(ids)
     for suite, members in SUITES.items():
-        if suite.startswith("fineval") and set(members) <= set(names):
+        if suite.partition("/")[0] in BENCHMARKS and set(members) <= set(names):
             names = [name for name in names if name not in members] + [suite]
     return names

@@ -8,7 +8,9 @@ from typing import Any
 
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import Split
-from touchstone_core.reading import Record, read_records
+from touchstone_core.reading import Record, read_records, read_text
+
+ANSWERED: tuple[Split, ...] = ("train", "validation", "eval")
 
 
 @dataclass(slots=True)
@@ -17,10 +19,11 @@ class Draft:
 
     # Unique within its split, and the same whichever copy of the data it was read from.
     key: str | int
-    instruction: str
     input: str
     output: str
     where: str
+    # None is the dataset's.
+    instruction: str | None = None
     group: str | None = None
     meta: dict[str, Any] = field(default_factory=dict)
 
@@ -45,7 +48,7 @@ class Origin:
     split: Split
     files: Sequence[Path]
     read: Callable[[Remarks], Iterable[Draft]]
-    # The size of the whole split, where it is not the paper's figure.
+    # The size of the whole split, where it is not the dataset's.
     expected: int | None = None
     # A user cannot mend the publisher's files, so a bad gold answer there is dropped and not refused.
     published: bool = True
@@ -63,6 +66,12 @@ def file_origins(folder: Path, names: dict[Split, str], reader: Reader) -> Itera
 
 def file_origin(split: Split, path: Path, reader: Reader, expected: int | None = None) -> Origin:
     return Origin(split, [path], lambda remarks: reader(path, remarks), expected)
+
+
+def numbered_lines(path: Path, fallback: str | None = None) -> list[tuple[str, str]]:
+    """Each line that is not blank, and where it is."""
+    lines = enumerate(read_text(path, fallback=fallback).split("\n"), 1)
+    return [(line, f"{path}, line {number}") for number, line in lines if line.strip()]
 
 
 def first_record(path: Path, *columns: str) -> Record | None:

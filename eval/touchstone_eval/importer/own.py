@@ -160,7 +160,7 @@ class OwnTask:
             raise row.error(f"'{columns.id}' is empty. Give every row an id.")
         instruction = cell(columns.instruction) or self.record.instruction
         key, group = cell(columns.id) or position, cell(columns.group) or None
-        return Draft(key, instruction, text, self._answer(row), row.where, group, meta)
+        return Draft(key, text, self._answer(row), row.where, instruction, group, meta)
 
 
 def records_in(raw: Path) -> list[Path]:

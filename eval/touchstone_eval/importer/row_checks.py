@@ -7,16 +7,13 @@ from dataclasses import dataclass
 from functools import cache
 
 from touchstone_core.errors import UserError
-from touchstone_core.formats.rows import Row, Split
+from touchstone_core.formats.rows import Row
 from touchstone_core.store.fingerprint import fingerprint
+from touchstone_eval.benchmarks import benchmark_of, dataset_of
 from touchstone_eval.extract.items import EntityReader, RelationReader
 from touchstone_eval.extract.numbers import read_number
 from touchstone_eval.importer.choice import options_in
-from touchstone_eval.importer.counts import EVAL_ANSWERS, whole_size
-from touchstone_eval.importer.entities import entity_tags
-from touchstone_eval.importer.filings import ANSWER_CUE, bare_answer, fill_earlier_answers
 from touchstone_eval.importer.origin import Draft, Origin, Remarks
-from touchstone_eval.importer.texts import group_of
 from touchstone_eval.task import Task
 
 _PUNCTUATION = " .,;:-–—。，；、"
@@ -38,12 +35,9 @@ class _BadGold(Exception):
 
 def read_part(task: Task, origin: Origin) -> Part:
     remarks = Remarks()
-    drafts = origin.read(remarks)
-    if task.id == "convfinqa":
-        drafts = fill_earlier_answers(drafts, remarks)
-    rows = _rows(task, origin, drafts, remarks)
+    rows = _rows(task, origin, origin.read(remarks), remarks)
     # A list of examples may well be empty for one task.
-    if not rows and (remarks.dropped or task.benchmark != "fineval" or origin.split != "train"):
+    if not rows and (remarks.dropped or benchmark_of(task).has_training_data or origin.split != "train"):
         why = "".join(f" {where}: {reason}." for reason, where in remarks.first_dropped.items())
         raise UserError(f"{origin.files[0]} has no usable {origin.split} rows for {task.id}.{why}")
     _note_lacks(task, origin, rows, remarks)
@@ -51,6 +45,7 @@ def read_part(task: Task, origin: Origin) -> Part:
 
 
 def _rows(task: Task, origin: Origin, drafts: Iterable[Draft], remarks: Remarks) -> list[Row]:
+    dataset = dataset_of(task)
     rows: list[Row] = []
     places: dict[str, str] = {}
     spellings = {_plain(name): label for label, names in task.labels.items() for name in (label, *names)}
@@ -70,54 +65,43 @@ def _rows(task: Task, origin: Origin, drafts: Iterable[Draft], remarks: Remarks)
         if task.kind == "option" and "options" not in draft.meta and (options := options_in(text)):
             draft.meta["options"] = options
         try:
-            answer = answer and _gold(task, origin.split, draft, answer, spellings)
+            answer = answer and (dataset.gold(origin.split, answer) or _gold(task, draft, answer, spellings))
         except _BadGold as problem:
             if not origin.published:
                 raise UserError(f"{draft.where}: the answer {answer[:60]!r} {problem}") from None
             remarks.drop("the answer is not one that the task allows", draft.where)
             continue
-        if task.id == "ner" and answer:
-            _tag(draft, text.split(), answer)
-        group = draft.group or group_of(task.id, text)
-        instruction = draft.instruction.strip()
+        shared = dataset.grouping.shared(text)
+        group = draft.group or (None if shared is None else fingerprint(shared))
+        instruction = (dataset.instruction or "" if draft.instruction is None else draft.instruction).strip()
         rows.append(
             Row(id=id, instruction=instruction, input=text, output=answer, group=group, meta=draft.meta)
         )
     return rows
 
 
-def _gold(task: Task, split: Split, draft: Draft, answer: str, spellings: dict[str, str]) -> str:
+def _gold(task: Task, draft: Draft, answer: str, spellings: dict[str, str]) -> str:
     """The answer as the scorers expect it to be spelt."""
     if task.kind == "number":
-        if not re.search(r"\d|^(yes|no)$", bare_answer(answer), re.IGNORECASE):
+        if not re.search(r"\d|^(yes|no)$", answer, re.IGNORECASE):
             raise _BadGold("is not a number, nor yes or no. Correct it.")
-        if task.benchmark != "own":
-            return ANSWER_CUE + bare_answer(answer)
         if re.search(r"\d", answer) and not (_ONE_NUMBER.fullmatch(answer) and read_number(answer).number):
             raise _BadGold("is not one number. Write it as 1234.5 or 1,234.5, with or without a unit.")
         return answer
-    if (
-        task.kind in ("set", "span")
-        and task.benchmark == "own"
-        and not spellings
-        and not answer.strip(_PUNCTUATION)
-    ):
+    if task.kind in ("set", "span") and not spellings and not answer.strip(_PUNCTUATION):
         raise _BadGold("holds nothing that a reply could be compared with. Correct it, or remove the row.")
-    # The authors tuned on CPA questions with several answers too.
-    if (task.id, split) == ("cpa", "train") and re.fullmatch(r"[A-D](,? ?[A-D])+", answer):
-        return answer
     if task.kind in ("label", "option") or (task.kind == "span" and spellings):
         label = _label(task, answer, spellings)
         if task.kind == "option" and label not in draft.meta.get("options", [label]):
             raise _BadGold("names an option that the row does not have. Correct it.")
         return label
-    if task.kind == "set" and spellings and task.benchmark == "own" and _plain(answer) not in spellings:
+    if task.kind == "set" and spellings and _plain(answer) not in spellings:
         pieces = [piece.strip() for piece in re.split(r"[,;，；、|\n]", answer) if piece.strip()]
         words = (
             word for piece in pieces for word in ([piece] if _plain(piece) in spellings else piece.split())
         )
         return ", ".join(_label(task, word, spellings) for word in words)
-    if task.kind in ("entities", "relations") and task.benchmark == "own":
+    if task.kind in ("entities", "relations"):
         _check_items(task, answer, spellings)
     return answer
 
@@ -154,34 +138,21 @@ def _label(task: Task, answer: str, spellings: dict[str, str]) -> str:
     for spelling in (_plain(answer), re.sub(r"(?<=\d)\.0$", "", answer)):
         if spelling in spellings:
             return spellings[spelling]
-    cure = "Correct it, or add it to 'labels'." if task.benchmark == "own" else "Correct it."
+    cure = "Correct it, or add it to 'labels'." if task.is_own else "Correct it."
     raise _BadGold(f"is not among the labels of {task.id}: {', '.join(task.labels)}. {cure}")
 
 
-def _tag(draft: Draft, words: list[str], answer: str) -> None:
-    tags = draft.meta.get("tags") or entity_tags(words, answer)
-    if tags is None or len(tags) != len(words) or not any(str(tag).startswith(("B-", "I-")) for tag in tags):
-        raise UserError(
-            f"{draft.where}: the entities do not line up with the input's {len(words)} words. "
-            "Give the row a 'label' list with one BIO tag for each word."
-        )
-    draft.meta["tags"] = tags
-
-
 def _note_lacks(task: Task, origin: Origin, rows: list[Row], remarks: Remarks) -> None:
-    whole = origin.expected or whole_size(task.id, origin.split)
+    dataset = dataset_of(task)
+    whole = origin.expected or dataset.sizes.get(origin.split)
     if whole and len(rows) < whole:
         remarks.lacks.insert(0, f"{len(rows):,} of {whole:,} rows")
     elif origin.split == "eval" and whole and len(rows) > whole:
         remarks.lacks.insert(0, f"{len(rows):,} rows where the benchmark scores {whole:,}")
-    elif origin.split == "eval" and origin.published and _has_other_answers(task, rows):
+    elif origin.split == "eval" and origin.published and _has_other_answers(dataset.eval_digest, rows):
         remarks.lacks.append("not the benchmark's rows: the publisher's file was reordered or edited")
     remarks.lacks += [f"{count:,} dropped because {reason}" for reason, count in remarks.dropped.items()]
-    if task.kind == "set" and task.labels and task.benchmark == "touchstone":
-        strays = sum(not set(row.output.split()) <= set(task.labels) for row in rows)
-        if strays:
-            remarks.notes.append(f"{strays:,} {origin.split} rows have a stray label, kept as published.")
 
 
-def _has_other_answers(task: Task, rows: list[Row]) -> bool:
-    return task.id in EVAL_ANSWERS and fingerprint([row.output for row in rows]) != EVAL_ANSWERS[task.id]
+def _has_other_answers(digest: str | None, rows: list[Row]) -> bool:
+    return digest is not None and fingerprint([row.output for row in rows]) != digest

@@ -8,19 +8,13 @@ from typing import get_args
 from touchstone_core.formats.rows import Dataset, Row, Split
 from touchstone_core.progress import warn
 from touchstone_core.store.fingerprint import FileDigests
+from touchstone_eval.benchmarks import benchmark_of, dataset_of
 from touchstone_eval.importer.origin import Origin
 from touchstone_eval.importer.row_checks import Part, read_part
 from touchstone_eval.importer.split_overlap import apart_from, draw_validation, found_in
 from touchstone_eval.task import Task
 
 _SPLITS: tuple[Split, ...] = get_args(Split)
-_NO_TRAIN = {"cpa": "missing: the paper's training rows are only in its authors' own dataset"}
-_NOTES = {
-    "fineval-mc": "Its train and validation rows are the rows that fineval/academic scores.",
-    "lendingclub": "'Last Payment Amount' in the input largely gives the outcome away.",
-    "djia": "The label is the same day's move. The split is inferred from the paper's two examples.",
-    "astock": "The label is our reading of the paper: the fifth day's close is not below the first price.",
-}
 
 
 class Card(Dataset):
@@ -36,6 +30,7 @@ def assemble(
     task: Task, origins: Sequence[Origin], root: Path, caveat: str | None
 ) -> tuple[Card, dict[Split, list[Row]]]:
     """`caveat` marks every split partial. The card names its source files relative to `root`."""
+    dataset = dataset_of(task)
     found = (
         (split, _best(task, [origin for origin in origins if origin.split == split])) for split in _SPLITS
     )
@@ -55,13 +50,11 @@ def assemble(
             )
     splits = _separated(task, card, {split: parts[split].rows if split in parts else [] for split in _SPLITS})
     card.rows = {split: len(rows) for split, rows in splits.items()}
-    card.eval_in_train = found_in(task.id, splits["eval"], splits["train"])
+    card.eval_in_train = found_in(dataset.grouping, splits["eval"], splits["train"])
     _note_gaps(task, card)
-    if task.id in _NOTES and any(
-        part.origin.published or task.id == "lendingclub" for part in parts.values()
-    ):
-        card.notes.append(_NOTES[task.id])
-    if task.benchmark == "own":
+    published = any(part.origin.published for part in parts.values())
+    card.notes += filter(None, [dataset.note, dataset.published_note if published else None])
+    if task.is_own:
         card.definition = task.model_dump(mode="json")
     return card, {split: rows for split, rows in splits.items() if rows}
 
@@ -83,17 +76,19 @@ def _best(task: Task, origins: Sequence[Origin]) -> Part | None:
 
 
 def _separated(task: Task, card: Card, splits: dict[Split, list[Row]]) -> dict[Split, list[Row]]:
+    grouping, only_shots = dataset_of(task).grouping, not benchmark_of(task).has_training_data
+
     def keep_apart(split: Split, others: list[Row], reason: str) -> None:
-        kept = apart_from(task.id, splits[split], others) if splits[split] else []
+        kept = apart_from(grouping, splits[split], others) if splits[split] else []
         if len(kept) < len(splits[split]):
             card.dropped.setdefault(split, {})[reason] = len(splits[split]) - len(kept)
         splits[split] = kept
 
-    if task.benchmark == "fineval":
+    if only_shots:
         keep_apart("train", splits["eval"] or splits["unanswered"], "the shot is an item that is scored")
     keep_apart("validation", splits["eval"] + splits["train"], "the text is also in eval or train")
-    if not splits["validation"] and splits["train"] and task.benchmark != "fineval":
-        splits["train"], splits["validation"] = draw_validation(task.id, splits["train"], splits["eval"])
+    if not splits["validation"] and splits["train"] and not only_shots:
+        splits["train"], splits["validation"] = draw_validation(grouping, splits["train"], splits["eval"])
         card.set_apart = len(splits["validation"])
         card.partial.pop("validation", None)
         if card.set_apart and "train" in card.partial:
@@ -104,10 +99,10 @@ def _separated(task: Task, card: Card, splits: dict[Split, list[Row]]) -> dict[S
 def _note_gaps(task: Task, card: Card) -> None:
     if not card.rows["eval"]:
         card.partial["eval"] = "missing: no file has answers, so the task cannot be scored"
-    if task.benchmark == "touchstone" and not card.rows["train"]:
-        card.partial["train"] = _NO_TRAIN.get(
-            task.id, "missing: no train file was found; see `touchstone data fetch`"
-        )
-    if task.benchmark != "fineval" and not card.rows["validation"]:
+    if not benchmark_of(task).has_training_data:
+        return
+    if not task.is_own and not card.rows["train"]:
+        card.partial["train"] = f"missing: {dataset_of(task).no_train}"
+    if not card.rows["validation"]:
         why = "no train rows stand apart from the rest" if card.rows["train"] else "there is no train split"
         card.notes.append(f"No validation rows, since {why}.")

@@ -12,11 +12,11 @@ from touchstone_core.progress import listed, progress, warn
 from touchstone_core.reading import read_text
 from touchstone_core.store.atomic import atomic_folder
 from touchstone_core.store.locking import exclusive
-from touchstone_eval.benchmarks import TASKS, resolve_tasks
+from touchstone_eval.benchmarks import DATASETS, TASKS, benchmark_of, resolve_tasks
+from touchstone_eval.benchmarks.record import Dataset
 from touchstone_eval.importer.inventory import by_suite
 from touchstone_eval.importer.origin import Origin
 from touchstone_eval.importer.own import OwnTask, records_in
-from touchstone_eval.importer.raw_files import find_origins, unplaced_files
 from touchstone_eval.importer.splits import Card, assemble
 from touchstone_eval.task import Task
 
@@ -39,9 +39,13 @@ def import_data(
     tasks: Sequence[str] | None = None,
     own_tasks: Sequence[Path] = (),
     full_security: bool = False,
+    datasets: Sequence[str] | None = None,
 ) -> dict[str, Any]:
-    """Import the named tasks and suites, or all. A bad file is refused once the other tasks are done."""
-    candidates = _candidates(raw, own_tasks, full_security)
+    """Import the named tasks and suites, or all. A bad file is refused once the other tasks are done.
+
+    `datasets` limits the built-in tasks and suites that are looked for, as a run does to keep its first set.
+    """
+    candidates = _candidates(raw, own_tasks, full_security, datasets)
     wanted = list(candidates) if tasks is None else _ids(tasks, candidates)
     cards: dict[str, Card] = {}
     missing, refused = [], []
@@ -61,7 +65,7 @@ def import_data(
                     cards[id] = card
                 else:
                     missing.append(id)
-                    if raw and (names := unplaced_files(raw, TASKS[id])):
+                    if raw and (names := _unplaced_files(raw, TASKS[id])):
                         warn(f"{id}: no split is in {listed(names, 5)}. docs/data.md lists the names.")
             except UserError as error:
                 kept = " Its earlier import is still in place." if id in earlier else ""
@@ -81,9 +85,11 @@ def import_data(
     }
 
 
-def available_tasks(raw: Path | None, own_tasks: Sequence[Path] = ()) -> list[str]:
+def available_tasks(
+    raw: Path | None, own_tasks: Sequence[Path] = (), datasets: Sequence[str] | None = None
+) -> list[str]:
     """The tasks that an import would give rows to score, judged by file names and first rows."""
-    candidates = _candidates(raw, own_tasks, full_security=False)
+    candidates = _candidates(raw, own_tasks, False, datasets)
     return [id for id, found in candidates.items() if any(origin.split == "eval" for origin in found.find())]
 
 
@@ -92,12 +98,14 @@ def own_task_files(record: Path) -> list[Path]:
     return list(OwnTask.load(record).files.values())
 
 
-def _candidates(raw: Path | None, records: Sequence[Path], full_security: bool) -> dict[str, _Candidate]:
+def _candidates(
+    raw: Path | None, records: Sequence[Path], full: bool, datasets: Sequence[str] | None
+) -> dict[str, _Candidate]:
     candidates = {}
     if raw is not None:
         caveat = " ".join(read_text(raw / _CAVEAT_FILE).split()) if (raw / _CAVEAT_FILE).is_file() else None
-        for id, task in TASKS.items():
-            candidates[id] = _Candidate(task, raw, partial(find_origins, raw, task, full_security), caveat)
+        for task in TASKS.values() if datasets is None else resolve_tasks(datasets):
+            candidates[task.id] = _Candidate(task, raw, partial(_find, DATASETS[task.id], raw, full), caveat)
         records = [*records_in(raw), *records]
     defined_in: dict[str, Path] = {}
     for path in {path.resolve(): path for path in records}.values():
@@ -106,6 +114,23 @@ def _candidates(raw: Path | None, records: Sequence[Path], full_security: bool) 
             raise UserError(f"{path} and {other} both define the task '{own.task.id}'. Rename one.")
         candidates[own.task.id] = _Candidate(own.task, path.parent, own.origins)
     return candidates
+
+
+def _find(dataset: Dataset, raw: Path, full: bool) -> list[Origin]:
+    origins = list(((full and dataset.find_full) or dataset.find)(dataset, raw))
+    # Shots alone are no dataset.
+    usable = benchmark_of(dataset.task).has_training_data or any(
+        origin.split != "train" for origin in origins
+    )
+    return origins if usable else []
+
+
+def _unplaced_files(raw: Path, task: Task) -> list[str]:
+    """For a task that was not found: what its folders hold all the same."""
+    # A folder name can be one task's id and another's original name.
+    names = {task.id} | ({task.original_folder or task.id} - TASKS.keys())
+    paths = (path for name in names for path in raw.glob(f"{name}/[!.]*"))
+    return sorted(path.relative_to(raw).as_posix() for path in paths)
 
 
 def _ids(names: Sequence[str], candidates: dict[str, _Candidate]) -> list[str]:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from touchstone_core.errors import UserError
 from touchstone_core.store.fingerprint import fingerprint
-from touchstone_eval.benchmarks import PART_SIZES, SUITES
+from touchstone_eval.benchmarks import SUITES
+from touchstone_eval.benchmarks.fineval import PART_SIZES
 from touchstone_eval.report.scores import LANGUAGES, some_tasks
 from touchstone_eval.report.sources import ScoredModel
 from touchstone_eval.report.table import Conclusion, Mark, Number, counted

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from touchstone_eval.benchmarks import TASKS
-from touchstone_eval.importer.counts import paper_counts
+from touchstone_eval.benchmarks import TASKS, paper_sizes
 from touchstone_eval.report.sources import ScoredModel
 from touchstone_eval.report.table import Mark, Number, counted
 from touchstone_eval.results import Protocol, TaskResult
@@ -109,7 +108,7 @@ def average_score(
 def _row_marks(id: str, task: TaskResult) -> dict[Mark, str]:
     marks = {}
     # A file of predictions does not say how much of the split it covers.
-    whole = paper_counts(id).get("eval", 0)
+    whole = paper_sizes(id).get("eval", 0)
     fewer = f"{task.n:,} rows, where the paper scored {whole:,}." if task.n < whole else ""
     lacks = [
         f"The {task.split} split, not the reported one." if task.split != "eval" else "",

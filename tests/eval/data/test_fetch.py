@@ -24,7 +24,7 @@ from touchstone_core.formats.rows import load_rows
 from touchstone_eval.benchmarks import TASKS
 from touchstone_eval.fetch import download
 from touchstone_eval.fetch.all_sources import fetch_data, select_sources
-from touchstone_eval.fetch.sources import HubSplit, Pin, Source, folder_of, packaged_sources
+from touchstone_eval.fetch.sources import HubSplit, Pin, Source
 from touchstone_eval.importer.stage import available_tasks, import_data
 
 pytestmark = pytest.mark.slow
@@ -224,8 +224,10 @@ def test_a_mirror_must_be_an_address(raw, mirror):
 
 
 def test_every_task_has_a_source_and_every_pin_a_checksum():
-    sources = packaged_sources()
-    assert {source.folder for source in sources} == set(map(folder_of, TASKS))
+    sources = select_sources(None)
+    assert {source.folder for source in sources} == {
+        "fineval" if id.startswith("fineval") else id for id in TASKS
+    }
     assert all(source.pins or source.hub or source.by_hand for source in sources)
     assert all(
         len(pin.commit) == 40 and (pin.checksum or pin.member_checksum) for s in sources for pin in s.pins
@@ -255,7 +257,7 @@ def test_the_packaged_pins_fetch_real_files_that_import(shared_data, raw, data, 
         elif row["file"].startswith("security/full"):
             server.files[address] = content
     server.files |= {address: rar(members) for address, members in archives.items()}
-    tasks = ",".join(source.folder for source in packaged_sources() if not source.hub)
+    tasks = ",".join(source.folder for source in select_sources(None) if not source.hub)
 
     done = touchstone(
         "data", "fetch", "--out", raw, "--mirror", server.url, "--tasks", tasks, "--json", expect=1

@@ -11,9 +11,9 @@ from tests.support.environment import touchstone
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import imported_tasks, load_dataset, load_rows
 from touchstone_core.store.locking import exclusive
-from touchstone_eval.benchmarks import TASK_TYPES, TASKS
+from touchstone_eval.benchmarks import DATASETS, TASKS
+from touchstone_eval.benchmarks.touchstone import TASK_TYPES
 from touchstone_eval.importer.choice import choice_input
-from touchstone_eval.importer.instructions import INSTRUCTIONS
 from touchstone_eval.importer.stage import available_tasks, import_data
 
 SAMPLE = Path(str(files("touchstone_pipeline"))) / "sample" / "benchmark"
@@ -44,7 +44,7 @@ def test_the_sample_covers_every_type_in_both_languages_and_says_what_it_is(data
     for id, rows in result["tasks"].items():
         assert rows == {"train": 8, "validation": 2, "eval": 4, "unanswered": 0}
         assert "model-written" in result["partial"][id]["eval"]
-        assert id == "finred" or load_rows(data, id, "eval")[0].instruction == INSTRUCTIONS[id]
+        assert id == "finred" or load_rows(data, id, "eval")[0].instruction == DATASETS[id].instruction
     assert load_rows(data, "ner", "eval")[1].meta["tags"][-3:] == ["O", "B-LOC", "O"]
     assert load_rows(data, "fineval-mc", "eval")[1].meta["options"]["D"] == "105元"
 
@@ -58,7 +58,7 @@ def test_an_import_is_the_same_to_the_byte_wherever_it_is_made(tmp_path):
 
 @pytest.mark.parametrize("task", ["finnl", "finre"])
 def test_instructions_offer_every_label(task):
-    offered = INSTRUCTIONS[task].partition("：")[2].partition("。")[0].split()
+    offered = DATASETS[task].instruction.partition("：")[2].partition("。")[0].split()
     assert sorted(offered) == sorted(TASKS[task].labels)
 
 

@@ -2,6 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from touchstone_core.formats.rows import Row
+from touchstone_eval.benchmarks.record import Grouping
 from touchstone_eval.importer.split_overlap import draw_validation
 
 TEXTS_AND_GROUPS = st.lists(
@@ -21,7 +22,7 @@ def rows(split, values):
 @given(TEXTS_AND_GROUPS, TEXTS_AND_GROUPS)
 def test_drawn_rows_share_nothing_and_no_row_is_lost(train_values, scored_values):
     train, scored = rows("train", train_values), rows("eval", scored_values[:5])
-    kept, drawn = draw_validation("own", train, scored)
+    kept, drawn = draw_validation(Grouping(), train, scored)
     assert sorted(row.id for row in kept + drawn) == sorted(row.id for row in train)
     assert len(drawn) <= len(kept)
     for row in drawn:
@@ -30,6 +31,6 @@ def test_drawn_rows_share_nothing_and_no_row_is_lost(train_values, scored_values
 
 
 def test_a_tenth_is_drawn_from_all_over_the_file():
-    _, drawn = draw_validation("own", rows("train", [(n, False, None) for n in range(500)]), [])
+    _, drawn = draw_validation(Grouping(), rows("train", [(n, False, None) for n in range(500)]), [])
     assert len(drawn) == 50
     assert {int(row.input.split()[1]) // 100 for row in drawn} == {0, 1, 2, 3, 4}

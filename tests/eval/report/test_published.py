@@ -1,7 +1,8 @@
 import pytest
 
 from tests.support.environment import need, shared_path
-from touchstone_eval.benchmarks import PART_SIZES, SUITES
+from touchstone_eval.benchmarks import SUITES
+from touchstone_eval.benchmarks.fineval import PART_SIZES
 from touchstone_eval.report.benchmarks.published_scores import fineval_scores, touchstone_scores
 
 

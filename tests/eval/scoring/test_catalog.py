@@ -6,7 +6,8 @@ import pytest
 from tests.support.environment import touchstone
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import Dataset, write_dataset
-from touchstone_eval.benchmarks import SUITES, TASK_TYPES, TASKS, get_task, resolve_tasks
+from touchstone_eval.benchmarks import SUITES, TASKS, get_task, resolve_tasks
+from touchstone_eval.benchmarks.touchstone import TASK_TYPES
 from touchstone_eval.task import Task
 
 OWN = {

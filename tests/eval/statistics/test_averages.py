@@ -4,9 +4,8 @@ import pytest
 
 from tests.support.environment import need
 from tests.support.scored_folders import write_replies
-from touchstone_eval.benchmarks import PART_SIZES
+from touchstone_eval.benchmarks.fineval import PART_SIZES, by_part_size
 from touchstone_eval.scoring import score
-from touchstone_eval.statistics.averages import by_part_size
 
 
 def write_share(folder, task, right, rows, answer="A", **header):

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from touchstone_eval.benchmarks import PART_SIZES
-from touchstone_eval.benchmarks.fineval import ACADEMIC_SUBJECTS
+from touchstone_eval.benchmarks.fineval import ACADEMIC_SUBJECTS, PART_SIZES
 from touchstone_eval.report.blocks import Block, Fold, Section
 from touchstone_eval.report.scores import all_tasks, average_score
 from touchstone_eval.report.sections.leaderboard import PROTOCOLS_NOTE, side_by_side, task_cells, task_columns

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from touchstone_eval.benchmarks import PART_SIZES, SUITES, TASKS
+from touchstone_eval.benchmarks import SUITES, TASKS
+from touchstone_eval.benchmarks.fineval import PART_SIZES
 from touchstone_eval.report.benchmarks import published_scores as published
 from touchstone_eval.report.blocks import Block, Section
 from touchstone_eval.report.scores import LANGUAGES, average_score, metric_name, task_score

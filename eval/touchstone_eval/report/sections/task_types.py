@@ -9,7 +9,7 @@ from typing import cast
 from matplotlib.figure import Figure
 from matplotlib.projections.polar import PolarAxes
 
-from touchstone_eval.benchmarks import TASK_TYPES
+from touchstone_eval.benchmarks.touchstone import TASK_TYPES
 from touchstone_eval.report.blocks import Block, Chart, Fold, Label, Section
 from touchstone_eval.report.charts import MARKERS, SERIES, legend_below
 from touchstone_eval.report.scores import LANGUAGES, average_score

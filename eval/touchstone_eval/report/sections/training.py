@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from touchstone_core.formats.summaries import Curve, EvaluatedModel
-from touchstone_eval.benchmarks import TASK_TYPES
+from touchstone_eval.benchmarks.touchstone import TASK_TYPES
 from touchstone_eval.report.blocks import Block, Chart, Fold, Label, Section, numbered
 from touchstone_eval.report.charts import MARKERS, SERIES, legend_below
 from touchstone_eval.report.scores import LANGUAGES, average_score

@@ -10,8 +10,7 @@ from pathlib import Path
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import Split
 from touchstone_core.reading import RECORD_SUFFIXES, Record, as_text, format_suffix, read_records
-from touchstone_eval.importer.counts import SCORED_ON_VALID, whole_size
-from touchstone_eval.importer.instructions import INSTRUCTIONS
+from touchstone_eval.benchmarks.record import Dataset
 from touchstone_eval.importer.origin import Draft, Origin, Remarks, first_record, is_unanswered
 from touchstone_eval.task import Task
 
@@ -55,17 +54,17 @@ def in_authors_form(origin: Origin) -> bool:
     return first_record(origin.files[0], "output") is not None
 
 
-def prompted_origins(folder: Path, task: Task, ignore: set[Path]) -> list[Origin]:
+def prompted_origins(folder: Path, dataset: Dataset, ignore: set[Path]) -> list[Origin]:
     """The files in `folder` whose names say their split."""
     named: dict[str, list[list[Path]]] = defaultdict(list)
-    for name, paths in _named_files(folder, task, ignore):
+    for name, paths in _named_files(folder, dataset.task, ignore):
         named[name if name in ("train", "test", "eval") else "valid"].append(paths)
     for copies in named.values():
         if len({_stem(paths[0]) for paths in copies}) > 1:
             names = " and ".join(paths[0].name for paths in copies)
             raise UserError(f"{folder} has several files for one split: {names}. Keep one.")
-    origins = {name: [_origin(task, paths) for paths in copies] for name, copies in named.items()}
-    splits = _splits(task, origins)
+    origins = {name: [_origin(dataset, paths) for paths in copies] for name, copies in named.items()}
+    splits = _splits(dataset, origins)
     return [replace(origin, split=splits[name]) for name in splits for origin in origins.get(name, [])]
 
 
@@ -93,7 +92,7 @@ def _named_files(folder: Path, task: Task, ignore: set[Path]) -> Iterator[tuple[
     yield from shards.items()
 
 
-def _splits(task: Task, origins: dict[str, list[Origin]]) -> dict[str, Split]:
+def _splits(dataset: Dataset, origins: dict[str, list[Origin]]) -> dict[str, Split]:
     """What each file name stands for. Where the test rows have no answers, the paper scored `valid`."""
     splits: dict[str, Split] = {"train": "train", "valid": "validation", "eval": "validation", "test": "eval"}
     answers = ("output", "conversations", *_OTHER_ANSWER_KEYS)
@@ -102,23 +101,23 @@ def _splits(task: Task, origins: dict[str, list[Origin]]) -> dict[str, Split]:
     answered_test = "test" in origins and splits["test"] == "eval"
     if "eval" in origins and not answered_test:
         splits["eval"] = "eval"
-    elif task.id in SCORED_ON_VALID:
+    elif "unanswered" in dataset.sizes:
         for name in [name for name in ("valid", "eval") if name in origins]:
-            size = whole_size(task.id, "eval")
+            size = dataset.sizes["eval"]
             if not answered_test or sum(1 for _ in origins[name][0].read(Remarks())) == size:
                 return {"train": "train", name: "eval", "test": "unanswered"}
     return splits
 
 
-def _origin(task: Task, paths: Sequence[Path]) -> Origin:
-    step = 10 if paths[0].parent.name == "pixiu" and task.id in _TEN_WORDINGS else 1
+def _origin(dataset: Dataset, paths: Sequence[Path]) -> Origin:
+    step = 10 if paths[0].parent.name == "pixiu" and dataset.task.id in _TEN_WORDINGS else 1
 
     def read(_: Remarks) -> Iterator[Draft]:
         # One export of flare's ConvFinQA calls its prompts `text`.
-        keys = (*_PROMPT_KEYS, "text") if task.id == "convfinqa" else _PROMPT_KEYS
+        keys = (*_PROMPT_KEYS, "text") if dataset.task.id == "convfinqa" else _PROMPT_KEYS
         records = chain.from_iterable(read_records(path, [keys]) for path in paths)
         for number, record in enumerate(islice(records, 0, None, step)):
-            yield _draft(task, record, number if step > 1 else _key(record, number))
+            yield _draft(dataset, record, number if step > 1 else _key(record, number))
 
     return Origin("eval", paths, read, published=False)
 
@@ -129,9 +128,9 @@ def _key(record: Record, position: int) -> str | int:
     return re.sub(r"^[a-z]+(?=\d+$)", "", given) if given else position
 
 
-def _draft(task: Task, record: Record, key: str | int) -> Draft:
+def _draft(dataset: Dataset, record: Record, key: str | int) -> Draft:
     if record.first("instruction", "input"):
-        instruction, text, answer = _authors_row(task, record)
+        instruction, text, answer = _authors_row(dataset, record)
     elif "conversations" in record:
         try:
             query, answer = (as_text(turn["value"]) for turn in record["conversations"])
@@ -143,20 +142,20 @@ def _draft(task: Task, record: Record, key: str | int) -> Draft:
     else:
         answer = record.text("answer", "")
         instruction, text = _parted(record.text(record.first("query") or "text"), record.text("text", ""))
-    draft = Draft(key, instruction, text, answer, record.where, record.text("group", "").strip() or None)
-    if task.kind == "entities" and isinstance(tags := record.get("label"), list):
+    draft = Draft(key, text, answer, record.where, instruction, record.text("group", "").strip() or None)
+    if dataset.task.kind == "entities" and isinstance(tags := record.get("label"), list):
         draft.meta["tags"] = tags
     return draft
 
 
-def _authors_row(task: Task, record: Record) -> tuple[str, str, str]:
-    if "instruction" not in record and task.id not in INSTRUCTIONS:
-        raise record.error(f"'instruction' is missing, and {task.title} has several, so none can be assumed.")
-    instruction = record.text("instruction", "") if "instruction" in record else INSTRUCTIONS[task.id]
+def _authors_row(dataset: Dataset, record: Record) -> tuple[str, str, str]:
+    if "instruction" not in record and dataset.instruction is None:
+        raise record.error(f"'instruction' is missing, and {dataset.task.title} has several to choose from.")
+    instruction = record.text("instruction", "") if "instruction" in record else dataset.instruction or ""
     if "output" not in record and (other := record.first(*_OTHER_ANSWER_KEYS)):
         raise record.error(f"'output' is missing. If '{other}' is the answer, rename it.")
     text, answer = record.text("input", ""), record.text("output", "")
-    whole_prompt = not text.strip() and instruction.strip() != INSTRUCTIONS.get(task.id)
+    whole_prompt = not text.strip() and instruction.strip() != dataset.instruction
     # Only the input is matched for leaks and cut to fit, so a prompt that is all instruction moves there.
     return ("", instruction, answer) if whole_prompt else (instruction, text, answer)
 

@@ -7,7 +7,9 @@ from typing import Any
 
 from touchstone_core.formats.rows import Split
 from touchstone_core.reading import Record, read_records
-from touchstone_eval.importer.instructions import INSTRUCTIONS
+from touchstone_eval.benchmarks.record import Dataset, Grouping
+from touchstone_eval.benchmarks.touchstone.common import QUESTIONS, english, source
+from touchstone_eval.benchmarks.touchstone.finder import Finder
 from touchstone_eval.importer.origin import Draft, Origin, Remarks, file_origins
 
 _PAGE = ["pre_text", "post_text", "table"]
@@ -15,16 +17,16 @@ _HISTORY = "\nConversations: "
 _QUESTION = "\nQuestion: "
 _PLACEHOLDER = re.compile(r"\{answer\d+\}")
 _OPEN_TURN = re.compile(r"^q\d+: (.*?) ?\{answer\d+\}", re.MULTILINE)
-ANSWER_CUE = "The answer is:"
+_ANSWER_CUE = "The answer is:"
 
 
-def finqa(folder: Path) -> Iterator[Origin]:
+def _finqa(folder: Path) -> Iterator[Origin]:
     names: dict[Split, str] = {"train": "train.json", "validation": "dev.json", "eval": "test.json"}
     for place in (folder, folder / "dataset"):
         yield from file_origins(place, names, _questions)
 
 
-def convfinqa(folder: Path) -> Iterator[Origin]:
+def _convfinqa(folder: Path) -> Iterator[Origin]:
     """The publisher's test split has no answers. FinBen's test split is the publisher's dev."""
     for place in (folder, folder / "data"):
         yield from file_origins(place, {"train": "train.json", "eval": "dev.json"}, _conversations)
@@ -38,7 +40,7 @@ def _questions(path: Path, _: Remarks) -> Iterator[Draft]:
             text, answer = page + _QUESTION + record["qa"]["question"], _spelt(record["qa"]["exe_ans"])
         except (KeyError, TypeError):
             raise _not_published(record, "'qa' with 'question' and 'exe_ans'") from None
-        yield Draft(number, INSTRUCTIONS["finqa"], text, answer, record.where)
+        yield Draft(number, text, answer, record.where)
 
 
 def _conversations(path: Path, _: Remarks) -> Iterator[Draft]:
@@ -53,7 +55,7 @@ def _conversations(path: Path, _: Remarks) -> Iterator[Draft]:
         history = ""
         for turn, (question, answer) in enumerate(turns):
             text = f"{page}{_HISTORY}{history}{_QUESTION}{question}"
-            yield Draft(number, INSTRUCTIONS["convfinqa"], text, _spelt(answer), record.where)
+            yield Draft(number, text, _spelt(answer), record.where)
             history += f"\nq{turn}: {question} {_spelt(answer)}"
             number += 1
 
@@ -72,21 +74,27 @@ def _not_published(record: Record, needs: str) -> Exception:
     return record.error(f"expected lists of text and {needs}, as the publisher has. Download the file again.")
 
 
-def page_of(text: str) -> str:
+def _page_of(text: str) -> str:
     return text.partition(_HISTORY)[0].partition(_QUESTION)[0]
 
 
-def bare_answer(output: str) -> str:
-    return re.sub(rf"(?i)^\s*{ANSWER_CUE}", "", output).strip()
+def _bare_answer(output: str) -> str:
+    return re.sub(rf"(?i)^\s*{_ANSWER_CUE}", "", output).strip()
 
 
-def fill_earlier_answers(drafts: Iterable[Draft], remarks: Remarks) -> Iterator[Draft]:
+def _cued(_: Split, answer: str) -> str | None:
+    """The authors' scorer takes what follows the cue as the gold answer."""
+    bare = _bare_answer(answer)
+    return _ANSWER_CUE + bare if re.search(r"(?i)\d|^(yes|no)$", bare) else None
+
+
+def _fill_earlier_answers(_: Split, drafts: Iterable[Draft], remarks: Remarks) -> Iterator[Draft]:
     """FinBen's ConvFinQA rows hold `{answer0}` for an earlier answer, which that turn's own row has."""
     turns = [(draft, _conversation(draft.input)) for draft in drafts]
-    answers = {asked: bare_answer(draft.output) for draft, asked in reversed(turns)}
+    answers = {asked: _bare_answer(draft.output) for draft, asked in reversed(turns)}
     for draft, asked in turns:
         # Two conversations on one page can open alike, so the nearest earlier row wins.
-        answers[asked] = bare_answer(draft.output)
+        answers[asked] = _bare_answer(draft.output)
         earlier = [answers.get(asked[:length], "") for length in range(2, len(asked))]
         between = _PLACEHOLDER.split(draft.input)
         if len(between) != len(earlier) + 1 or not all(earlier):
@@ -99,4 +107,36 @@ def fill_earlier_answers(drafts: Iterable[Draft], remarks: Remarks) -> Iterator[
 def _conversation(text: str) -> tuple[str, ...]:
     """The page, each earlier question that waits for its answer, and the question now asked."""
     questions = [*_OPEN_TURN.findall(text), text.rpartition(_QUESTION)[2].removesuffix("\nAnswer:")]
-    return (page_of(text), *(question.strip() for question in questions))
+    return (_page_of(text), *(question.strip() for question in questions))
+
+
+FINQA = Dataset(
+    task=english("finqa", "FinQA", "flare-finqa", QUESTIONS, "number", "gold as pattern", max_new_tokens=512),
+    source=source("finqa", "FinQA, Chen et al. 2021", "MIT"),
+    find=Finder(_finqa),
+    instruction="Please answer the given financial question based on the context.",
+    sizes={"train": 6251, "validation": 883, "eval": 1147},
+    grouping=Grouping.by_text(_page_of),
+    gold=_cued,
+)
+CONVFINQA = Dataset(
+    task=english(
+        "convfinqa",
+        "ConvFinQA",
+        "flare-convfinqa",
+        QUESTIONS,
+        "number",
+        "gold as pattern",
+        max_new_tokens=512,
+    ),
+    source=source("convfinqa", "ConvFinQA, Chen et al. 2022", "MIT"),
+    find=Finder(_convfinqa, finish=_fill_earlier_answers, unused="test.json"),
+    instruction="In the context of this series of interconnected finance-related queries and the additional "
+    "information provided by the pretext, table data, and posttext from a company's financial filings, "
+    "please provide a response to the final question. This may require extracting information from the "
+    "context and performing mathematical calculations. Please take into account the information "
+    "provided in the preceding questions and their answers when formulating your response:",
+    sizes={"train": 8890, "validation": 2210, "eval": 1490},
+    grouping=Grouping.by_text(_page_of, in_prompt=r"(?s)\A(.+?)\n(?:Conversations|Question):"),
+    gold=_cued,
+)

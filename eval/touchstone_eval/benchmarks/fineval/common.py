@@ -1,0 +1,52 @@
+"""What the records of FinEval's datasets are written with. Ids end in the publisher's file names."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from touchstone_core.formats.rows import Split
+from touchstone_eval.benchmarks.record import Dataset, Find
+from touchstone_eval.fetch.sources import Source, read_pins
+from touchstone_eval.importer.choice import exam_draft, exam_records
+from touchstone_eval.importer.origin import Origin, file_origin
+from touchstone_eval.task import OPTIONS, AnswerKind, Task
+
+if TYPE_CHECKING:
+    from touchstone_eval.replies import Reply
+    from touchstone_eval.scoring.marks import Marker
+
+SOURCE = Source(
+    "fineval",
+    "FinEval, SUFE-AIFLM-Lab",
+    "Apache-2.0; the security part is adapted from SecEval",
+    read_pins(Path(__file__).with_name("pins.tsv"))["fineval"],
+    remark="With this release you can score the academic part (its val split), fineval-mc, and 10 of the "
+    "11 security subjects (their full files, without shots). It has no answers for the academic test split "
+    "or for the industry and agent parts: those can be predicted, not scored.",
+)
+CHOICE = "下面是一道{}的单项选择题。请从A、B、C、D中选出正确的一项，只输出它的字母。"
+
+
+def task(part: str, name: str, title: str, kind: AnswerKind, rule: str, **more: Any) -> Task:
+    id, type = f"fineval/{part}/{name}", f"fineval {part}"
+    if kind in ("label", "option"):
+        more = {"labels": OPTIONS, "metric": "accuracy", **more}
+    return Task(id=id, title=title, language="zh", type=type, kind=kind, paper_rule=rule, **more)
+
+
+def dataset(task: Task, find: Find, **more: Any) -> Dataset:
+    _, part, name = task.id.split("/")
+    file = "submission.json" if part == "academic" else f"submission-{part}.json"
+    return Dataset(
+        task=task, source=SOURCE, find=find, official_scorer=_scorer, submission=(file, name), **more
+    )
+
+
+def _scorer(task: Task, _: Sequence["Reply"], reasoned: bool) -> "Marker":
+    from touchstone_eval.scoring.paper_fineval import fineval_marker
+
+    return fineval_marker(task, reasoned)
+
+
+def exam_origin(split: Split, path: Path, expected: int | None = None) -> Origin:
+    return file_origin(split, path, lambda path, _: map(exam_draft, exam_records(path)), expected)

@@ -1,0 +1,64 @@
+"""Golden Touchstone: 22 datasets in English and Chinese.
+
+The English instructions come from PIXIU and FinBen (Xie et al.), CALM (Feng et al.) and FinGPT (Yang et al.).
+CFA, DJIA and the Chinese ones open with the words of the paper's Table 7, which cuts them short.
+docs/data.md says which words are the benchmark's and which are ours.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from touchstone_eval.benchmarks.record import Benchmark
+from touchstone_eval.benchmarks.touchstone import classification, exams, extraction, filings, fincuge, news
+from touchstone_eval.benchmarks.touchstone.common import TASK_TYPES
+from touchstone_eval.task import Task
+
+if TYPE_CHECKING:
+    from touchstone_eval.replies import Reply
+    from touchstone_eval.scoring.marks import Marker
+
+__all__ = ["BENCHMARK", "TASK_TYPES"]
+
+# In the order of the paper's Tables 3 and 4.
+# fmt: off
+_DATASETS = (
+    classification.FPB, classification.FIQA, classification.HEADLINES, classification.FOMC,
+    classification.LENDINGCLUB, extraction.NER, extraction.FINRED, exams.CFA, news.EDTSUM, filings.FINQA,
+    filings.CONVFINQA, news.DJIA,
+    fincuge.FINFE, fincuge.FINNL, fincuge.FINESE, fincuge.FINRE, exams.FINEVAL_MC, exams.CPA, fincuge.FINNA,
+    fincuge.FINQA, fincuge.FINCQA, news.ASTOCK,
+)
+# fmt: on
+
+
+def _ids(language: str | None = None, type: str | None = None) -> list[str]:
+    tasks = (dataset.task for dataset in _DATASETS)
+    return [task.id for task in tasks if language in (None, task.language) and type in (None, task.type)]
+
+
+def _scorer(task: Task, replies: Sequence["Reply"], _: bool) -> "Marker | str":
+    from touchstone_eval.scoring.paper_touchstone import touchstone_marker
+
+    if task.paper_rule == "entity tags" and not all("tags" in reply.meta for reply in replies):
+        return "The paper score needs the gold tags: pass --data."
+    if task.paper_rule == "relations by position" and not all(reply.prompt for reply in replies):
+        return "The paper score needs each row's prompt, which this file lacks."
+    return touchstone_marker(task)
+
+
+_LANGUAGES = {language: _ids(language) for language in ("en", "zh")}
+BENCHMARK = Benchmark(
+    name="touchstone",
+    title="Golden Touchstone",
+    datasets=[replace(d, official_scorer=_scorer, paper_sizes=d.paper_sizes or d.sizes) for d in _DATASETS],
+    counts_in_overall=True,
+    has_training_data=True,
+    suites=_LANGUAGES,
+    averages=_LANGUAGES
+    | {
+        f"{language}/{type}" if language else type: _ids(language, type)
+        for type in TASK_TYPES
+        for language in (None, *_LANGUAGES)
+    },
+)
