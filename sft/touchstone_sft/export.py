@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from touchstone_core.formats.portable import make_portable
 from touchstone_core.store.atomic import atomic_folder, link, write_json
 
 _ADAPTER = "adapter_config.json"
@@ -32,6 +33,7 @@ def make_loadable(folder: Path, base: Path, end_id: int) -> None:
     generation.pop("_from_model_config", None)
     generation.pop("use_cache", None)
     write_json(folder / "generation_config.json", generation | {"eos_token_id": list(dict.fromkeys(stops))})
+    make_portable(folder)
 
 
 def export_model(checkpoint: Path, base: Path, out: Path, *, bf16: bool, remote_code: bool = False) -> None:
@@ -44,6 +46,7 @@ def export_model(checkpoint: Path, base: Path, out: Path, *, bf16: bool, remote_
         for file in checkpoint.iterdir():
             if file.is_file() and not any(map(file.match, left_out)):
                 _share(file, folder / file.name)
+        make_portable(folder)
 
 
 def _merge(adapter: Path, base: Path, out: Path, bf16: bool, remote_code: bool) -> None:

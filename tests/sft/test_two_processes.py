@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
+from tests.support.old_transformers import assert_same_in_old_transformers
 from tests.support.tuning import (
     CHATML,
     answer_loss,
@@ -253,6 +254,13 @@ def test_models_carry_the_template_and_stop_on_its_end_token(runs, name):
         ".jinja",
         ".safetensors",
     }
+
+
+def test_models_and_checkpoints_are_the_same_in_transformers_4_57(runs):
+    outs = [runs[name].out for name in ("paper", "lora")]
+    assert_same_in_old_transformers(
+        [out / part for out in outs for part in ("model", "checkpoints/checkpoint-3")]
+    )
 
 
 def test_an_adapter_finds_its_base_after_a_move(runs, tmp_path):

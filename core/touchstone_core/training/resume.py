@@ -44,7 +44,7 @@ def find_resume_point(
     Ranks that check files together pass `on_first`, which runs a function on one and gives all its result.
     """
     marked, unfinished = on_first(lambda: _list_saves(stage))
-    damaged = {}
+    damaged: dict[Checkpoint, str] = {}
     for checkpoint in sorted(marked, reverse=True):
         problem = damage(checkpoint) if marked[checkpoint] else f"{checkpoint.mark_file} is missing"
         if not problem:

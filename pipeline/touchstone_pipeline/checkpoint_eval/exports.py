@@ -4,6 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
+from touchstone_core.errors import UserError
+from touchstone_core.formats.portable import make_portable
 from touchstone_core.store.atomic import atomic_folder
 
 TOKENIZER_FILES = ("tokenizer*", "vocab.json", "merges.txt", "*tokens*.json", "chat_template.*")
@@ -24,3 +26,13 @@ def copy_model(source: Path, out: Path, tokenizer: Path | None = None) -> None:
                 os.link(file.resolve(), scratch / name)
             except OSError:
                 shutil.copyfile(file, scratch / name)
+
+
+def portable_copy(model: Path, out: Path) -> None:
+    """The model itself stays as it is, as its stored replies are keyed by its files."""
+    if not any(model.glob("*.safetensors")):
+        raise UserError(f"{model} has no weights (*.safetensors).")
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UserError(f"{out} is in use. Choose a new or empty folder.")
+    copy_model(model, out.resolve())
+    make_portable(out)

@@ -14,11 +14,20 @@ from touchstone_pipeline.commands._shared import EXISTING_FOLDER, PATH, json_opt
 def command(checkpoint: Path, out: Path, as_json: bool) -> None:
     """Export a pretraining checkpoint as a Hugging Face model.
 
-    The model is kept only if transformers gives the logits that the trained model gave.
+    The model is kept only if transformers gives the logits that the trained model gave. Given a model
+    that an earlier release stored, it writes a copy that also loads in transformers 4.57.
     """
     from touchstone_core.progress import printable
+    from touchstone_pipeline.checkpoint_eval.exports import portable_copy
     from touchstone_pretrain.convert.export import export_checkpoint
 
+    if (checkpoint / "config.json").is_file():
+        portable_copy(checkpoint, out)
+        if as_json:
+            print_json({"model": str(out)})
+        else:
+            click.echo(printable(f"Copied the model to {out}."))
+        return
     result = export_checkpoint(checkpoint, out)
     if as_json:
         print_json(result)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from touchstone_core.errors import TouchstoneError, UserError, require_extra
+from touchstone_core.formats.portable import make_portable
 from touchstone_core.models import ModelShape, read_model_config, read_model_shape
 from touchstone_core.progress import progress
 from touchstone_core.store.atomic import atomic_folder
@@ -59,6 +60,7 @@ def export_checkpoint(checkpoint: Path, out: Path) -> dict[str, Any]:
     dtype = {"bf16": "bfloat16", "fp32": "float32"}[state.precision]
     with exclusive(out.parent, f"{out.name}.lock"), atomic_folder(out) as scratch:
         copy_description(description, scratch, **dict.fromkeys(dtype_keys, dtype))
+        make_portable(scratch)
         size = write_weights(_tensors(checkpoint / MODEL, shape), scratch)
         error = verify_export(checkpoint, scratch)
         ExportMark(step=state.step, logit_error=error).save(scratch / _MARK)
