@@ -8,7 +8,7 @@ def work(job: TuningJob) -> None:
     import torch
 
     if not torch.cuda.is_available():
-        from touchstone_sft.engine.cpu_shim import adapt_to_cpu
+        from touchstone_sft.engine.patches import adapt_to_cpu
 
         adapt_to_cpu()
     from touchstone_sft.engine.workflow import train

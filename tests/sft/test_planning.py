@@ -9,7 +9,7 @@ import pytest
 from touchstone_core.errors import UserError
 from touchstone_core.models import ModelShape
 from touchstone_core.training.batches import check_batch
-from touchstone_sft.engine.order import step_batches
+from touchstone_sft.batches import step_batches
 from touchstone_sft.estimate import estimate_tuning
 from touchstone_sft.settings import SftSettings
 from touchstone_sft.stage import check_folder_name

@@ -7,7 +7,7 @@ from touchstone_core.formats.chat import ChatFormat
 from touchstone_core.training.log import read_log
 from touchstone_data_prep.mix.build import build_mix
 from touchstone_data_prep.mix.settings import MixSettings
-from touchstone_sft.engine.order import step_batches
+from touchstone_sft.batches import step_batches
 
 CHATML = ChatFormat(
     name="chatml",

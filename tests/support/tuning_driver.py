@@ -55,7 +55,7 @@ def _run_all(job):
     import torch.distributed as dist
 
     if not torch.cuda.is_available():
-        from touchstone_sft.engine.cpu_shim import adapt_to_cpu
+        from touchstone_sft.engine.patches import adapt_to_cpu
 
         adapt_to_cpu()
     dist.init_process_group("nccl" if torch.cuda.is_available() else "gloo")

@@ -13,13 +13,13 @@ from touchstone_core.progress import progress, say, warn
 from touchstone_core.store.atomic import write_json, write_jsonl
 from touchstone_core.store.fingerprint import FileDigests
 from touchstone_core.store.locking import exclusive
-from touchstone_data_prep.mix.benchmark import check_tasks, read_tasks, task_names
 from touchstone_data_prep.mix.examples import Example, Source, count
-from touchstone_data_prep.mix.general import check_general, read_general
 from touchstone_data_prep.mix.leaks import LeakIndex
 from touchstone_data_prep.mix.lengths import TOO_LONG, Fitter
 from touchstone_data_prep.mix.selection import Selector, drop_duplicates
 from touchstone_data_prep.mix.settings import MixSettings
+from touchstone_data_prep.mix.sources.benchmark import check_tasks, read_tasks, task_names
+from touchstone_data_prep.mix.sources.general import check_general, read_general
 
 LEAKED = "in an evaluation split"
 _NOTABLE_SHARE = 0.1

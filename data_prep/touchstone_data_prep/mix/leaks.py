@@ -114,13 +114,13 @@ def _lines(text: str) -> Lines:
 def _anchors(texts: list[Lines]) -> dict[str, list[int]]:
     """Short strings of which an example must have one to hold a text, and the texts that each stands for.
 
-    A line's anchor is its rarest stretch: the records of one task can differ in a few figures only.
+    A line's anchor is its rarest window: the records of one task can differ in a few figures only.
     """
     lines = [(number, line) for number, text in enumerate(texts) for line in _indispensable(text)]
-    uses = Counter(stretch for _, line in lines for stretch in _stretches(line))
+    uses = Counter(window for _, line in lines for window in _windows(line))
     anchors = defaultdict(list)
     for number, line in lines:
-        anchors[min(_stretches(line), key=uses.__getitem__)].append(number)
+        anchors[min(_windows(line), key=uses.__getitem__)].append(number)
     return anchors
 
 
@@ -134,6 +134,6 @@ def _indispensable(text: Lines) -> Iterator[str]:
             return
 
 
-def _stretches(line: str) -> list[str]:
+def _windows(line: str) -> list[str]:
     last = max(0, len(line) - _ANCHOR_CHARACTERS)
     return [line[start : start + _ANCHOR_CHARACTERS] for start in (*range(0, last, _ANCHOR_CHARACTERS), last)]

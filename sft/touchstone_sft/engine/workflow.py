@@ -17,7 +17,7 @@ from touchstone_core.formats.mix import MIX_CARD_FILE, MixCard, end_of_turn_id
 from touchstone_core.models import read_model_shape
 from touchstone_core.training.checkpoints import Checkpoint, checkpoint_at, complete_checkpoints
 from touchstone_sft.arguments import llamafactory_arguments
-from touchstone_sft.engine.order import step_batches
+from touchstone_sft.batches import step_batches
 from touchstone_sft.engine.supervisor import Supervisor
 from touchstone_sft.engine.tokens import check_rows, check_totals, row_lengths, use_chat_format
 from touchstone_sft.engine.trainer import Tuner

@@ -9,8 +9,8 @@ import pytest
 from tests.support.tuning import write_rows
 from touchstone_core.errors import UserError
 from touchstone_data_prep.mix.build import check_mix
-from touchstone_data_prep.mix.general import read_general
 from touchstone_data_prep.mix.settings import MixSettings
+from touchstone_data_prep.mix.sources.general import read_general
 
 TURNS = [
     ("system", "Be brief."),

@@ -9,9 +9,14 @@ from touchstone_core.reading import RECORD_SUFFIXES, Record, format_suffix, read
 from touchstone_core.reading.record import folded
 from touchstone_core.store.fingerprint import visible_files
 from touchstone_data_prep.corpus.read.discovery import is_note
-from touchstone_data_prep.mix.conversations import KNOWN_COLUMNS, language_of, read_turns, usual_fields
 from touchstone_data_prep.mix.examples import Example, Source, count
 from touchstone_data_prep.mix.settings import FieldMap, GeneralSource, MixSettings
+from touchstone_data_prep.mix.sources.conversations import (
+    KNOWN_COLUMNS,
+    language_of,
+    read_turns,
+    usual_fields,
+)
 
 UNREADABLE = "unreadable"
 _ROWS_LOOKED_AT = 100

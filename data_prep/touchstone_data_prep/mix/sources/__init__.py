@@ -1,0 +1,1 @@
+"""Reading the mix's sources: benchmark train splits and users' instruction files."""
