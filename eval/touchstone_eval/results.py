@@ -1,7 +1,7 @@
 """A results folder: `results.json`, and for each task `<id>/scored.jsonl` beside its replies."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel
 
@@ -11,7 +11,11 @@ from touchstone_core.store.fingerprint import fingerprint
 from touchstone_core.store.journal import read_journal
 from touchstone_core.store.stored import Stored
 from touchstone_eval.replies import REPLIES_FILE, Reply, read_replies
-from touchstone_eval.task import AnswerKind
+from touchstone_eval.row_digests import row_digests
+from touchstone_eval.task import kind_named
+
+if TYPE_CHECKING:
+    from touchstone_eval.kinds.record import AnswerKind
 
 RESULTS_FILE = "results.json"
 SCORED_FILE = "scored.jsonl"
@@ -50,20 +54,32 @@ class TaskResult(BaseModel):
     benchmark: str
     language: Literal["en", "zh"]
     type: str
-    kind: AnswerKind
+    kind: str
     subject_group: str | None = None
     split: Split
 
     n: int
+    # Replies to each row. With several, `strict` and `paper` are means over them, and `strict` also has
+    # `majority` and `pass@k`.
+    samples: int = 1
     # The independent units that intervals resample: fewer than `n` where rows belong together.
     groups: int
-    # The share of replies in which `strict` finds no answer, and their number.
+    # The share of replies in which `strict` finds no answer, and the rows that have no other reply.
     unparsed: float
     unparsed_rows: int
+    # The share of replies whose answer was inferred and not stated. None where no rule had to choose one.
+    inferred: float | None = None
+    inferred_rows: int = 0
+    # Rows of another harness's file that are not among the benchmark's. They have their own gold answers.
+    unmatched_rows: int = 0
+    # Rows with a reply that the provider withheld, which is wrong.
+    filtered_rows: int = 0
     # Rows without a readable verdict. They are left out of the judged score.
     unjudged_rows: int = 0
     cut_prompts: int = 0
     cut_replies: int = 0
+    # Those of the cut replies that were still reasoning, and so have no answer.
+    cut_reasoning: int = 0
     # The fewest and the most shots that a row really had.
     shots: tuple[int, int] = (0, 0)
 
@@ -71,8 +87,9 @@ class TaskResult(BaseModel):
     strict: dict[str, float]
     # Empty for a task that has no published scorer.
     paper: dict[str, float] = {}
-    # The one figure that this task adds to the authors' overall score.
+    # The one figure that this task adds to the authors' overall score, and the metrics whose mean it is.
     paper_figure: float | None = None
+    paper_figure_metrics: list[str] = []
     # 95% intervals: `intervals["strict"]["accuracy"]`.
     intervals: dict[Protocol, dict[str, Interval]]
     baseline: Baseline | None = None
@@ -100,6 +117,10 @@ class TaskResult(BaseModel):
     model: dict[str, Any] = {}
     settings: dict[str, Any] = {}
     judge: dict[str, Any] | None = None
+
+    @property
+    def answer_kind(self) -> "AnswerKind":
+        return kind_named(self.kind, self.title)
 
     @property
     def value(self) -> float:
@@ -131,6 +152,11 @@ class TaskResult(BaseModel):
             f"{self.leaked_rows:,} leaked": self.leaked_rows,
             f"{self.cut_prompts:,} {'prompt' if self.cut_prompts == 1 else 'prompts'} cut": self.cut_prompts,
             f"{self.cut_replies:,} {'reply' if self.cut_replies == 1 else 'replies'} cut": self.cut_replies,
+            f"{self.cut_reasoning:,} cut while thinking": self.cut_reasoning,
+            f"{self.filtered_rows:,} filtered": self.filtered_rows,
+            f"{self.unmatched_rows:,} not in the benchmark": self.unmatched_rows,
+            f"mean of {self.samples} samples": self.samples > 1,
+            "not greedy": "temperature" in self.settings.get("dropped_parameters", ()),
             f"{self.unjudged_rows:,} unjudged": self.unjudged_rows,
             f"{most}-shot" if fewest == most else f"{fewest} to {most} shots": most,
             "paper score not comparable": self.not_comparable,
@@ -194,24 +220,47 @@ class ScoredHeader(Stored):
     task: str
     scorer_version: int
     replies_digest: str
+    # The first release stored rows without the digests that pair them. Loading takes those from the replies.
+    has_digests: bool = False
+
+
+class ScoredSample(BaseModel):
+    answer: str | None = None
+    score: float | None = None
 
 
 class ScoredRow(BaseModel):
     id: str
     group: str | None = None
+    # Of the row's own text, which several rows may share, and of its whole prompt. None without prompts.
+    content_digest: str | None = None
+    prompt_digest: str | None = None
     # What `strict` read in the reply (None if nothing) and in the gold answer.
     answer: str | None = None
     gold: str
+    # The rule that chose the answer, and whether the reply only implied it.
+    rule: str | None = None
+    inferred: bool = False
     # From 0 to 1, where 1 is wholly right. None for a row without a verdict.
     score: float | None = None
+    # Only where there are several. `answer` is then the commonest, and `score` the mean.
+    samples: list[ScoredSample] = []
     paper_answer: str | None = None
     paper_score: float | None = None
     # The judge's reason, and the kind of error that it saw.
     reason: str | None = None
     error_kind: str | None = None
     leaked: bool = False
-    # What the row adds to the totals that the strict metrics are computed from.
+    unmatched: bool = False
+    filtered: bool = False
+    # What the row adds to the totals that the strict and the paper metrics are computed from.
     counts: dict[str, float] = {}
+    paper_counts: dict[str, float] = {}
+
+    @property
+    def gold_digest(self) -> str:
+        """Of the gold answer as `strict` read it, so that a label's code and its name agree."""
+        return fingerprint(self.gold)
 
     @property
     def correct(self) -> bool:
@@ -246,20 +295,38 @@ def load_scored(folder: Path, task: str, results: Results | None = None) -> list
     expected = (results.scorer_version, summary.replies_digest, summary.n)
     if (header.scorer_version, header.replies_digest, len(records)) != expected:
         raise _stale(path, folder)
-    return [ScoredRow.model_validate(record) for record in records]
+    rows = [ScoredRow.model_validate(record) for record in records]
+    if not header.has_digests and path.with_name(REPLIES_FILE).is_file():
+        asked = [samples[0] for samples in _samples(folder, task, rows, summary)]
+        for row, digests in zip(rows, row_digests(asked), strict=True):
+            row.content_digest, row.prompt_digest = digests
+    return rows
+
+
+def load_scored_samples(
+    folder: Path, task: str, results: Results | None = None
+) -> list[tuple[list[Reply], ScoredRow]]:
+    """Each scored row with its replies, one for each sample."""
+    results = results or load_results(folder)
+    rows = load_scored(folder, task, results)
+    return list(zip(_samples(folder, task, rows, results.tasks[task]), rows, strict=True))
 
 
 def load_scored_replies(
     folder: Path, task: str, results: Results | None = None
 ) -> list[tuple[Reply, ScoredRow]]:
-    """Each scored row with its prompt and reply."""
-    results = results or load_results(folder)
-    rows, path = load_scored(folder, task, results), folder / task / REPLIES_FILE
-    stored = {reply.id: reply for reply in read_replies(path)[1]}
-    replies = [stored[row.id] for row in rows if row.id in stored]
-    if digest_replies(replies) != results.tasks[task].replies_digest:
+    """Each scored row with its prompt and its first reply."""
+    return [(samples[0], row) for samples, row in load_scored_samples(folder, task, results)]
+
+
+def _samples(folder: Path, task: str, rows: list[ScoredRow], summary: TaskResult) -> list[list[Reply]]:
+    path = folder / task / REPLIES_FILE
+    stored = {(reply.id, reply.sample): reply for reply in read_replies(path)[1]}
+    keys = [[(row.id, sample) for sample in range(summary.samples)] for row in rows]
+    samples = [[stored[key] for key in of_row if key in stored] for of_row in keys]
+    if digest_replies([reply for of_row in samples for reply in of_row]) != summary.replies_digest:
         raise _stale(path, folder)
-    return list(zip(replies, rows, strict=True))
+    return samples
 
 
 def _stale(path: Path, folder: Path) -> UserError:

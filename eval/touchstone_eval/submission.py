@@ -6,9 +6,7 @@ from pathlib import Path
 from touchstone_core.progress import say, warn
 from touchstone_core.store.atomic import write_json
 from touchstone_eval.benchmarks import DATASETS, TASKS, dataset_of
-from touchstone_eval.extract.labels import LabelReader, read_option_text
 from touchstone_eval.replies import REPLIES_FILE, Reply, read_replies
-from touchstone_eval.scoring.strict import options_of
 from touchstone_eval.task import Task
 
 _OTHER_FILE = "submission-other.json"
@@ -24,7 +22,7 @@ def write_submissions(out: Path) -> None:
             task = Task.model_validate(header.definition) if header.definition else TASKS[header.task]
             name, subject = dataset_of(task).submission or (_OTHER_FILE, task.id)
             files[name][subject] = _answers(task, replies)
-            partial |= len(replies) < header.split_rows
+            partial |= len(header.row_ids) < header.split_rows
     for stale in {_OTHER_FILE, *(d.submission[0] for d in DATASETS.values() if d.submission)}:
         (out / stale).unlink(missing_ok=True)
     for name, subjects in files.items():
@@ -36,15 +34,9 @@ def write_submissions(out: Path) -> None:
 
 
 def _answers(task: Task, replies: list[Reply]) -> dict[str, str]:
-    reader = LabelReader.of(task.labels) if task.kind in ("label", "option") else None
-
-    def answer(reply: Reply) -> str:
-        if reader is None:
-            return reply.reply.strip()
-        choice = reader.read(reply.reply)
-        return (choice.label if choice.labels else read_option_text(reply.reply, options_of(reply))) or ""
-
+    # The publisher takes one answer a row.
+    replies = [reply for reply in replies if reply.sample == 0]
     ids = [str(reply.meta.get("source_id", reply.id)) for reply in replies]
     # A publisher's ids can repeat, and no prediction may overwrite another.
     keys = ids if len(set(ids)) == len(ids) else [reply.id for reply in replies]
-    return dict(zip(keys, map(answer, replies), strict=True))
+    return {key: task.answer_kind.submitted(task, reply) for key, reply in zip(keys, replies, strict=True)}

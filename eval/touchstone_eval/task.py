@@ -1,29 +1,27 @@
 """A task is a record: what kind of answer it wants and how that answer is scored."""
 
 import re
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from touchstone_core.errors import UserError, did_you_mean
 from touchstone_core.settings import Settings
 
-AnswerKind = Literal["label", "option", "number", "set", "span", "entities", "relations", "text", "judged"]
-OWN_BENCHMARK = "own"
+if TYPE_CHECKING:
+    from touchstone_eval.kinds.record import AnswerKind
 
-# The strict metrics of each kind of answer. The first is the headline unless the task names another.
-STRICT_METRICS: dict[AnswerKind, tuple[str, ...]] = {
-    "label": ("weighted_f1", "accuracy", "mcc"),
-    "option": ("weighted_f1", "accuracy", "mcc"),
-    "number": ("accuracy",),
-    "set": ("accuracy", "set_f1"),
-    "span": ("accuracy", "set_f1"),
-    "entities": ("entity_f1",),
-    "relations": ("relation_f1",),
-    "text": ("rougeL", "rouge1", "rouge2", "bleu"),
-    "judged": ("judge_score",),
-}
+OWN_BENCHMARK = "own"
 OPTIONS: dict[str, tuple[str, ...]] = dict.fromkeys("ABCD", ())
 _ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
+
+
+def kind_named(name: str, source: str) -> "AnswerKind":
+    from touchstone_eval.kinds import KINDS
+
+    if name not in KINDS:
+        raise UserError(f"{source}: there is no kind '{name}'. {did_you_mean(name, list(KINDS))}")
+    return KINDS[name]
 
 
 class Task(Settings):
@@ -35,7 +33,7 @@ class Task(Settings):
     """Decides how summaries are split into words."""
     type: str
     """The task type that averages group by, such as `sentiment analysis`."""
-    kind: AnswerKind
+    kind: str
     """What an answer looks like, which decides how it is read and scored."""
     labels: dict[str, tuple[str, ...]] = {}
     """Each allowed answer as gold rows spell it, with the other names that mean it. For entities and
@@ -56,12 +54,30 @@ class Task(Settings):
     """The name of the benchmark that lists the task. It is no part of a stored definition."""
 
     @property
+    def answer_kind(self) -> "AnswerKind":
+        return kind_named(self.kind, self.id)
+
+    @property
     def headline(self) -> str:
-        return self.metric or STRICT_METRICS[self.kind][0]
+        return self.metric or self.answer_kind.metrics[0]
 
     @property
     def is_own(self) -> bool:
         return self.benchmark == OWN_BENCHMARK
+
+    @classmethod
+    def checked(cls, values: Any, source: str) -> Self:
+        """Also checks the task against its kind. Built-in tasks skip that, as the kinds are slow to load."""
+        task = super().checked(values, source)
+        kind = kind_named(task.kind, source)
+        if task.headline not in kind.metrics:
+            raise UserError(
+                f"{source}: A '{task.kind}' task has no metric '{task.metric}'. "
+                f"Choose from: {', '.join(kind.metrics)}."
+            )
+        if kind.is_class and len(task.labels) < 2:
+            raise UserError(f"{source}: A '{task.kind}' task needs at least two 'labels'.")
+        return task
 
     @field_validator("id")
     @classmethod
@@ -85,12 +101,7 @@ class Task(Settings):
         }
 
     @model_validator(mode="after")
-    def _can_be_scored(self) -> Self:
-        if self.headline not in STRICT_METRICS[self.kind]:
-            choices = ", ".join(STRICT_METRICS[self.kind])
-            raise ValueError(f"A '{self.kind}' task has no metric '{self.metric}'. Choose from: {choices}.")
-        if self.kind in ("label", "option") and len(self.labels) < 2:
-            raise ValueError(f"A '{self.kind}' task needs at least two 'labels'.")
+    def _labels_are_distinct(self) -> Self:
         meanings: dict[str, str] = {}
         for label, names in self.labels.items():
             for name in (label, *names):

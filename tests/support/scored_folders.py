@@ -1,8 +1,10 @@
 """Results folders and prediction files made from given replies, with no model."""
 
 import json
+from pathlib import Path
 
 from touchstone_core.store.journal import write_journal
+from touchstone_eval.kinds.record import Answered
 from touchstone_eval.replies import REPLIES_FILE, RepliesHeader, Reply
 from touchstone_eval.scoring import score
 
@@ -31,6 +33,11 @@ def write_replies(folder, task, pairs, **header):
     records = (reply.model_dump(exclude_defaults=True) for reply in replies)
     write_journal(folder / task / REPLIES_FILE, RepliesHeader(task=task, **defaults | header), records)
     return replies
+
+
+def strict_scorer(task, rows):
+    header = RepliesHeader(task=task.id, split="eval", row_ids=[], split_rows=0, model={}, settings={})
+    return task.answer_kind.scorer(Answered(task, header, rows, Path(REPLIES_FILE)))
 
 
 def scored_folder(folder, pairs_by_task, **header):

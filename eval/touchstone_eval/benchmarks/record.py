@@ -14,10 +14,9 @@ from touchstone_eval.task import Task
 
 # Every command loads the records, so a record imports its scorer and its report inside a function.
 if TYPE_CHECKING:
-    from touchstone_eval.replies import Reply
+    from touchstone_eval.kinds.record import Answered, Scorer
     from touchstone_eval.report.blocks import Section
     from touchstone_eval.report.sources import Model
-    from touchstone_eval.scoring.marks import Marker
 
 # The copies of each split that RAW holds, best first.
 Find = Callable[["Dataset", Path], Iterable[Origin]]
@@ -74,8 +73,8 @@ class Dataset:
     grouping: Grouping = Grouping()
     # A gold answer as the official scorer needs it. None leaves it to the checks of the answer kind.
     gold: Callable[[Split, str], str | None] = lambda *_: None
-    # The `paper` protocol, given the replies and whether they reason. A string says why it cannot score them.
-    official_scorer: "Callable[[Task, Sequence[Reply], bool], Marker | str] | None" = None
+    # The `paper` protocol for these replies. A string says why it cannot score them.
+    official_scorer: "Callable[[Answered], Scorer | str] | None" = None
     # In place of the benchmark's.
     asking: Asking | None = None
     # A suite that reports this dataset's validation rows, which then must not pick checkpoints beside it.

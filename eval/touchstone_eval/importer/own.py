@@ -13,11 +13,9 @@ from touchstone_core.settings import Settings
 from touchstone_eval.benchmarks import SUITES, TASKS
 from touchstone_eval.importer.choice import choice_input
 from touchstone_eval.importer.origin import Draft, Origin
-from touchstone_eval.task import AnswerKind, Task
+from touchstone_eval.task import Task, kind_named
 
 _SHARED_KEYS = {"id", "title", "language", "type", "kind", "labels", "metric", "max_new_tokens"}
-# The kinds whose gold answer may be a list in JSON or Parquet.
-_LIST_SEPARATORS = {"set": ", ", "entities": "\n", "relations": "; "}
 
 
 class Files(Settings):
@@ -51,7 +49,7 @@ class TaskRecord(Settings):
     title: str | None = None
     language: str
     type: str = "own"
-    kind: AnswerKind
+    kind: str
     labels: Any = None
     metric: str | None = None
     max_new_tokens: int | None = None
@@ -70,14 +68,14 @@ class OwnTask:
     def load(cls, path: Path) -> "OwnTask":
         record = TaskRecord.checked(read_yaml(path), str(path))
         values = {"title": record.id, **record.model_dump(include=_SHARED_KEYS, exclude_none=True)}
-        if record.kind == "option":
+        kind = kind_named(record.kind, str(path))
+        if kind.has_options:
             values.setdefault("labels", list(ascii_uppercase[: len(record.columns.options) or 4]))
-        if record.kind in ("text", "number", "entities", "relations"):
-            values.setdefault("max_new_tokens", 256)
+        values.setdefault("max_new_tokens", kind.max_new_tokens)
         task = Task.checked(values, str(path))
         if "/" in task.id or task.id.casefold() in (*TASKS, *SUITES):
             raise UserError(f"{path}: the id '{task.id}' is built in or has a '/'. Choose another.")
-        if task.kind == "judged":
+        if kind.judged:
             raise UserError(f"{path}: only FinEval's agent tasks have a judge's rubric. Use kind 'text'.")
         if not record.instruction.strip() and not record.columns.instruction:
             raise UserError(f"{path}: give an 'instruction', or name its column as 'columns.instruction'.")
@@ -134,7 +132,7 @@ class OwnTask:
 
     def _answer(self, row: Record) -> str:
         answer = row.get(self.record.columns.output)
-        separator = _LIST_SEPARATORS.get(self.task.kind)
+        separator = self.task.answer_kind.list_separator
         if separator and isinstance(answer, list) and all(isinstance(item, str | int) for item in answer):
             return separator.join(map(as_text, answer))
         return row.text(self.record.columns.output, "").strip()

@@ -28,6 +28,7 @@ class VerdictsHeader(Stored):
 
 class Verdict(BaseModel):
     id: str
+    sample: int = 0
     # The digest of the question, reference and reply that were judged.
     judged: str
     # The digest of the judge and of what it was asked.
@@ -46,13 +47,13 @@ def judged_digest(reply: Reply) -> str:
 
 def read_verdicts(
     folder: Path, replies: Sequence[Reply], file: str = VERDICTS_FILE
-) -> tuple[VerdictsHeader, dict[str, Verdict]] | None:
-    """The verdicts on exactly these replies, by row id. None if the task was never judged."""
+) -> tuple[VerdictsHeader, dict[tuple[str, int], Verdict]] | None:
+    """The verdicts on exactly these replies, by row id and sample. None if the task was never judged."""
     if not (folder / file).is_file():
         return None
     header, verdicts = read_records(folder / file, VerdictsHeader, Verdict)
-    current = {reply.id: judged_digest(reply) for reply in replies}
-    return header, {verdict.id: verdict for verdict in verdicts if current.get(verdict.id) == verdict.judged}
+    current = {(reply.id, reply.sample): judged_digest(reply) for reply in replies}
+    return header, {(v.id, v.sample): v for v in verdicts if current.get((v.id, v.sample)) == v.judged}
 
 
 def error_counts(folder: Path, replies: Sequence[Reply]) -> dict[str, int] | None:

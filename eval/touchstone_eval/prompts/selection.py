@@ -7,6 +7,7 @@ from pathlib import Path
 from touchstone_core.formats.rows import Row, load_dataset, load_rows
 from touchstone_core.progress import warn
 from touchstone_core.store.fingerprint import fingerprint
+from touchstone_eval.benchmarks import asking_of
 from touchstone_eval.prompts.question import Question
 from touchstone_eval.settings import EvalSettings
 from touchstone_eval.task import Task
@@ -35,11 +36,10 @@ class Asker:
 
     def __init__(self, task: Task, data: Path, settings: EvalSettings) -> None:
         self._task = task
-        # FinEval asks its agent tasks zero-shot and as they are.
-        self.shots = 0 if task.kind == "judged" else settings.shots
-        self.chain_of_thought = settings.chain_of_thought and task.kind != "judged"
-        has_choices = bool(task.labels) and task.kind in ("label", "option", "span")
-        self.method = settings.method if has_choices else "generate"
+        self._kind, zero_shot = task.answer_kind, asking_of(task).zero_shot or task.answer_kind.judged
+        self.shots = 0 if zero_shot else settings.shots
+        self.chain_of_thought = settings.chain_of_thought and not zero_shot
+        self.method = settings.method if self._kind.choices(task, {}) else "generate"
         self.max_new_tokens = settings.max_new_tokens or (
             task.max_new_tokens + _REASONING_TOKENS * self.chain_of_thought
         )
@@ -56,10 +56,9 @@ class Asker:
             closing=self._closing,
             shots=shots,
             max_new_tokens=self.max_new_tokens,
-            choices=self._choices(row) if self.method == "likelihood" else (),
+            choices=self._kind.choices(self._task, row.meta) if self.method == "likelihood" else (),
             paragraphs=self.chain_of_thought
-            or self._task.kind == "judged"
-            or (self._task.kind == "text" and not shots)
+            or (self._kind.is_prose and not shots)
             or any("\n\n" in answer for _, answer in shots),
         )
 
@@ -81,12 +80,6 @@ class Asker:
         cue = _ANSWER_CUE[self._task.language]
         answer = cue + row.output.removeprefix(cue.strip()).strip()
         return f"{row.prompt}\n{self._closing}", f"{row.meta.get('explanation', '')}\n{answer}".strip()
-
-    def _choices(self, row: Row) -> tuple[str, ...]:
-        labels, options = tuple(self._task.labels), row.meta.get("options")
-        if self._task.kind != "option" or not options:
-            return labels
-        return tuple(options) if isinstance(options, dict) else labels[: len(options)]
 
 
 def _related(row: Row, other: Row) -> bool:

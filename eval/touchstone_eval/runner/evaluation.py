@@ -146,7 +146,7 @@ def _assign(tasks: list[Task], split: Split, data: Path, out: Path, leaked: Leak
 
 
 def _needs_judge(assignment: Assignment) -> bool:
-    return assignment.task.kind == "judged" and assignment.split != "unanswered"
+    return assignment.task.answer_kind.judged and assignment.split != "unanswered"
 
 
 def _open_judge(settings: EvalSettings, plans: dict[Split, list[Assignment]], logs: Path) -> Model | None:

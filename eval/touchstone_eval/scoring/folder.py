@@ -8,10 +8,10 @@ from touchstone_core.progress import warn
 from touchstone_core.store.atomic import atomic_file
 from touchstone_core.store.journal import write_journal
 from touchstone_eval.judge.verdicts import ERRORS_FILE, VERDICTS_FILE
+from touchstone_eval.kinds.record import Answered
 from touchstone_eval.replies import REPLIES_FILE, read_replies
 from touchstone_eval.results import RESULTS_FILE, SCORED_FILE, Results, ScoredHeader, ScoredRow
 from touchstone_eval.runner.perplexity import PERPLEXITY_FILE
-from touchstone_eval.scoring.answered import Answered
 from touchstone_eval.scoring.predictions import BACKEND
 
 
@@ -19,7 +19,9 @@ def save_scores(out: Path, results: Results, rows: dict[str, list[ScoredRow]]) -
     (out / RESULTS_FILE).unlink(missing_ok=True)
     for id, scored in rows.items():
         digest = results.tasks[id].replies_digest
-        header = ScoredHeader(task=id, scorer_version=results.scorer_version, replies_digest=digest)
+        header = ScoredHeader(
+            task=id, scorer_version=results.scorer_version, replies_digest=digest, has_digests=True
+        )
         write_journal(
             out / id / SCORED_FILE, header, (row.model_dump(exclude_defaults=True) for row in scored)
         )

@@ -1,30 +1,23 @@
 """LlamaFactory's `generated_predictions.jsonl`, alone or in a folder for each dataset."""
 
-import re
 from pathlib import Path
 
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import load_rows
 from touchstone_core.reading import read_records
 from touchstone_core.store.fingerprint import fingerprint, visible_files
-from touchstone_eval.benchmarks import TASKS, get_task, own_tasks
+from touchstone_eval.benchmarks import TASKS, dataset_of, get_task, own_tasks
 from touchstone_eval.extract.items import EntityReader
+from touchstone_eval.kinds.record import Answered
 from touchstone_eval.replies import RepliesHeader, Reply
-from touchstone_eval.scoring.answered import Answered
 from touchstone_eval.task import Task
 
 PREDICTIONS_FILE = "generated_predictions.jsonl"
 BACKEND = "predictions"
 
 _ORIGINAL_NAMES = {task.original_folder: task.id for task in TASKS.values() if task.original_folder}
-# The authors' name for FinQA-CN, and ours for the English FinQA.
-_AMBIGUOUS = "finqa"
-# The part of a prompt that rows share when they belong together: the headline, or the report page.
-_SHARED_TEXT = {
-    "headlines": re.compile(r"(?is)\byes\b[^\n]{0,40}?\bno\b[^\n]{0,200}\n(.+)"),
-    "convfinqa": re.compile(r"(?s)\A(.+?)\n(?:Conversations|Question):"),
-}
-GROUPED_TASKS = frozenset(_SHARED_TEXT)
+# The folder names that are one task's id and another's name in the authors' evaluation, with both tasks.
+_AMBIGUOUS = {name: (name, id) for name, id in _ORIGINAL_NAMES.items() if name in TASKS and name != id}
 
 
 def find_predictions(
@@ -40,13 +33,14 @@ def find_predictions(
     for file in files:
         folder = file.absolute().parent
         id = _task_of(folder, known)
-        if id is None and folder.name == _AMBIGUOUS:
+        if id is None and (either := _AMBIGUOUS.get(folder.name)):
             if task is None:
+                ours, theirs = either
                 raise UserError(
-                    f"{folder} may be the English FinQA, or FinQA-CN as the authors name it, and the folders "
-                    "beside it do not tell. Pass --task finqa or --task finqa-cn."
+                    f"{folder} may be {TASKS[ours].title}, or {TASKS[theirs].title} as the authors name it, "
+                    f"and the folders beside it do not tell. Pass --task {ours} or --task {theirs}."
                 )
-            id = task if task in ("finqa", "finqa-cn") else None
+            id = task if task in either else None
         if id is None:
             unknown.append(file)
         elif found.setdefault(id, file) != file:
@@ -69,24 +63,25 @@ def _task_of(folder: Path, known: set[str]) -> str | None:
     nested = ("/".join(folder.parts[-depth:]) for depth in (3, 2))
     if id := next((name for name in nested if name in known), None):
         return id
-    if folder.name != _AMBIGUOUS:
-        names = {name.lower(): id for name, id in _ORIGINAL_NAMES.items() if name != _AMBIGUOUS}
+    if folder.name not in _AMBIGUOUS:
+        names = {name.lower(): id for name, id in _ORIGINAL_NAMES.items()}
         return folder.name if folder.name in known else names.get(folder.name.lower())
+    by_id, by_original = _AMBIGUOUS[folder.name]
     beside = {sibling.name for sibling in folder.parent.iterdir() if sibling.is_dir()}
     original, ours = beside & (_ORIGINAL_NAMES.keys() - TASKS), beside & (TASKS.keys() - _ORIGINAL_NAMES)
     if bool(original) != bool(ours):
-        return "finqa-cn" if original else "finqa"
-    # Names of both sorts: the other FinQA's folder tells, if just one is there.
-    others = {"flare-finqa": "finqa-cn", "finqa-cn": "finqa"}
+        return by_original if original else by_id
+    # Names of both sorts: the other task's folder tells, if just one is there.
+    others = {TASKS[by_id].original_folder: by_original, by_original: by_id}
     told = [id for name, id in others.items() if name in beside]
     return told[0] if len(told) == 1 else None
 
 
 def load_predictions(path: Path, task: Task, model_name: str, data: Path | None) -> Answered:
-    replies = []
+    replies, in_prompt = [], dataset_of(task).grouping.in_prompt
     for number, record in enumerate(read_records(path, ["predict", "label"]), start=1):
         prompt = record.text("prompt", "")
-        shared = _SHARED_TEXT[task.id].search(prompt) if task.id in _SHARED_TEXT else None
+        shared = in_prompt.search(prompt) if in_prompt else None
         group = fingerprint(shared[1]) if shared else None
         reply, gold = record.text("predict"), record.text("label", "")
         replies.append(Reply(id=str(number), prompt=prompt, reply=reply, gold=gold, group=group))
@@ -96,7 +91,7 @@ def load_predictions(path: Path, task: Task, model_name: str, data: Path | None)
         replies = _with_tags(replies, task, data, path)
     header = RepliesHeader(
         task=task.id,
-        definition=None if task.id in TASKS else task.model_dump(mode="json"),
+        definition=task.model_dump(mode="json") if task.is_own else None,
         split="eval",
         row_ids=[reply.id for reply in replies],
         split_rows=len(replies),

@@ -8,12 +8,13 @@ from touchstone_core.progress import progress, warn
 from touchstone_core.store.fingerprint import visible_files
 from touchstone_core.store.locking import exclusive
 from touchstone_eval.benchmarks import TASKS, get_task
+from touchstone_eval.kinds.record import Answered, NotScorable
 from touchstone_eval.replies import REPLIES_FILE
 from touchstone_eval.results import Perplexity, Results, ScoredRow
 from touchstone_eval.runner.perplexity import PERPLEXITY_FILE, read_perplexity
-from touchstone_eval.scoring.answered import Answered, load_answered
+from touchstone_eval.scoring.answered import load_answered
 from touchstone_eval.scoring.folder import copy_replies, save_scores
-from touchstone_eval.scoring.one_task import NotScorable, score_task
+from touchstone_eval.scoring.one_task import score_task
 from touchstone_eval.scoring.predictions import PREDICTIONS_FILE, find_predictions, load_predictions
 from touchstone_eval.statistics.averages import averages
 

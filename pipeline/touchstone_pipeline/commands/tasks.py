@@ -11,7 +11,6 @@ from touchstone_pipeline.commands._shared import EXISTING_FOLDER, json_option, p
 def command(data: Path | None, as_json: bool) -> None:
     """List the tasks and suites that --tasks accepts."""
     from touchstone_eval.benchmarks import SUITES, TASKS, own_tasks
-    from touchstone_eval.task import STRICT_METRICS
 
     tasks = {
         id: {
@@ -19,7 +18,7 @@ def command(data: Path | None, as_json: bool) -> None:
             "benchmark": task.benchmark,
             "labels": list(task.labels),
             "headline": task.headline,
-            "metrics": list(STRICT_METRICS[task.kind]),
+            "metrics": list(task.answer_kind.metrics),
         }
         for id, task in (TASKS | own_tasks(data)).items()
     }

@@ -1,8 +1,8 @@
 import pytest
 
+from tests.support.scored_folders import strict_scorer
 from touchstone_eval.benchmarks import TASKS
 from touchstone_eval.replies import Reply
-from touchstone_eval.scoring.strict import strict_scorer
 
 
 @pytest.fixture(scope="session")

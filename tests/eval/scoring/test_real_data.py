@@ -7,7 +7,7 @@ import re
 import pytest
 
 from tests.support.environment import touchstone
-from tests.support.scored_folders import write_predictions
+from tests.support.scored_folders import strict_scorer, write_predictions
 from touchstone_core.formats.rows import imported_tasks, load_rows
 from touchstone_eval.benchmarks import SUITES, TASKS
 from touchstone_eval.extract.labels import LabelReader
@@ -15,7 +15,6 @@ from touchstone_eval.extract.numbers import read_number
 from touchstone_eval.importer.stage import import_data
 from touchstone_eval.replies import Reply
 from touchstone_eval.scoring import score
-from touchstone_eval.scoring.strict import strict_scorer
 from touchstone_eval.statistics.metrics import Tally
 
 pytestmark = pytest.mark.slow

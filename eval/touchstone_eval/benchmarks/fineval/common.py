@@ -1,6 +1,5 @@
 """What the records of FinEval's datasets are written with. Ids end in the publisher's file names."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,11 +8,10 @@ from touchstone_eval.benchmarks.record import Dataset, Find
 from touchstone_eval.fetch.sources import Source, read_pins
 from touchstone_eval.importer.choice import exam_draft, exam_records
 from touchstone_eval.importer.origin import Origin, file_origin
-from touchstone_eval.task import OPTIONS, AnswerKind, Task
+from touchstone_eval.task import OPTIONS, Task
 
 if TYPE_CHECKING:
-    from touchstone_eval.replies import Reply
-    from touchstone_eval.scoring.marks import Marker
+    from touchstone_eval.kinds.record import Answered, Scorer
 
 SOURCE = Source(
     "fineval",
@@ -27,7 +25,7 @@ SOURCE = Source(
 CHOICE = "下面是一道{}的单项选择题。请从A、B、C、D中选出正确的一项，只输出它的字母。"
 
 
-def task(part: str, name: str, title: str, kind: AnswerKind, rule: str, **more: Any) -> Task:
+def task(part: str, name: str, title: str, kind: str, rule: str, **more: Any) -> Task:
     id, type = f"fineval/{part}/{name}", f"fineval {part}"
     if kind in ("label", "option"):
         more = {"labels": OPTIONS, "metric": "accuracy", **more}
@@ -42,10 +40,10 @@ def dataset(task: Task, find: Find, **more: Any) -> Dataset:
     )
 
 
-def _scorer(task: Task, _: Sequence["Reply"], reasoned: bool) -> "Marker":
-    from touchstone_eval.scoring.paper_fineval import fineval_marker
+def _scorer(answered: "Answered") -> "Scorer":
+    from touchstone_eval.benchmarks.fineval.scorer import official_scorer
 
-    return fineval_marker(task, reasoned)
+    return official_scorer(answered)
 
 
 def exam_origin(split: Split, path: Path, expected: int | None = None) -> Origin:

@@ -5,18 +5,15 @@ CFA, DJIA and the Chinese ones open with the words of the paper's Table 7, which
 docs/data.md says which words are the benchmark's and which are ours.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from touchstone_eval.benchmarks.record import Benchmark
 from touchstone_eval.benchmarks.touchstone import classification, exams, extraction, filings, fincuge, news
 from touchstone_eval.benchmarks.touchstone.common import TASK_TYPES
-from touchstone_eval.task import Task
 
 if TYPE_CHECKING:
-    from touchstone_eval.replies import Reply
-    from touchstone_eval.scoring.marks import Marker
+    from touchstone_eval.kinds.record import Answered, Scorer
 
 __all__ = ["BENCHMARK", "TASK_TYPES"]
 
@@ -37,14 +34,10 @@ def _ids(language: str | None = None, type: str | None = None) -> list[str]:
     return [task.id for task in tasks if language in (None, task.language) and type in (None, task.type)]
 
 
-def _scorer(task: Task, replies: Sequence["Reply"], _: bool) -> "Marker | str":
-    from touchstone_eval.scoring.paper_touchstone import touchstone_marker
+def _scorer(answered: "Answered") -> "Scorer | str":
+    from touchstone_eval.benchmarks.touchstone.scorer import official_scorer
 
-    if task.paper_rule == "entity tags" and not all("tags" in reply.meta for reply in replies):
-        return "The paper score needs the gold tags: pass --data."
-    if task.paper_rule == "relations by position" and not all(reply.prompt for reply in replies):
-        return "The paper score needs each row's prompt, which this file lacks."
-    return touchstone_marker(task)
+    return official_scorer(answered)
 
 
 _LANGUAGES = {language: _ids(language) for language in ("en", "zh")}

@@ -6,7 +6,7 @@ from typing import Any
 
 from touchstone_core.formats.rows import Split
 from touchstone_eval.fetch.sources import UNSTATED, Source, read_pins
-from touchstone_eval.task import AnswerKind, Task
+from touchstone_eval.task import Task
 
 TASK_TYPES = SENTIMENT, CLASSIFICATION, ENTITIES, RELATIONS, CHOICE, SUMMARY, QUESTIONS, STOCKS = (
     "sentiment analysis",
@@ -21,7 +21,7 @@ TASK_TYPES = SENTIMENT, CLASSIFICATION, ENTITIES, RELATIONS, CHOICE, SUMMARY, QU
 _PINS = read_pins(Path(__file__).with_name("pins.tsv"))
 
 
-def _task(id: str, title: str, folder: str, type: str, kind: AnswerKind, rule: str, **more: Any) -> Task:
+def _task(id: str, title: str, folder: str, type: str, kind: str, rule: str, **more: Any) -> Task:
     """`folder` is the dataset's name in the authors' evaluation, and `rule` how their scorer reads it."""
     return Task(id=id, title=title, original_folder=folder, type=type, kind=kind, paper_rule=rule, **more)
 

@@ -43,7 +43,7 @@ def _matrices(model: ScoredModel) -> list[Matrix]:
     return [
         Matrix(task_title(id, task), model.name, id, task.confusion, _names(id, task.confusion.labels))
         for id, task in all_tasks([model]).items()
-        if task.confusion and not (task.benchmark == "fineval" and task.kind == "option")
+        if task.confusion and not (task.benchmark == "fineval" and task.answer_kind.has_options)
     ]
 
 

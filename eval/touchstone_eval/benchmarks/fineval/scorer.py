@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable
 from difflib import SequenceMatcher
 
+from touchstone_eval.kinds.option import options_of
+from touchstone_eval.kinds.record import Answered, Mark, Scorer, right_or_wrong
 from touchstone_eval.replies import Reply
-from touchstone_eval.scoring.marks import Mark, Scorer, right_or_wrong
-from touchstone_eval.scoring.strict import options_of
 from touchstone_eval.statistics import overlap
 from touchstone_eval.statistics.metrics import f1, item_counts
 from touchstone_eval.task import Task
@@ -32,7 +32,10 @@ _IGNORED_MARKS = str.maketrans("", "", "-:_*^/\\~`+=，。：？！“”；’�
 _CHINESE_CHARACTER = re.compile("([\u4e00-\u9fa5])")
 
 
-def fineval_scorer(task: Task, chain_of_thought: bool) -> Scorer:
+def official_scorer(answered: Answered) -> Scorer:
+    task = answered.task
+    if task.paper_rule == "fineval judge":
+        return task.answer_kind.scorer(answered)
     rules: dict[str, tuple[Callable[[str, Reply], Mark], str, str]] = {
         "fineval option": (
             lambda text, row: _option(task, text, row),
@@ -46,7 +49,7 @@ def fineval_scorer(task: Task, chain_of_thought: bool) -> Scorer:
         "fineval rouge": (_rouge, "rougeL", overlap.paper_signatures()["rougeL"]),
     }
     mark, metric, signature = rules[str(task.paper_rule)]
-    if not chain_of_thought or task.kind == "option":
+    if not answered.chain_of_thought or task.paper_rule == "fineval option":
         return Scorer(mark, {metric: signature})
     cues = ["建议"] if task.id.endswith("/finsuggestion") else ["答案", "选项"]
     return Scorer(lambda text, row: mark(_after_reasoning(text, cues), row), {metric: signature})

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
+from touchstone_eval.kinds.record import Answered, Mark, Scorer, right_or_wrong
 from touchstone_eval.replies import Reply
-from touchstone_eval.scoring.marks import Mark, Scorer, right_or_wrong
 from touchstone_eval.statistics import overlap
 from touchstone_eval.statistics.metrics import class_counts, f1, item_counts
 from touchstone_eval.task import Task
@@ -20,7 +20,8 @@ _TYPE = re.compile(r",\s*([A-Z]+)")
 _TRIPLE = re.compile(r"([^:\n]*):([^,\n]*),(.*)$")
 
 
-def touchstone_scorer(task: Task) -> Scorer:
+def official_scorer(answered: Answered) -> Scorer | str:
+    task, replies = answered.task, answered.replies
     match task.paper_rule:
         case "gold as pattern":
             return Scorer(
@@ -28,6 +29,10 @@ def touchstone_scorer(task: Task) -> Scorer:
             )
         case "gold as substrings":
             return Scorer(_gold_as_substrings, {"accuracy": "each piece of the gold answer is in the reply"})
+        case "entity tags" if not all("tags" in reply.meta for reply in replies):
+            return "The paper score needs the gold tags: pass --data."
+        case "relations by position" if not all(reply.prompt for reply in replies):
+            return "The paper score needs each row's prompt, which this file lacks."
         case "entity tags":
             return Scorer(_entity_tags, {"entity_f1": "over BIO spans, weighted by each type's support"})
         case "relations by position":
@@ -38,13 +43,6 @@ def touchstone_scorer(task: Task) -> Scorer:
             return Scorer(_summary, overlap.paper_signatures())
         case _:
             return _labels(task)
-
-
-def touchstone_figure(task: Task, scores: dict[str, float]) -> float:
-    """What a dataset adds to the authors' overall figure."""
-    if "weighted_f1" in scores:
-        return (scores["weighted_f1"] + scores["mcc" if task.id in _SCORED_BY_MCC else "accuracy"]) / 2
-    return sum(scores.values()) / len(scores)
 
 
 def _first_of(wordings: dict[str, str], boundary: str) -> Callable[[str], str | None]:
@@ -75,7 +73,10 @@ def _labels(task: Task) -> Scorer:
         return Mark(answer, float(said == gold), class_counts(gold, said))
 
     rule = f"{task.paper_rule}; an unread reply is a seeded wrong label"
-    return Scorer(mark, {"accuracy": rule, "weighted_f1": f"weighted by gold rows; {rule}", "mcc": rule})
+    signatures = {"accuracy": rule, "weighted_f1": f"weighted by gold rows; {rule}", "mcc": rule}
+    return Scorer(
+        mark, signatures, figure=("weighted_f1", "mcc" if task.id in _SCORED_BY_MCC else "accuracy")
+    )
 
 
 def _gold_as_pattern(text: str, row: Reply) -> Mark:
