@@ -6,12 +6,15 @@ import pytest
 
 from tests.support.runs import leave_checkpoints
 from touchstone_core.errors import UserError
+from touchstone_core.formats.rows import imported_tasks
 from touchstone_core.store.manifest import write_manifest
 from touchstone_core.training.log import StepRecord, log_step
+from touchstone_eval.benchmarks import DATASETS
 from touchstone_pipeline import packaged
 from touchstone_pipeline.commands._runs import requested_run
-from touchstone_pipeline.run import upgrades
+from touchstone_pipeline.run import preflight, upgrades
 from touchstone_pipeline.run.start import started
+from touchstone_pipeline.stages import data
 from touchstone_pipeline.stages.table import STAGE_TYPES
 
 DATA_STAGES = ("model", "data", "corpus", "blend", "mix")
@@ -120,6 +123,39 @@ def test_a_run_keeps_its_built_in_recipe_and_sample(start, next_edition, capsys)
     assert upgraded.recipe.pretrain.steps == 31
     assert upgraded.stages["model"].key != first.stages["model"].key
     assert keys(start()) == keys(upgraded)
+
+
+@pytest.mark.parametrize("there_before", [False, True])
+def test_a_run_keeps_its_set_of_datasets(start, own_sample, monkeypatch, capsys, there_before):
+    """`fomc` plays a dataset that a later release adds. Its folder comes then, or was there all along."""
+    sample, overrides = own_sample
+    overrides = [*overrides, "eval.tasks=[fpb]"]
+    fomc, aside = sample / "benchmark" / "fomc", sample / "aside"
+    if not there_before:
+        fomc.rename(aside)
+    with monkeypatch.context() as before:
+        before.delitem(DATASETS, "fomc")
+        before.setattr(data, "datasets_of", lambda edition: list(DATASETS))
+        first = half_trained(start(*overrides))
+    if not there_before:
+        aside.rename(fomc)
+
+    def datasets_of(edition):
+        return [id for id in DATASETS if id != "fomc" or edition > first.record.edition]
+
+    for module in (data, preflight):
+        monkeypatch.setattr(module, "datasets_of", datasets_of)
+    monkeypatch.setattr(upgrades, "LATEST_EDITION", first.record.edition + 1)
+    run = start(*overrides)
+    assert keys(run) == keys(first)
+    assert "newer set of datasets (with fomc)" in capsys.readouterr().err
+    run.check_files_unchanged("data")
+    shutil.rmtree(run.data)
+    data.STAGE.build(run)
+    assert {"fpb", "fomc"} & set(imported_tasks(run.data)) == {"fpb"}
+    with pytest.raises(UserError, match="began before fomc was added"):
+        start(*overrides, "eval.tasks=[fomc]")
+    assert start(*overrides, upgrade=True, restart=True).stages["data"].key != first.stages["data"].key
 
 
 def test_a_run_of_a_later_release_is_refused(start, monkeypatch):

@@ -12,6 +12,7 @@ from touchstone_eval.benchmarks import SUITES, TASKS, resolve_tasks
 from touchstone_eval.importer.stage import available_tasks
 from touchstone_pipeline.config.recipe import EVALUATION, Recipe
 from touchstone_pipeline.executors.machine import check_gpus
+from touchstone_pipeline.stages.data import datasets_of
 from touchstone_pipeline.stages.table import STAGE_TYPES, TRAINING_STAGES
 
 
@@ -52,16 +53,24 @@ def check_task_names(recipe: Recipe) -> None:
         resolve_tasks(unseen)
 
 
-def check_data(recipe: Recipe, home: Path) -> None:
+def check_data(recipe: Recipe, home: Path, edition: int) -> None:
     if absent := absent_inputs(recipe):
         raise UserError("\n  ".join(absent))
     for stage in recipe.stage_types:
         stage.check(recipe, home.resolve())
-    available = available_tasks(recipe.data.raw, recipe.data.own_tasks)
+    known = datasets_of(edition)
+    available = available_tasks(recipe.data.raw, recipe.data.own_tasks, known)
     seen: set[str] = set()
     for key, name in _named_tasks(recipe):
         if name not in seen:
             seen.add(name)
+            if name not in available and any(
+                id in TASKS and id not in known for id in SUITES.get(name, [name])
+            ):
+                raise UserError(
+                    f"{key}: this run began before {name} was added. Score its model with `touchstone eval`, "
+                    "or pass --upgrade, which imports the data and trains again."
+                )
             _check_available(f"{key}: {name}", name, available, recipe.data.raw)
 
 

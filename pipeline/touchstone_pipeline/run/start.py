@@ -73,7 +73,7 @@ def started(
     for folder, recipe in recipes.items():
         if not on_slurm:
             check_this_machine(recipe)
-        check_data(recipe, home)
+        check_data(recipe, home, versions.edition)
         check_folder(recipe, folder)
         if not on_slurm:
             check_fit(recipe, base_shape(recipe.model.base), local_world_sizes(recipe))

@@ -1,9 +1,14 @@
 """The benchmark's source files, and the user's own tasks, imported as rows."""
 
+from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from touchstone_core.progress import listed
 from touchstone_core.settings import InputPath, Settings
+from touchstone_eval.benchmarks import DATASETS
 from touchstone_eval.importer.stage import import_data, own_task_files
+from touchstone_pipeline.packaged import earlier_copy, say_newer
 from touchstone_pipeline.stages.types import BENCHMARK_DATA, BuildStage, Counts, Inputs, Upstream
 
 if TYPE_CHECKING:
@@ -20,17 +25,45 @@ class DataSettings(Settings):
     """Score FinEval's full security files, and not the sample that its paper scored."""
 
 
+def datasets_of(edition: int) -> list[str]:
+    """The built-in datasets that a run of an edition knows."""
+    copy = earlier_copy("datasets.txt", edition)
+    return copy.read_text().split() if copy else list(DATASETS)
+
+
+def _folders(raw: Path, ids: Iterable[str]) -> dict[str, Path]:
+    """Those of some datasets that are there."""
+    folders = {id: raw / source.folder for id in ids if (source := DATASETS[id].source)}
+    return {id: folder for id, folder in folders.items() if folder.exists()}
+
+
 class DataStage(BuildStage[DataSettings]):
     name = BENCHMARK_DATA
     section = DataSettings
 
     def inputs(self, recipe: "Recipe", upstream: Upstream) -> Inputs:
         records = (record for record in recipe.data.own_tasks if record.is_file())
-        return Inputs(files=[file for record in records for file in own_task_files(record)])
+        # Fetching a later release's datasets into the same folder must not give an older run a new key.
+        present = _folders(recipe.data.raw, DATASETS)
+        known = _folders(recipe.data.raw, datasets_of(upstream.edition))
+        if later := [id for id in present if id not in known]:
+            say_newer(f"set of datasets (with {listed(later, 3)})")
+        added = sorted(known.keys() - datasets_of(1))
+        return Inputs(
+            files=[file for record in records for file in own_task_files(record)],
+            unread=sorted({*present.values()} - {*known.values()}),
+            values={"datasets": added} if added else {},
+        )
 
     def build(self, run: "Run") -> Counts:
         data = run.recipe.data
-        return import_data(data.raw, run.data, own_tasks=data.own_tasks, full_security=data.full_security)
+        return import_data(
+            data.raw,
+            run.data,
+            own_tasks=data.own_tasks,
+            full_security=data.full_security,
+            datasets=datasets_of(run.record.edition),
+        )
 
 
 STAGE = DataStage()
