@@ -16,6 +16,14 @@ class UserError(TouchstoneError):
     exit_code = 2
 
 
+class ReadFailed(UserError):
+    """A file could not be opened or read. Its content is not at fault, so another try may succeed."""
+
+
+class MissingColumn(UserError):
+    """For callers that know of another cure than renaming it."""
+
+
 class StageFailed(TouchstoneError):
     """An engine stopped."""
 

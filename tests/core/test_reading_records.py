@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from touchstone_core.errors import UserError
-from touchstone_core.reading import compression, limits, read_records, text
+from touchstone_core.reading import limits, read_records
 
 ROWS = [("NA", "001"), ("利润, 增长", "5.00")]
 FIRST, SECOND = '{"text": "NA", "label": "001"}', '{"Text": "利润, 增长", " label": 5.00}'
@@ -56,9 +56,8 @@ def test_every_layout_gives_the_same_rows(tmp_path, name, content, required):
         st.tuples(*[st.text('a中 ,;\t"\n\\[{}]\u2028').map("x{}".format)] * 2), min_size=1, max_size=6
     ),
     separator=st.sampled_from(",;\t|"),
-    chunk=st.integers(8, 40),
 )
-def test_what_the_standard_library_writes_is_read_back(tmp_path_factory, rows, separator, chunk):
+def test_what_the_standard_library_writes_is_read_back(tmp_path_factory, rows, separator):
     table = io.StringIO()
     csv.writer(table, delimiter=separator).writerows([("text", "label"), *rows])
     objects = [{"text": first, "label": second} for first, second in rows]
@@ -67,11 +66,15 @@ def test_what_the_standard_library_writes_is_read_back(tmp_path_factory, rows, s
         "a.json": json.dumps(objects, indent=1),
         "a.jsonl": "\n".join(json.dumps(each, ensure_ascii=False) for each in objects),
     }
-    with pytest.MonkeyPatch.context() as patch:
-        for module in (compression, text):
-            patch.setattr(module, "CHUNK_BYTES", chunk)
-        for name, content in files.items():
-            assert read(write(tmp_path_factory.getbasetemp(), name, content)) == rows
+    for name, content in files.items():
+        assert read(write(tmp_path_factory.getbasetemp(), name, content)) == rows
+
+
+def test_rows_of_an_array_are_whole_wherever_a_read_ends(tmp_path):
+    row = '{"text": "\\u4e2d\\n", "label": -1.50e3, "x": [true, NaN]},\n'
+    for padding in range(2**18 - len(row) - 2, 2**18):
+        path = write(tmp_path, "a.json", "[" + " " * padding + row + FIRST + "]")
+        assert read(path) == [("中\n", "-1.50e3"), ROWS[0]]
 
 
 def test_tables_without_quotes_or_a_second_name(tmp_path):
@@ -125,17 +128,17 @@ def test_parquet(tmp_path):
         ("a.jsonl", "7", "must be an object"),
         ("a.jsonl", '{"text": "a"}', "has no 'label'"),
         ("a.jsonl", '{"text": "\udcff", "label": 1}', "encoding"),
-        ("a.jsonl", '{"a": ' * 200 + "1" + "}" * 200, "nested deeper"),
-        ("a.jsonl", "x" * 3000, "longer than the limit"),
-        ("a.csv", "a,b,c", "beyond the header's 2 columns"),
-        ("a.csv", "a", "1 of the header's 2 cells"),
+        ("a.jsonl", '{"text": 1, "text": 2}', "'text' appears twice"),
+        ("a.jsonl", "x" * 3000, "over the limit"),
+        ("a.csv", "a,b,c", "3 cells for the header's 2"),
+        ("a.csv", "a", "1 cells for the header's 2"),
         ("a.csv", "\udcff,b", "encoding"),
         ("a.csv", '"a" b,c', "quote"),
     ],
     ids=lambda value: value[:20].encode(errors="replace"),
 )
 def test_a_bad_row_is_an_error_or_is_handed_over(tmp_path, monkeypatch, name, bad, message):
-    monkeypatch.setattr(limits, "MAX_ROW_CHARACTERS", 2000)
+    monkeypatch.setattr(limits, "MAX_CHARACTERS", 2000)
     good = ["text,label", "NA,001", '"利润, 增长",5.00'] if name == "a.csv" else ["", FIRST, SECOND]
     path = write(tmp_path, name, "\n".join([*good[:2], bad, good[2]]))
     with pytest.raises(UserError, match=f"{name}, line 3: .*{message}"):
@@ -157,8 +160,8 @@ def test_a_bad_first_line_costs_only_itself(tmp_path, bad):
         ("a.csv", 'text,label\n"a\nb",1\n"open,2\nc,3\n', "line 4: a quote"),
         ("a.csv", "sentence;label\na;b\n", "no column 'text'.*'sentence', 'label'"),
         ("a.csv", "text,label,label\na,b,c\n", "two columns are named 'label'"),
-        ("a.json", f"[{FIRST},\n{SECOND}", "never closed"),
-        ("a.json", f"[{FIRST}\n{SECOND}]", "line 2: a comma"),
+        ("a.json", f"[{FIRST},\n{SECOND}", "line 2: this is not valid JSON"),
+        ("a.json", f"[{FIRST},\n{SECOND[:9]}, {FIRST}]", "line 2: this is not valid JSON"),
         ("a.json", '{"text": [], "label": 1}', "'text' is a list"),
     ],
 )

@@ -3,17 +3,20 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, time
 from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from touchstone_core.errors import UserError
+from touchstone_core.errors import MissingColumn, UserError
 
 # Column names. A tuple inside holds alternatives, of which one is enough.
 Required = Sequence[str | tuple[str, ...]]
+# A row that cannot be read comes as an error, so that the reader can go on after it.
+Rows = Iterator["Record | UserError"]
+AS_WRITTEN = json.JSONDecoder(parse_float=str, parse_constant=str, strict=False)
 
 
 @lru_cache(maxsize=4096)
@@ -26,11 +29,13 @@ def absent(required: Required, names: Iterable[str]) -> list[str]:
     """The entries of `required` that `names` lacks, quoted for a message."""
     present = set(map(folded, names))
     choices = ((entry,) if isinstance(entry, str) else entry for entry in required)
-    return [
-        " or ".join(map(repr, names[:5])) + " or the like" * (len(names) > 5)
-        for names in choices
-        if present.isdisjoint(map(folded, names))
-    ]
+    lacking = (names for names in choices if present.isdisjoint(map(folded, names)))
+    return [" or ".join(map(repr, names[:5])) + " or the like" * (len(names) > 5) for names in lacking]
+
+
+def require_columns(path: Path, names: list[str], required: Required) -> None:
+    if missing := " and no ".join(absent(required, names)):
+        raise MissingColumn(f"{path} has no column {missing}, only {listed(names)}. Add or rename it.")
 
 
 def listed(names: Iterable[str]) -> str:
@@ -41,13 +46,11 @@ def as_text(value: Any) -> str:
     """A single value as a person would have typed it."""
     if isinstance(value, bool):
         return "true" if value else "false"
-    if isinstance(value, float):
-        return "NaN" if value != value else as_text(Decimal(repr(value)))
-    if isinstance(value, Decimal):
-        return f"{value:f}"
+    if isinstance(value, float | Decimal):
+        return f"{Decimal(str(value)):f}"
     if isinstance(value, datetime) and value.time() == time() and value.tzinfo is None:
         return value.date().isoformat()
-    return str(value)
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 @dataclass(slots=True, eq=False)
@@ -68,51 +71,28 @@ class Record(Mapping[str, Any]):
         return UserError(f"{self.where}: {problem}")
 
     def first(self, *keys: str) -> str | None:
-        """The first of `keys` that this row has."""
         return next((key for key in keys if key in self), None)
 
     def text(self, key: str, default: str | None = None) -> str:
         """The value as written. Without a `default`, a missing or null value is an error."""
-        name = self._name(key)
-        value = None if name is None else self.fields[name]
-        if isinstance(value, str):
-            return value
-        if value is None:
-            if default is not None:
-                return default
-            if name is None:
-                raise self.error(f"'{key}' is missing. The row has {listed(self.fields)}.")
-            raise self.error(f"'{key}' is null. Give it a value, or remove the row.")
+        if (value := self.get(key)) is None and default is None:
+            found = "is null. Give it a value" if key in self else f"is missing. The row has {listed(self)}"
+            raise self.error(f"'{key}' {found}.")
         if isinstance(value, list | dict):
-            kind = "a list" if isinstance(value, list) else "an object"
-            raise self.error(f"'{key}' is {kind}, and text is needed.")
-        if isinstance(value, bytes):
-            try:
-                return value.decode()
-            except UnicodeDecodeError:
-                raise self.error(f"'{key}' holds bytes that are not UTF-8 text.") from None
+            raise self.error(f"'{key}' is {'a list' if isinstance(value, list) else 'an object'}, not text.")
         if isinstance(value, float) and self.json_source:
             # A float has forgotten whether it was written 5.0 or 5.00.
-            return str(json.loads(self.json_source, parse_float=str, parse_constant=str, strict=False)[name])
-        return as_text(value)
+            return str(replace(self, fields=AS_WRITTEN.decode(self.json_source))[key])
+        return as_text(default if value is None else value)
 
     def __getitem__(self, key: str) -> Any:
-        name = self._name(key)
-        if name is None:
-            raise KeyError(key)
-        return self.fields[name]
+        names = [key] if key in self.fields else [name for name in self if folded(name) == folded(key)]
+        if len(names) > 1:
+            raise self.error(f"'{key}' could be any of {listed(names)}. Rename all but one.")
+        return self.fields[names[0] if names else key]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.fields)
 
     def __len__(self) -> int:
         return len(self.fields)
-
-    def _name(self, key: str) -> str | None:
-        if key in self.fields:
-            return key
-        wanted = folded(key)
-        names = [name for name in self.fields if folded(name) == wanted]
-        if len(names) > 1:
-            raise self.error(f"'{key}' could be any of {listed(names)}. Rename all but one.")
-        return names[0] if names else None

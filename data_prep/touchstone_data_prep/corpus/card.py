@@ -8,7 +8,7 @@ from typing import IO
 
 from touchstone_core.errors import UserError
 from touchstone_core.formats.corpus import DATA_CARD_FILE, DataCard, Drop, SourceCount
-from touchstone_core.progress import warn
+from touchstone_core.progress import say, warn
 from touchstone_core.store.atomic import atomic_file, encode_json, sync_files, write_text
 from touchstone_data_prep.corpus.card_text import card_markdown
 from touchstone_data_prep.corpus.decontaminate.benchmark_index import contamination
@@ -25,6 +25,7 @@ from touchstone_data_prep.corpus.ledger import (
     DROPPED_FILE,
     EXAMPLES,
     LISTED_SET_ASIDE,
+    READ_AS,
     UNREADABLE,
     ShardReport,
     load_reports,
@@ -130,6 +131,9 @@ def _warn(card: DataCard, plan: Plan, settings: CorpusSettings) -> None:
         if drop.reason == UNREADABLE:
             examples = "".join(f"\n  {example}" for example in drop.examples)
             warn(f"Files or rows set aside: {drop.count:,}. {DROPPED_FILE} names them all.{examples}")
+    for edit, count in card.edits.items():
+        if edit.startswith(READ_AS):
+            say(f"Not Unicode: {count:,} of the {edit}.")
     if emptied := sorted(set(plan.sources) - {count.source for count in card.sources}):
         warn(f"Nothing is left of {', '.join(emptied)}. {DROPPED_FILE} says why.")
     if settings.validation_share and not any(count.validation_documents for count in card.sources):

@@ -86,7 +86,7 @@ def test_mapped_columns_make_one_example_a_language(tmp_path):
     [
         ('{"instruction": "cut', "line 41"),
         ('{"instruction": "Q", "output": " "}', "the answer is empty"),
-        ('{"instruction": "Q", "output": ["A"]}', "text is needed"),
+        ('{"instruction": "Q", "output": ["A"]}', "not text"),
         ('{"instruction": "Q", "output": "A", "history": ["Q", "A"]}', "pairs"),
         ('{"messages": [{"role": "assistant", "content": "A"}]}', "user, assistant"),
         ('{"messages": [{"role": "user", "content": "Q"}, {"role": "tool", "content": "A"}]}', "role 'tool'"),

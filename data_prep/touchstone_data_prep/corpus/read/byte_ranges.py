@@ -1,15 +1,14 @@
 """A large JSON Lines file in stretches of whole lines, so that many shards can read it at once."""
 
+import io
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 
-from touchstone_core.errors import UserError
-from touchstone_core.reading import Record
-from touchstone_core.reading.compression import CHUNK_BYTES, open_binary
 from touchstone_core.reading.json_files import json_records
-from touchstone_core.reading.text import marked_text
+from touchstone_core.reading.record import Rows
+from touchstone_core.reading.streams import Stream, open_bytes
 from touchstone_data_prep.corpus.layout import Input
 
 STRETCH_BYTES = 2**28
@@ -26,7 +25,7 @@ def in_stretches(item: Input) -> list[Input]:
                 return [item]
             for offset in range(STRETCH_BYTES, item.size, STRETCH_BYTES):
                 file.seek(offset)
-                while (rest := file.readline(CHUNK_BYTES)) and not rest.endswith(b"\n"):
+                while (rest := file.readline(2**18)) and not rest.endswith(b"\n"):
                     pass
                 starts.add(file.tell())
     except (OSError, ValueError, RecursionError):
@@ -39,15 +38,12 @@ def in_stretches(item: Input) -> list[Input]:
     ]
 
 
-def stretch_records(item: Input, on_bad_line: Callable[[UserError], None]) -> Iterator[Record]:
+def stretch_rows(item: Input, tell: Callable[[str], object]) -> Rows:
     """Lines are numbered from the stretch's start."""
     assert item.path is not None and item.offset is not None
     path = Path(item.path)
-    with open_binary(path) as file:
+    with open_bytes(path) as whole:
+        file = whole.random_access()
         file.seek(item.offset)
-        chunks = (file.read(min(CHUNK_BYTES, item.size - done)) for done in range(0, item.size, CHUNK_BYTES))
-        for row in json_records(marked_text(chunks, str(path)), path, ()):
-            if isinstance(row, Record):
-                yield row
-            else:
-                on_bad_line(row)
+        part = io.BytesIO(file.read(item.size))
+        yield from json_records(Stream(path, part, part).text(tell), "", path, ())

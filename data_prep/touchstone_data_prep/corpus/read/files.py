@@ -1,22 +1,23 @@
 """The step that reads users' files and hub datasets, and sets aside what cannot be read."""
 
-import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import IO
 
 from datatrove.data import Document
 from datatrove.pipeline.base import PipelineStep
 
-from touchstone_core.errors import UserError
-from touchstone_core.reading import RECORD_SUFFIXES, Record, format_suffix, open_text, read_records
-from touchstone_core.reading.compression import byte_chunks, open_seekable
-from touchstone_core.reading.tables import MissingColumn
+from touchstone_core.errors import MissingColumn, UserError
+from touchstone_core.reading import RECORD_SUFFIXES, Record, format_suffix
+from touchstone_core.reading.json_files import json_records
+from touchstone_core.reading.records import file_rows
+from touchstone_core.reading.streams import BAD_BYTE, BAD_BYTE_PROBLEM, Stream, open_bytes
 from touchstone_data_prep.corpus.clean.pages import PAGE_BREAK
 from touchstone_data_prep.corpus.layout import Input, SourcePlan
-from touchstone_data_prep.corpus.ledger import Ledger
-from touchstone_data_prep.corpus.read.byte_ranges import stretch_records
+from touchstone_data_prep.corpus.ledger import READ_AS, Ledger
+from touchstone_data_prep.corpus.read.byte_ranges import stretch_rows
 from touchstone_data_prep.corpus.read.hub import hub_records
 from touchstone_data_prep.corpus.read.markup import is_markup, markup_text
 from touchstone_data_prep.corpus.read.rows import MAX_DOCUMENT_CHARACTERS, header_names, row_documents
@@ -27,7 +28,6 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 _MAX_MARKUP_CHARACTERS = 2**26
 # A scanned page may still carry a stamp or a page number as text.
 _MIN_CHARACTERS_PER_PAGE = 20
-_CHARSET = re.compile(rb"""charset=["']?([\w-]+)""", re.IGNORECASE)
 
 Texts = Iterator[tuple[str, str]]
 
@@ -88,94 +88,91 @@ class _Reading:
         self._bad_rows += 1
         self._set_aside(error)
 
-    def _unparsed_row(self, error: UserError) -> None:
-        self._rows += 1
-        self._unusable_row(error)
+    def _count_encoding(self, encoding: str) -> None:
+        self._ledger.edits[READ_AS + encoding] += not self._item.offset
 
     def _texts(self) -> Texts:
-        if self._item.hub:
-            return self._row_texts(hub_records(self._item.name, self._item.hub))
-        if self._item.offset is not None:
-            return self._row_texts(stretch_records(self._item, self._unparsed_row))
         path, suffix = self._path, format_suffix(self._path)
-        if not path.is_file():
+        if self._item.hub:
+            yield from self._row_texts(hub_records(self._item.name, self._item.hub))
+        elif self._item.offset is not None:
+            yield from self._row_texts(stretch_rows(self._item, self._count_encoding))
+        elif not path.is_file():
             raise UserError("it is a broken link, or not a plain file.")
-        with closing(byte_chunks(path)) as chunks:
-            head = next(chunks, b"")[:4096]
-        if suffix == ".pdf" or head.startswith(b"%PDF-"):
-            return self._pdf_texts(head)
-        if suffix not in RECORD_SUFFIXES + _TEXT_SUFFIXES + _MARKUP_SUFFIXES:
+        elif suffix in RECORD_SUFFIXES:
+            required = header_names(self._source) if suffix in _TABLE_SUFFIXES else []
+            yield from self._row_texts(file_rows(path, required, self._count_encoding))
+        else:
+            with open_bytes(path) as stream:
+                yield from self._file_texts(stream, suffix)
+
+    def _file_texts(self, stream: Stream, suffix: str) -> Texts:
+        if suffix == ".pdf" or stream.head.startswith(b"%PDF-"):
+            return self._pdf_texts(stream.random_access())
+        if suffix not in _TEXT_SUFFIXES + _MARKUP_SUFFIXES:
             raise UserError(
                 f"{suffix} files are not read. Unpack it, or convert it to txt, Markdown, HTML, PDF, CSV, "
                 "JSON or Parquet."
             )
-        start, fallback = "", _declared_encoding(head)
-        if suffix not in RECORD_SUFFIXES:
-            with open_text(path, fallback=fallback) as stream:
-                start = stream.read(1000)
-        if suffix in RECORD_SUFFIXES or re.match(r'\s*(?:\[\s*)?\{\s*"[^"]+"\s*:', start):
-            required = header_names(self._source) if suffix in _TABLE_SUFFIXES else []
-            return self._row_texts(read_records(path, required, on_bad_line=self._unparsed_row))
+        text = stream.text(self._count_encoding)
+        start = stream.head[:4000].decode(text.encoding, "replace")
+        if re.match(r'\s*(?:\[\s*)?\{\s*"[^"]+"\s*:', start):
+            return self._row_texts(json_records(text, start.replace("\r", "\n"), self._path, ()))
         if suffix in _MARKUP_SUFFIXES or (suffix not in (".md", ".markdown") and is_markup(start)):
-            return self._markup_texts(fallback)
-        return self._plain_texts()
+            return self._markup_texts(text)
+        return self._plain_texts(text)
 
-    def _row_texts(self, records: Iterator[Record]) -> Texts:
-        def counted() -> Iterator[Record]:
-            for record in records:
+    def _row_texts(self, rows: Iterable[Record | UserError]) -> Texts:
+        def records() -> Iterator[Record]:
+            for row in rows:
                 self._rows += 1
-                yield record
+                if isinstance(row, Record):
+                    yield row
+                else:
+                    self._unusable_row(row)
 
-        return row_documents(counted(), self._source, self._ledger.edits, self._unusable_row)
+        return row_documents(records(), self._source, self._ledger.edits, self._unusable_row)
 
-    def _plain_texts(self) -> Texts:
-        with open_text(self._path) as stream:
-            text, line = "", 1
-            while text := text + stream.read(MAX_DOCUMENT_CHARACTERS + 1 - len(text)):
-                if text.count("\0") > len(text) / 100:
-                    raise UserError("it is binary data, not text.")
-                piece = next(_split_long(text))
-                if piece.strip():
-                    yield f"line {line}" if line > 1 else "", piece
-                text, line = text[len(piece) :], line + piece.count("\n")
+    def _decoded(self, text: str, line: int = 1) -> str:
+        if BAD_BYTE in text:
+            line += text.count("\n", 0, text.index(BAD_BYTE))
+            raise UserError(f"{self._path}, line {line}: {BAD_BYTE_PROBLEM}")
+        return text
 
-    def _markup_texts(self, fallback: str | None) -> Texts:
-        with open_text(self._path, fallback=fallback) as stream:
-            markup = stream.read(_MAX_MARKUP_CHARACTERS + 1)
+    def _plain_texts(self, stream: IO[str]) -> Texts:
+        text, line = "", 1
+        while text := self._decoded(text + stream.read(MAX_DOCUMENT_CHARACTERS + 1 - len(text)), line):
+            if text.count("\0") > len(text) / 100:
+                raise UserError("it is binary data, not text.")
+            piece = next(_split_long(text))
+            if piece.strip():
+                yield f"line {line}" if line > 1 else "", piece
+            text, line = text[len(piece) :], line + piece.count("\n")
+
+    def _markup_texts(self, stream: IO[str]) -> Texts:
+        markup = self._decoded(stream.read(_MAX_MARKUP_CHARACTERS + 1))
         if len(markup) > _MAX_MARKUP_CHARACTERS:
             raise UserError(f"it has more than {_MAX_MARKUP_CHARACTERS:,} characters of markup. Split it.")
         if text := markup_text(markup, self._ledger.edits):
             yield "", text
 
-    def _pdf_texts(self, head: bytes) -> Texts:
+    def _pdf_texts(self, file: IO[bytes]) -> Texts:
         import pypdfium2
 
-        with open_seekable(self._path, head, self._ledger.folder) as unpacked:
-            try:
-                with closing(pypdfium2.PdfDocument(unpacked)) as pdf:
-                    pages = []
-                    for page in pdf:
-                        # PDFium writes a hyphen at the end of a line as a control character.
-                        pages.append(page.get_textpage().get_text_bounded().replace("\x02", "-"))
-                        page.close()
-            except pypdfium2.PdfiumError as error:
-                raise UserError(f"it is a damaged or locked PDF ({error}).") from None
+        try:
+            with closing(pypdfium2.PdfDocument(file)) as pdf:
+                pages = []
+                for page in pdf:
+                    # PDFium writes a hyphen at the end of a line as a control character.
+                    pages.append(page.get_textpage().get_text_bounded().replace("\x02", "-"))
+                    page.close()
+        except pypdfium2.PdfiumError as error:
+            raise UserError(f"it is a damaged or locked PDF ({error}).") from None
         scanned = sum(len(page.strip()) < _MIN_CHARACTERS_PER_PAGE for page in pages)
         if scanned >= 0.9 * len(pages):
             raise UserError("it is a PDF without a text layer, as a scan is. Run OCR on it first.")
         self._ledger.edits["PDF pages without text"] += scanned
         yield "", PAGE_BREAK.join(pages)
-
-
-def _declared_encoding(head: bytes) -> str | None:
-    """A page's own word for its encoding counts when the bytes are neither Unicode nor GB18030."""
-    declared = _CHARSET.search(head)
-    try:
-        name = codecs.lookup(declared[1].decode()).name if declared else ""
-    except LookupError:
-        return None
-    # Browsers read Latin-1 as Windows-1252, and pages rely on it.
-    return {"iso8859-1": "cp1252", "ascii": "cp1252", "cp1252": "cp1252", "big5": "cp950"}.get(name)
 
 
 def _split_long(text: str) -> Iterator[str]:
