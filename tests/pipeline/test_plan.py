@@ -50,6 +50,23 @@ def test_the_changes_that_the_recipe_names_fit_40_gb_cards():
     assert all(stage["fits"]["40gb"] for stage in small["stages"].values())
 
 
+def test_the_plan_is_for_the_profiles_gpu_type():
+    def on(gpu_type, *overrides):
+        return plan_7b(f"cluster.stages.pretrain.gpu_type={gpu_type}", *overrides)
+
+    a100, h100 = (on(name)["stages"]["pretrain"] for name in ("a100", "nvidia_h100_80gb_hbm3"))
+    assert a100["gpu_hours"] / h100["gpu_hours"] == pytest.approx(989 / 312, rel=0.001)
+    large = "pretrain.micro_batch_size=2", "pretrain.tensor_parallel=1"
+    assert any("H100 has 80 GB" in warning for warning in on("h100", *large)["warnings"])
+    assert not any("GB a GPU" in warning for warning in on("h200", *large)["warnings"])
+    assert any("not 'l40s'" in warning for warning in on("l40s")["warnings"])
+
+
+def test_the_plan_counts_the_corpus_scratch_files():
+    # 100 billion tokens, at 4 bytes in the token files and 4 in the scratch files.
+    assert plan_7b()["stages"]["pretrain"]["disk_gb_preparing"] == pytest.approx(8e11 / 2**30, abs=0.1)
+
+
 @pytest.mark.parametrize(
     ("override", "message"),
     [

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 _TEXT_BYTES_PER_TOKEN = 4
 _STORED_BYTES_PER_TOKEN = 4
-_SCRATCH_BYTES_PER_TOKEN = 9
+# Two compressed copies of the text and the signatures, as measured on 39 MB of real text.
+_SCRATCH_BYTES_PER_TOKEN = 4
 
 
 class CorpusStage(BuildStage[CorpusSettings]):
