@@ -18,11 +18,13 @@ nccl:
 signal: USR1
 signal_seconds: 900
 retries: 3
+# On a cluster of exactly four nodes, training pauses now and then to score its checkpoints on them.
+evaluations: auto
 
 stages:
-  default: {cpus: 4, memory: 32G, time: "04:00:00"}
+  # Where the cluster has several kinds of GPU, set gpu_type to a name from `sinfo -o %G`, such as a100.
+  default: {gpu_type: null, cpus: 4, memory: 32G, time: "04:00:00"}
   corpus: {cpus: 2, memory: 16G, time: "24:00:00", array_limit: 128}  # one process a shard
   pretrain: {nodes: 4, gpus_per_node: 8, cpus: 64, memory: 480G, time: "24:00:00"}
   sft: {nodes: 4, gpus_per_node: 8, cpus: 64, memory: 480G, time: "24:00:00"}
-  # On a cluster of exactly four nodes, evaluations wait until training frees a GPU.
   eval: {gpus_per_node: 1, cpus: 8, memory: 96G, time: "12:00:00"}

@@ -1,14 +1,12 @@
 """Calls to Slurm's commands."""
 
 import subprocess
-from collections.abc import Collection
+from collections.abc import Mapping
 from pathlib import Path
 
 from touchstone_core.errors import TouchstoneError, UserError
 from touchstone_slurm.environment import clean_environment
 from touchstone_slurm.profile import ClusterProfile
-
-_PATIENCE_SECONDS = 180
 
 
 class SlurmError(TouchstoneError):
@@ -19,8 +17,11 @@ class NoSlurm(UserError):
     """This machine lacks Slurm's commands."""
 
 
-def slurm(*command: str, without: Collection[str] = ()) -> subprocess.CompletedProcess[str]:
-    """Run a command in the clean environment, less the variables in `without`."""
+def slurm(
+    *command: str, variables: Mapping[str, str | None] | None = None, patience: int = 180
+) -> subprocess.CompletedProcess[str]:
+    """Run a command in the clean environment, with `variables` set, or removed where they are None."""
+    environment = {**clean_environment(), **(variables or {})}
     try:
         done = subprocess.run(
             command,
@@ -28,8 +29,8 @@ def slurm(*command: str, without: Collection[str] = ()) -> subprocess.CompletedP
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            env={name: value for name, value in clean_environment().items() if name not in without},
-            timeout=_PATIENCE_SECONDS,
+            env={name: value for name, value in environment.items() if value is not None},
+            timeout=patience,
         )
     except FileNotFoundError:
         raise NoSlurm(
@@ -37,7 +38,7 @@ def slurm(*command: str, without: Collection[str] = ()) -> subprocess.CompletedP
             "Without Slurm, `touchstone submit --dry-run` writes the scripts and `touchstone run` runs here."
         ) from None
     except subprocess.TimeoutExpired:
-        raise SlurmError(f"{command[0]} gave no answer in {_PATIENCE_SECONDS} s. Try again.") from None
+        raise SlurmError(f"{command[0]} gave no answer in {patience} s. Try again.") from None
     if done.returncode:
         raise SlurmError(f"{command[0]} failed: {(done.stderr or done.stdout).strip()}")
     return done
@@ -51,9 +52,9 @@ def sbatch(script: Path, profile: ClusterProfile, stage: str, *options: str) -> 
     """What sbatch answers. SBATCH_ACCOUNT and its like count only where the profile is silent."""
     resources = profile.resources(stage)
     chosen = {"ACCOUNT": profile.account, "PARTITION": resources.partition, "QOS": resources.qos}
-    overruled = [f"SBATCH_{name}" for name, value in chosen.items() if value]
+    overruled = {f"SBATCH_{name}": None for name, value in chosen.items() if value}
     try:
-        done = slurm("sbatch", *options, str(script), without=overruled)
+        done = slurm("sbatch", *options, str(script), variables=overruled)
     except SlurmError as error:
         raise UserError(
             f"{error}\nThe script is {script}. Check the cluster profile's settings for stage '{stage}', "

@@ -3,8 +3,6 @@
 import os
 import re
 
-from touchstone_core.training.launch import Launch
-
 # Slurm's commands take options from variables, and these would beat the script's own.
 _SLURM = re.compile(r"(SLURM|SLURMD|SBATCH|SRUN|SQUEUE|SCANCEL|SINFO|SACCT|TOUCHSTONE_JOB)_")
 _KEPT = {
@@ -15,23 +13,6 @@ _OF_ONE_PROCESS = re.compile(
     r"(LOCAL_|GROUP_|ROLE_|NODE_|CROSS_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)|(TORCHELASTIC|PMIX?)_.*"
     r"|(CUDA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
 )
-
-
-def launch_variables(nodes: int, processes_per_node: int) -> dict[str, str]:
-    return {"TOUCHSTONE_JOB_NODES": str(nodes), "TOUCHSTONE_JOB_PROCESSES": str(processes_per_node)}
-
-
-def launch_from_environment() -> Launch | None:
-    """This node's part in the job, or None outside the jobs that we submit."""
-    if "TOUCHSTONE_JOB_NODES" not in os.environ:
-        return None
-    return Launch(
-        processes_per_node=int(os.environ["TOUCHSTONE_JOB_PROCESSES"]),
-        nodes=int(os.environ["TOUCHSTONE_JOB_NODES"]),
-        node_rank=int(os.environ["SLURM_PROCID"]),
-        master_address=os.environ.get("TOUCHSTONE_JOB_ADDRESS", Launch.master_address),
-        master_port=int(os.environ.get("TOUCHSTONE_JOB_PORT", Launch.master_port)),
-    )
 
 
 def array_index() -> int | None:

@@ -25,6 +25,8 @@ class Job:
     before: Sequence[str] = ()
     array: int = 0
     distributed: bool = False
+    # Runs on each node whenever this job pauses, with its own stage's interpreter and container.
+    in_pauses: "Job | None" = None
 
     def __post_init__(self) -> None:
         if bool(self.arguments) == bool(self.command):
@@ -64,7 +66,7 @@ class JobFiles:
 
     @property
     def state(self) -> Path:
-        """Where the script keeps `<task>.failures` and, when it ends for good, `<task>.exit`."""
+        """Where the script keeps each task's notes and counts, and `<task>.exit` when it ends for good."""
         return self.folder.absolute() / "state" / self.stem
 
     def log(self, task: int | None = None) -> Path:

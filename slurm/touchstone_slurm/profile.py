@@ -3,16 +3,13 @@
 import re
 import sys
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from touchstone_core.secrets import holds_secret, is_secret_name
 from touchstone_core.settings import Settings
 from touchstone_slurm import units
-
-StageName = Literal["data", "corpus", "pretrain", "sft", "eval", "report"]
-STAGES: tuple[str, ...] = get_args(StageName)
 
 # The scripts set these, and submitting, requeueing and cancelling rely on them.
 _OWN_OPTIONS = {
@@ -57,8 +54,8 @@ class Resources(Settings):
     """Nodes for a training job; 1 if unset. Other jobs always take one."""
     gpus_per_node: int | None = Field(None, ge=0)
     """GPUs on each node; none if unset."""
-    gpu_type: Name | None = None
-    """Slurm's name for the GPUs, such as a100."""
+    gpu_type: str | None = Field(None, pattern=r"^[\w.+-]+$")
+    """The GPUs' type as `sinfo -o %G` shows it, such as a100 or h100; any if unset. `plan` goes by it too."""
     processes_per_node: int | None = Field(None, ge=1)
     """Training processes on each node; one per GPU if unset."""
     cpus: int | None = Field(None, ge=1)
@@ -143,9 +140,11 @@ class ClusterProfile(Settings):
     signal: Literal["USR1", "USR2"] = "USR1"
     """The signal that asks a job to save and stop. Choose USR2 if a library takes USR1 for itself."""
     signal_seconds: int = Field(600, ge=1, le=65535)
-    """How long before the time limit it is sent, up to half the limit. Allow for one step and one save."""
+    """How long before the time limit a job stops, up to half the limit. Allow for one step and one save."""
     retries: int = Field(3, ge=0, le=100)
-    """How many times in a row a failed job is run again. Stops for time or preemption do not count."""
+    """How many times a failed job is run again without progress. A stop for time is no failure."""
+    evaluations: Literal["auto", "jobs", "pauses"] = "auto"
+    """Where checkpoints are scored. `auto` takes pauses of training if that fills the cluster, else jobs."""
     stages: dict[str, Resources] = {}
     """Resources for data, corpus, pretrain, sft, eval and report, and a `default` for them all."""
 
@@ -161,6 +160,10 @@ class ClusterProfile(Settings):
                     "shell that you submit from; jobs inherit it."
                 )
         return variables
+
+    def stop_margin(self, stage: str) -> int:
+        """Seconds before its time limit at which a job is asked to stop."""
+        return min(self.signal_seconds, self.resources(stage).seconds // 2)
 
     def resources(self, stage: str) -> Allocation:
         values: dict[str, Any] = {"partition": self.partition, "qos": self.qos}

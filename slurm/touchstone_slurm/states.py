@@ -103,7 +103,8 @@ def states_from(
 ) -> dict[str, JobState]:
     ids = {name: _job_id(entry, queue.get(name, [])) for name, entry in ledger.jobs.items()}
     tasks = {
-        name: _noted(JobFiles(folder, name)) | _queued(queue.get(name, []), ids[name]) for name in ledger.jobs
+        name: _merged(_noted(JobFiles(folder, name)), _queued(queue.get(name, []), ids[name]))
+        for name in ledger.jobs
     }
     forgotten = {
         (job_id, JobFiles(folder, name).slurm_name): name
@@ -146,8 +147,21 @@ def _queued(rows: list[QueueRow], job_id: str | None) -> dict[int, _Task]:
 
 
 def _noted(files: JobFiles) -> dict[int, _Task]:
-    codes = {int(note.stem): note.read_text().strip() for note in files.state.glob("[0-9]*.exit")}
-    return {index: _Task("completed" if code == "0" else "failed") for index, code in codes.items() if code}
+    """A script that ends for good leaves its exit code, and on a second line what to do about it."""
+    notes = {int(note.stem): note.read_text().partition("\n") for note in files.state.glob("[0-9]*.exit")}
+    return {
+        index: _Task("completed" if code == "0" else "failed", cure)
+        for index, (code, _, cure) in notes.items()
+        if code
+    }
+
+
+def _merged(noted: dict[int, _Task], queued: dict[int, _Task]) -> dict[int, _Task]:
+    """The queue knows best, but not why a script gave up."""
+    explained = {index for index, task in queued.items() if task.state == "failed"} & {
+        index for index, task in noted.items() if task.detail
+    }
+    return noted | {index: task for index, task in queued.items() if index not in explained}
 
 
 def _accounted(names: dict[tuple[str, str], str]) -> dict[str, dict[int, _Task]]:

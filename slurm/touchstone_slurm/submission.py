@@ -50,7 +50,7 @@ def submit(
         states = states_from(folder, ledger, queue, ask_accounting=False)
         fresh = _to_submit(jobs, ledger, states, redo_completed)
         if fresh:
-            for warning in check_profile(profile, {job.stage for job in fresh}):
+            for warning in check_profile(profile, fresh):
                 warn(warning)
             write_scripts(fresh, profile, folder)
             _scancel([states[job.name] for job in fresh if states[job.name].active])

@@ -42,6 +42,14 @@ def test_a_signal_brings_one_save_on_every_node_and_one_requeue(run):
     assert job_states(run.folder)["train"].log.read_text().count("saved and stopped") == 2
 
 
+def test_a_node_that_is_slower_to_end_does_not_turn_a_save_into_a_failure(run):
+    script = "note ran; ((attempt)) && exit; ((node)) && { trap 'exit 1' TERM; note slow; hold; }; "
+    script += "until grep -q slow train.events; do sleep 0.2; done; exit 75"
+    run.submit(run.job("train", script, "pretrain", distributed=True))
+    assert run.end() == {"train": "completed"}
+    assert "saved and stopped" in job_states(run.folder)["train"].log.read_text()
+
+
 def test_a_signal_during_startup_loses_no_job(run):
     # The first node is ready and waits for its peer, which the signal kills.
     script = "((node || attempt)) || trap : USR1; " + SECOND_TIME_LUCKY
@@ -76,6 +84,27 @@ def test_failures_are_bounded_and_leave_nothing_pending(run):
     }
     assert [len(run.events(name)) for name in ("broken", "refused", "paused", "child")] == [2, 1, 4, 0]
     assert sorted(run.events("shards")) == ["0", "0", "1", "2", "2"]
+
+
+def test_progress_clears_the_counts_and_stops_without_it_end_with_the_cure(run):
+    progress = ': >"$TOUCHSTONE_JOB_STATE.progress"'
+    run.submit(
+        run.job("crashing", f"note ran; {progress}; ((attempt == 3))"),
+        run.job("stuck", "note ran; kill -USR1 $PPID; hold"),
+        run.job("slow", f"note ran; ((attempt == 2)) && {progress}; ((attempt == 4)) || exit 75"),
+        run.job("after", after_ok=["stuck"]),
+        retries=1,
+    )
+    assert run.end(300) == {
+        "crashing": "completed",
+        "stuck": "failed",
+        "slow": "completed",
+        "after": "cancelled",
+    }
+    assert [len(run.events(name)) for name in ("crashing", "stuck", "slow")] == [4, 3, 5]
+    stuck = job_states(run.folder)["stuck"]
+    assert "without progress. Raise the profile's time for stage data" in stuck.detail
+    assert stuck.detail in stuck.log.read_text()
 
 
 def test_preempted_jobs_come_back_and_cancelled_ones_do_not(run):

@@ -13,8 +13,8 @@ from tests.support.slurm_cluster import slurm_cluster  # noqa: F401
 from touchstone_core.errors import UserError
 from touchstone_core.reading import read_yaml
 from touchstone_slurm import ClusterProfile, Job, cancel, check_profile, job_states
+from touchstone_slurm.checks import leaves_room
 from touchstone_slurm.ledger import Ledger
-from touchstone_slurm.profile import STAGES
 
 pytestmark = pytest.mark.slow
 
@@ -129,8 +129,10 @@ def test_states_outlive_slurms_memory(run, monkeypatch):
 
 def test_the_shipped_profile_is_accepted(run):
     profile = ClusterProfile.checked(read_yaml(REPOSITORY / "configs/clusters/a100-4x8.yaml"), "profile")
-    jobs = [Job(stage, stage, ["--help"], distributed=stage in ("pretrain", "sft")) for stage in STAGES]
-    assert check_profile(profile) == []
+    jobs = [
+        Job(stage, stage, ["--help"], distributed=stage in ("pretrain", "sft")) for stage in profile.stages
+    ]
+    assert check_profile(profile, jobs[:1]) == []
     assert "on nodes n[1-4]" in touchstone_slurm.test_only(jobs, profile, run.folder)["pretrain"]
     assert run.states() == {}
 
@@ -140,6 +142,7 @@ def test_the_shipped_profile_is_accepted(run):
     [
         ({"nodes": 5}, "has 4 nodes .* needs 5"),
         ({"gpus_per_node": 9}, "has 0 nodes with .* 9 GPUs"),
+        ({"gpus_per_node": 8, "gpu_type": "A100"}, "no GPUs of gpu_type 'A100'. Did you mean 'a100'"),
         ({"memory": "2T"}, "has 0 nodes"),
         ({"partition": "gpus"}, "Did you mean 'gpu'"),
         ({"partition": "cpu", "time": "2-0"}, "allows 1-00:00:00"),
@@ -152,12 +155,46 @@ def test_a_job_that_could_never_start_is_refused(run, resources, message):
     assert not any(job.active for job in job_states(run.folder).values())
 
 
+def test_slurm_is_asked_for_the_gpu_type(run):
+    run.submit(
+        run.job("typed", "hold"), stages={"default": {"gpu_type": "a100"}, "data": {"gpus_per_node": 2}}
+    )
+    assert "gpu:a100:2" in run.cluster.run("scontrol", "show", "job", run.id("typed"))
+
+
+@pytest.mark.parametrize(
+    ("partition", "seconds", "grace"),
+    [("gpu", 60, 0), ("grace", 600, 60), ("grace", 60, None), ("urgent", 60, None)],
+)
+def test_training_is_warned_where_preemption_leaves_no_time_to_save(run, partition, seconds, grace):
+    profile = ClusterProfile(partition=partition, signal_seconds=seconds)
+    warnings = check_profile(profile, [run.job("train", stage="pretrain", distributed=True)])
+    assert [f"GraceTime of {grace} s" in warning for warning in warnings] == [True] * (grace is not None)
+    assert check_profile(profile, [run.job("other")]) == []
+
+
+@pytest.mark.parametrize(
+    ("training", "room"),
+    [
+        ({"nodes": 4, "gpus_per_node": 8}, False),
+        ({"nodes": 3, "gpus_per_node": 8}, True),
+        ({"nodes": 4, "gpus_per_node": 7}, True),
+        ({"nodes": 4, "gpus_per_node": 7, "cpus": 128}, False),
+        ({"nodes": 4, "gpus_per_node": 7, "sbatch_options": ["--exclusive"]}, False),
+    ],
+)
+def test_whether_training_leaves_room_for_an_evaluation(run, training, room):
+    profile = ClusterProfile(stages={"pretrain": training, "eval": {"gpus_per_node": 1}})
+    assert leaves_room(profile.resources("pretrain"), profile.resources("eval")) == room
+
+
 def test_accounts_are_checked_where_there_is_accounting(run, monkeypatch):
-    assert "not checked" in check_profile(ClusterProfile(account="financ"))[0]
+    jobs = [run.job("any")]
+    assert "not checked" in check_profile(ClusterProfile(account="financ"), jobs)[0]
     stand_in = run.home / "sacctmgr"
     stand_in.write_text("#!/bin/sh\necho 'finance|Finance|lab'\n")
     stand_in.chmod(0o755)
     monkeypatch.setenv("PATH", str(run.home), prepend=":")
-    assert check_profile(ClusterProfile(account="finance")) == []
+    assert check_profile(ClusterProfile(account="finance"), jobs) == []
     with pytest.raises(UserError, match=r"no account 'financ'\. Did you mean 'finance'"):
-        check_profile(ClusterProfile(account="financ"))
+        check_profile(ClusterProfile(account="financ"), jobs)

@@ -51,6 +51,7 @@ GresTypes=gpu
 {nodes}
 PartitionName=gpu Nodes=ALL Default=YES MaxTime=INFINITE
 PartitionName=cpu Nodes=ALL MaxTime=1-00:00:00
+PartitionName=pair Nodes=n1,n2
 PartitionName=grace Nodes=ALL GraceTime=60
 PartitionName=requeue Nodes=ALL PreemptMode=REQUEUE
 PartitionName=urgent Nodes=ALL PriorityTier=2
@@ -59,6 +60,8 @@ NODE = (
     "NodeName={} NodeHostname=localhost NodeAddr=127.0.0.1 Port={} "
     "CPUs=128 RealMemory=1024000 Gres=gpu:a100:8"
 )
+# As a profile's `setup`, it makes the batch script drop Slurm's warning of the time limit.
+NO_SIGNAL = ["trap '' USR1"]
 
 
 class SlurmCluster:
@@ -141,6 +144,19 @@ class SlurmCluster:
         return "\n".join(
             f"{log.name}:\n{log.read_text()[-600:]}" for log in sorted(self.folder.glob("*.log"))
         )
+
+
+def wrapper(folder, before=""):
+    """A container's runtime at its worst: it passes no signal on, and dies of one. `before` runs in it."""
+    script = (
+        f'cd "$1"; echo $PPID >pid.$$; mv pid.$$ task-$SLURM_PROCID.pid; {before or ":"}; "${{@:2}}"; exit $?'
+    )
+    return ["bash", "-c", script, "wrapper", str(folder)]
+
+
+def first_process(folder, task):
+    """Of the task that last started `wrapper(folder)`."""
+    return int((folder / f"task-{task}.pid").read_text())
 
 
 def _free_ports(count):

@@ -31,6 +31,10 @@ class StepRecord(BaseModel):
     validation_loss_by_source: dict[str, float] | None = None
 
 
+def log_file(stage: Path) -> Path:
+    return stage / _FILE
+
+
 def start_log(stage: Path, total_steps: int, resumed_step: int) -> None:
     """Call on rank 0 before training. Forgets the steps that are about to be trained again."""
     kept = [record for record in read_log(stage)[1] if record.step <= resumed_step] if resumed_step else []

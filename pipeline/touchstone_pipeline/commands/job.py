@@ -35,18 +35,27 @@ def stage(folder: Path, stage_id: str, phase: str | None) -> None:
 @click.option("--report", is_flag=True)
 def evaluate(folder: Path, names: tuple[str, ...], report: bool) -> None:
     from touchstone_pipeline.checkpoint_eval.evaluate import evaluate_by_name
+    from touchstone_pipeline.executors.slurm_job import evaluate_and_report
     from touchstone_pipeline.run.folder import Run
-    from touchstone_pipeline.run.outputs import publish, refresh
+    from touchstone_pipeline.run.outputs import refresh
     from touchstone_pipeline.run.wandb_log import track_finished_work
 
     run = Run.open(folder)
+    if report:
+        evaluate_and_report(run, names)
+        return
     for name in names:
         evaluate_by_name(run, name)
-    if report:
-        publish(run)
-    else:
-        refresh(run)
-        track_finished_work(run)
+    refresh(run)
+    track_finished_work(run)
+
+
+@command.command()
+@_folder
+def due(folder: Path) -> None:
+    from touchstone_pipeline.executors.slurm_job import evaluate_due
+
+    evaluate_due(folder)
 
 
 @command.command("report")

@@ -1,16 +1,17 @@
 """The stage graph as Slurm jobs. Jobs are named by stage key, so runs that share a stage share its job."""
 
 import sys
-import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import assert_never
 
 from touchstone_core.errors import UserError
 from touchstone_core.formats.summaries import REPORT_FILE
 from touchstone_core.models import locate_model
-from touchstone_core.progress import listed, say, warn
+from touchstone_core.progress import listed, say
+from touchstone_core.store.locking import is_locked
 from touchstone_core.training.checkpoints import complete_checkpoints
 from touchstone_core.training.log import planned_steps
 from touchstone_core.training.worker import stop_file
@@ -19,15 +20,14 @@ from touchstone_pipeline.config.recipe import EVALUATION, REPORT, RESOURCE_NAMES
 from touchstone_pipeline.run.folder import Run
 from touchstone_pipeline.run.graph import BASE, evaluation_stage
 from touchstone_pipeline.run.outputs import refresh
+from touchstone_pipeline.run.work import STAGE_LOCK
 from touchstone_pipeline.stages.table import STAGE_TYPES, TRAINING_STAGES
-from touchstone_pipeline.stages.types import (
-    BuildStage,
-)
+from touchstone_pipeline.stages.types import BuildStage
 from touchstone_slurm import ClusterProfile, Job, Submission, cancel, job_states, submit, write_scripts
+from touchstone_slurm.checks import leaves_room
 from touchstone_slurm.profile import Resources
 
 REPORT_JOB = "report"
-_HOOK_SECONDS = 2.0
 
 
 def profile_of(recipe: Recipe) -> ClusterProfile:
@@ -88,10 +88,17 @@ def evaluation_job(model: RunModel, after: Sequence[str] = ()) -> Job:
     )
 
 
-def graph_jobs(runs: Sequence[Run]) -> list[Job]:
+def graph_jobs(runs: Sequence[Run], *, ask_cluster: bool = False) -> list[Job]:
     """The jobs for all that is unfinished, and one that writes the reports however the others end."""
-    jobs = _distinct(job for run in runs for job in _run_jobs(run))
     home = runs[0].home
+    jobs = _distinct(job for run in runs for job in _stage_jobs(run))
+    training = [job for job in jobs if job.distributed]
+    if training and _evaluates_in_pauses(profile_of(runs[0].recipe), training, ask_cluster):
+        due = Job("evaluations", EVALUATION, ("job", "due", str(home)))
+        jobs = [replace(job, in_pauses=due) if job.distributed else job for job in jobs]
+        jobs += _distinct(job for run in runs for job in _evaluations_after(run, training))
+    else:
+        jobs += _distinct(job for run in runs for job in _evaluations_beside(run))
     if not jobs and all((folder / REPORT_FILE).is_file() for folder in (home, *(run.folder for run in runs))):
         return []
     after = tuple(job.name for job in jobs)
@@ -106,28 +113,62 @@ def _distinct(jobs: Iterable[Job]) -> list[Job]:
     return list(first.values())
 
 
-def _run_jobs(run: Run) -> Iterator[Job]:
+def _unfinished_needs(run: Run, stage: str) -> tuple[str, ...]:
+    return tuple(job_names(run, need)[-1] for need in run.stages[stage].needs if not run.finished(need))
+
+
+def _stage_job(run: Run, name: str, resources: str) -> Job:
+    id = run.stages[name].id
+    return Job(id, resources, ("job", "stage", str(run.folder), id), after_ok=_unfinished_needs(run, name))
+
+
+def _stage_jobs(run: Run) -> Iterator[Job]:
     for name, stage in run.stages.items():
-        after = tuple(job_names(run, need)[-1] for need in stage.needs if not run.finished(need))
-        arguments = ("job", "stage", str(run.folder), stage.id)
-        if name == evaluation_stage(BASE):
-            if not RunModel(run, BASE).evaluated:
-                yield evaluation_job(RunModel(run, BASE), after)
-        elif stage.is_evaluation:
-            yield from (evaluation_job(each) for each in pending_models(run) if each.evaluation_stage == name)
-            if after:
-                # Training submits evaluations as it goes. This job adds any that it could not.
-                yield Job(stage.id, REPORT, arguments, after_ok=after)
-        elif run.finished(name):
+        if stage.is_evaluation or run.finished(name):
             continue
-        elif phases := _phases(run, name):
-            resources = STAGE_TYPES[name].resources
-            for job, (phase, shards) in zip(job_names(run, name), phases.items(), strict=True):
-                yield Job(job, resources, (*arguments, "--phase", phase), after_ok=after, array=shards)
-                after = (job,)
+        job = _stage_job(run, name, STAGE_TYPES[name].resources)
+        if phases := _phases(run, name):
+            after = job.after_ok
+            for job_name, (phase, shards) in zip(job_names(run, name), phases.items(), strict=True):
+                yield Job(
+                    job_name, job.stage, (*job.arguments, "--phase", phase), after_ok=after, array=shards
+                )
+                after = (job_name,)
         else:
-            resources = STAGE_TYPES[name].resources
-            yield Job(stage.id, resources, arguments, after_ok=after, distributed=name in TRAINING_STAGES)
+            yield replace(job, distributed=name in TRAINING_STAGES)
+
+
+def _evaluates_in_pauses(profile: ClusterProfile, training: Sequence[Job], ask_cluster: bool) -> bool:
+    """Where training fills the cluster, an evaluation's job would start at a requeue and keep it out."""
+    match profile.evaluations:
+        case "jobs":
+            return False
+        case "pauses":
+            return True
+        case "auto":
+            sizes = [profile.resources(stage) for stage in {job.stage for job in training}]
+            return ask_cluster and not all(leaves_room(size, profile.resources(EVALUATION)) for size in sizes)
+        case _:
+            assert_never(profile.evaluations)
+
+
+def _evaluations_beside(run: Run) -> Iterator[Job]:
+    base = RunModel(run, BASE)
+    if not base.evaluated:
+        yield evaluation_job(base, _unfinished_needs(run, base.evaluation_stage))
+    yield from (evaluation_job(model) for model in pending_models(run) if model != base)
+    for name in map(evaluation_stage, run.recipe.training_stages):
+        if _unfinished_needs(run, name):
+            # Training submits evaluations as it goes. This job adds any that it could not.
+            yield _stage_job(run, name, REPORT)
+
+
+def _evaluations_after(run: Run, training: Sequence[Job]) -> Iterator[Job]:
+    """Jobs that submit what the pauses have left, once no training needs the nodes."""
+    due = {model.evaluation_stage for model in pending_models(run)}
+    for name, stage in run.stages.items():
+        if stage.is_evaluation and (name in due or _unfinished_needs(run, name)):
+            yield replace(_stage_job(run, name, REPORT), after_any=tuple(job.name for job in training))
 
 
 def write_dry_run(runs: Sequence[Run]) -> list[Path]:
@@ -141,7 +182,7 @@ def submit_runs(runs: Sequence[Run]) -> list[Submission]:
         refresh(run)
     # While jobs are under way, a completed one is just a finished part of an unfinished stage.
     redo = not active_jobs(home)
-    jobs = graph_jobs(runs)
+    jobs = graph_jobs(runs, ask_cluster=True)
     return submit(jobs, _run_profile(runs[0]), slurm_folder(home), redo_completed=redo) if jobs else []
 
 
@@ -152,15 +193,21 @@ def cancel_runs(runs: Sequence[Run], *, save: bool) -> list[str]:
     def training() -> set[Path]:
         running = {name for name, job in job_states(folder).items() if job.state == "running"}
         stages = {run.path(name) for run in runs for name in run.recipe.training_stages}
-        return {stage for stage in stages if stage.name in running and planned_steps(stage)}
+        return {
+            stage
+            for stage in stages
+            if stage.name in running and planned_steps(stage) and is_locked(stage, STAGE_LOCK)
+        }
 
     saving = {stage: complete_checkpoints(stage)[-1:] for stage in training()} if save else {}
     for stage in saving:
-        stop_file(stage).touch()
         say(f"Waiting for {stage.name} to save a checkpoint. --now does not wait.")
     deadline = time.monotonic() + profile_of(runs[0].recipe).signal_seconds
     while saving and time.monotonic() < deadline:
-        time.sleep(_HOOK_SECONDS)
+        # Asked again each time, because a trainer that is only starting clears the request.
+        for stage in saving:
+            stop_file(stage).touch()
+        time.sleep(2)
         going = training()
         saving = {
             stage: last
@@ -184,31 +231,3 @@ def submit_evaluations(runs: Sequence[Run], stage: str, known: set[str]) -> None
         for done in submit(jobs, _run_profile(runs[0]), slurm_folder(runs[0].home), redo_completed=True):
             say(f"Evaluation {done.name}: job {done.job_id}, {done.action}")
         known.update(job.name for job in jobs)
-
-
-@contextmanager
-def evaluation_hook(run: Run, stage: str) -> Iterator[None]:
-    """Submit an evaluation for each checkpoint that completes during the block. Failing only warns."""
-    known: set[str] = set()
-    runs, stop = run.sharing(stage), threading.Event()
-
-    def attempt() -> bool:
-        try:
-            submit_evaluations(runs, stage, known)
-        except Exception as error:
-            warn(f"Could not submit an evaluation, and will try again: {error}")
-            return False
-        return True
-
-    def follow() -> None:
-        while not stop.wait(_HOOK_SECONDS if attempt() else 60):
-            pass
-
-    thread = threading.Thread(target=follow, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-        attempt()
