@@ -123,6 +123,11 @@ class TaskResult(BaseModel):
         return kind_named(self.kind, self.title)
 
     @property
+    def judge_identity(self) -> str | None:
+        """A local judge's weights, whatever its folder is called, or a model's name and address at an API."""
+        return (self.judge.get("weights") or self.judge.get("name")) if self.judge else None
+
+    @property
     def value(self) -> float:
         """The strict headline score."""
         return self.strict[self.headline]

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, field_validator, model_validator
 
 from touchstone_core.errors import UserError, did_you_mean, require_extra
+from touchstone_core.progress import warn
 from touchstone_core.secrets import holds_secret, is_secret_name
 from touchstone_core.settings import InputPath, Operational, Settings
 from touchstone_eval.prompts.templates import TEMPLATE_NAMES
@@ -119,6 +120,18 @@ class JudgeSettings(ModelSettings):
     error_analysis: bool = False
     """Also sort the replies that missed full marks into FinEval's three kinds of error."""
 
+    @property
+    def folders(self) -> list[Path]:
+        """Where its weights are, if the user keeps them. A path does not say which weights are there."""
+        folder = Path(self.model).expanduser().absolute()
+        return [folder] if self.backend != "api" and folder.is_dir() else []
+
+    def warn_unused(self) -> None:
+        warn(
+            f"The judge {self.model} will NOT be used: no task here is a judged one with rows to score. "
+            "To have a task of your own judged, give it `kind: judged` and a `rubric`, and import it again."
+        )
+
 
 class PerplexitySettings(Settings):
     texts: list[InputPath] = []
@@ -143,7 +156,7 @@ class EvalSettings(ModelSettings):
     method: Literal["generate", "likelihood"] = "generate"
     """`likelihood` picks the likeliest label where a task has labels, and generates elsewhere."""
     judge: JudgeSettings | None = None
-    """The model that scores FinEval's agent tasks. Without one they are answered and not scored."""
+    """The model that scores judged tasks. Without one they are answered and not scored."""
     perplexity: PerplexitySettings | None = None
     """Also measure perplexity on held-out text."""
 

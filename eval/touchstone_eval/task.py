@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, field_validator, model_serializer, model_validator
 
 from touchstone_core.errors import UserError, did_you_mean
 from touchstone_core.settings import Settings
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 OWN_BENCHMARK = "own"
 OPTIONS: dict[str, tuple[str, ...]] = dict.fromkeys("ABCD", ())
+# The keys that only some kinds take.
+SCORING_KEYS = ("gold_decimals", "tolerance", "rubric")
 _ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 
 
@@ -22,6 +24,15 @@ def kind_named(name: str, source: str) -> "AnswerKind":
     if name not in KINDS:
         raise UserError(f"{source}: there is no kind '{name}'. {did_you_mean(name, list(KINDS))}")
     return KINDS[name]
+
+
+class Rubric(Settings):
+    criteria: str = Field(min_length=1)
+    """What the judge is to give points for."""
+    points: int = Field(5, ge=1)
+    """Full marks."""
+    sees_reference: bool = True
+    """Show the judge the gold answer."""
 
 
 class Task(Settings):
@@ -42,6 +53,12 @@ class Task(Settings):
     """The headline metric, if not the usual one for this kind of answer."""
     max_new_tokens: int = Field(64, ge=1)
     """The longest reply, in tokens."""
+    gold_decimals: int | None = Field(None, ge=0, le=30)
+    """For numbers: the decimals to which gold answers are exact, if they leave trailing zeros out."""
+    tolerance: float | None = Field(None, ge=0, lt=1)
+    """For numbers: a reply is right within this share of the gold answer, whatever its precision."""
+    rubric: Rubric | None = None
+    """For a judged task: what the judge is asked."""
     subject_group: str | None = None
     """The group that a subject is reported in."""
     original_folder: str | None = None
@@ -62,6 +79,10 @@ class Task(Settings):
         return self.metric or self.answer_kind.metrics[0]
 
     @property
+    def needs_no_reference(self) -> bool:
+        return self.is_own and self.rubric is not None and not self.rubric.sees_reference
+
+    @property
     def is_own(self) -> bool:
         return self.benchmark == OWN_BENCHMARK
 
@@ -77,7 +98,25 @@ class Task(Settings):
             )
         if kind.is_class and len(task.labels) < 2:
             raise UserError(f"{source}: A '{task.kind}' task needs at least two 'labels'.")
+        for key in SCORING_KEYS:
+            if getattr(task, key) is not None and key not in kind.keys:
+                raise UserError(
+                    f"{source}: A '{task.kind}' task takes no '{key}'. Remove it, or change 'kind'."
+                )
+        if kind.judged and not task.rubric:
+            raise UserError(f"{source}: A '{task.kind}' task needs a 'rubric' that says what earns points.")
         return task
+
+    @model_serializer(mode="wrap")
+    def _without_unset_keys(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """So that a definition which uses none of them is stored as the first release stored it."""
+        values = serialize(self)
+        return {key: value for key, value in values.items() if key not in SCORING_KEYS or value is not None}
+
+    @field_validator("rubric", mode="before")
+    @classmethod
+    def _rubric_may_be_text(cls, value: object) -> object:
+        return {"criteria": value} if isinstance(value, str) else value
 
     @field_validator("id")
     @classmethod

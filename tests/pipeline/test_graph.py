@@ -81,3 +81,13 @@ def test_a_changed_setting_replaces_hours_of_training_only_when_asked(resolve, s
         record_run(resolve("corpus.shards=3"), restart=False)
     record_run(resolve("corpus.shards=3"), restart=True)
     record_run(first, restart=False)
+
+
+def test_a_local_judge_is_known_by_its_weights(resolve, tmp_path):
+    weights = tmp_path / "judge" / "model.safetensors"
+    weights.parent.mkdir()
+    runs = []
+    for content in ("first", "first", "second"):
+        weights.write_text(content)
+        runs.append(resolve(f"eval.judge.model={weights.parent}"))
+    assert (redone(*runs[:2]), redone(*runs[1:])) == (set(), EVALUATIONS)

@@ -13,9 +13,19 @@ from touchstone_core.settings import Settings
 from touchstone_eval.benchmarks import SUITES, TASKS
 from touchstone_eval.importer.choice import choice_input
 from touchstone_eval.importer.origin import Draft, Origin
-from touchstone_eval.task import Task, kind_named
+from touchstone_eval.task import SCORING_KEYS, Task, kind_named
 
-_SHARED_KEYS = {"id", "title", "language", "type", "kind", "labels", "metric", "max_new_tokens"}
+_SHARED_KEYS = {
+    "id",
+    "title",
+    "language",
+    "type",
+    "kind",
+    "labels",
+    "metric",
+    "max_new_tokens",
+    *SCORING_KEYS,
+}
 
 
 class Files(Settings):
@@ -53,6 +63,9 @@ class TaskRecord(Settings):
     labels: Any = None
     metric: str | None = None
     max_new_tokens: int | None = None
+    gold_decimals: int | None = None
+    tolerance: float | None = None
+    rubric: Any = None
     instruction: str = ""
     files: Files
     columns: Columns = Columns()
@@ -75,8 +88,6 @@ class OwnTask:
         task = Task.checked(values, str(path))
         if "/" in task.id or task.id.casefold() in (*TASKS, *SUITES):
             raise UserError(f"{path}: the id '{task.id}' is built in or has a '/'. Choose another.")
-        if kind.judged:
-            raise UserError(f"{path}: only FinEval's agent tasks have a judge's rubric. Use kind 'text'.")
         if not record.instruction.strip() and not record.columns.instruction:
             raise UserError(f"{path}: give an 'instruction', or name its column as 'columns.instruction'.")
         if len(record.columns.options) > len(task.labels):
@@ -112,7 +123,7 @@ class OwnTask:
         columns = self.record.columns
         return [
             *self._inputs,
-            columns.output,
+            *([] if self.task.needs_no_reference else [columns.output]),
             *filter(None, [columns.id, columns.group, columns.instruction]),
         ]
 

@@ -37,6 +37,8 @@ def _rows(task: Task, origin: Origin, drafts: Iterable[Draft], remarks: Remarks)
     dataset, kind = dataset_of(task), task.answer_kind
     rows: list[Row] = []
     places: dict[str, str] = {}
+    # A judge may need no reference, but tuning does.
+    gold_is_optional = kind.gold_may_be_empty or (task.needs_no_reference and origin.split != "train")
     for draft in drafts:
         id = f"{origin.split}-{draft.key}"
         if id in places:
@@ -47,7 +49,7 @@ def _rows(task: Task, origin: Origin, drafts: Iterable[Draft], remarks: Remarks)
         if not text:
             remarks.drop("the input is empty", draft.where)
             continue
-        if not answer and origin.split != "unanswered" and not kind.gold_may_be_empty:
+        if not answer and origin.split != "unanswered" and not gold_is_optional:
             remarks.drop("the answer is empty", draft.where)
             continue
         if kind.has_options and "options" not in draft.meta and (options := options_in(text)):

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from typing import Any
 
-from touchstone_eval.judge.rubrics import Rubric
+from touchstone_eval.judge.questions import Grading
 
 # A number, perhaps with the scale that the judge had in mind, and not the start of a range or a longer word.
 _VALUE = (
@@ -14,18 +14,20 @@ _VALUE = (
 _CUES = {"score": "score|得分|评分|分数", "kind": "kind|类型"}
 
 
-def read_verdict(text: str, rubric: Rubric) -> tuple[float, str] | None:
+def read_verdict(text: str, grading: Grading) -> tuple[float, str] | None:
     """The verdict and its reason. None if there is no verdict, several that differ, or one off the scale."""
     text = text.rpartition("</think>")[2].strip()
     if "<think>" in text:
         return None
-    objects, prose = _split_json(text, rubric.key)
+    objects, prose = _split_json(text, grading.key)
     plain = unicodedata.normalize("NFKC", prose).replace("*", "")
-    cued = re.finditer(rf"(?:{_CUES[rubric.key]})\"?\s*(?::|=|is|为|是)+\s*\"?{_VALUE}", plain, re.IGNORECASE)
+    cued = re.finditer(
+        rf"(?:{_CUES[grading.key]})\"?\s*(?::|=|is|为|是)+\s*\"?{_VALUE}", plain, re.IGNORECASE
+    )
     # The prose counts beside the objects, as an object may be quoted from the reply under judgement.
-    values = {_on_scale(match, rubric) for match in cued}
-    values |= {_bare_value(str(found[rubric.key]), rubric) for found in objects}
-    values = values or {_bare_value(plain, rubric)}
+    values = {_on_scale(match, grading) for match in cued}
+    values |= {_bare_value(str(found[grading.key]), grading) for found in objects}
+    values = values or {_bare_value(plain, grading)}
     reason = str(objects[-1].get("reason", "")) if objects else text
     value = values.pop()
     return None if values or value is None else (value, reason)
@@ -48,12 +50,12 @@ def _split_json(text: str, key: str) -> tuple[list[dict[str, Any]], str]:
     return objects, "\n".join([*prose, text[kept_from:]])
 
 
-def _bare_value(text: str, rubric: Rubric) -> float | None:
+def _bare_value(text: str, grading: Grading) -> float | None:
     match = re.fullmatch(rf"{_VALUE}\s*(?:分|points?)?[.。]?", text.strip())
-    return _on_scale(match, rubric) if match else None
+    return _on_scale(match, grading) if match else None
 
 
-def _on_scale(match: re.Match[str], rubric: Rubric) -> float | None:
-    value, scale = float(match[1]), float(match[2] or rubric.highest)
-    valid = scale == rubric.highest and rubric.lowest <= value <= rubric.highest
-    return value if valid and (value.is_integer() or not rubric.whole_numbers) else None
+def _on_scale(match: re.Match[str], grading: Grading) -> float | None:
+    value, scale = float(match[1]), float(match[2] or grading.highest)
+    valid = scale == grading.highest and grading.lowest <= value <= grading.highest
+    return value if valid and (value.is_integer() or not grading.whole_numbers) else None

@@ -9,10 +9,11 @@ from pydantic import BaseModel
 from touchstone_core.store.fingerprint import fingerprint
 from touchstone_core.store.stored import Stored
 from touchstone_eval.replies import Reply, read_records
+from touchstone_eval.task import Task
 
 VERDICTS_FILE = "verdicts.jsonl"
 ERRORS_FILE = "errors.jsonl"
-# FinEval's section 5. The judge answers with a kind's number, from 1.
+# From section 5 of the FinEval paper. The judge answers with a kind's number, from 1.
 ERROR_KINDS = ("logical_reasoning", "contextual_misunderstanding", "ambiguity_handling")
 
 
@@ -24,6 +25,8 @@ class VerdictsHeader(Stored):
     judge: dict[str, Any]
     # Full marks.
     scale: int
+    # The digest of the rubric. The first release stored none.
+    rubric: str | None = None
 
 
 class Verdict(BaseModel):
@@ -43,6 +46,10 @@ class Verdict(BaseModel):
 
 def judged_digest(reply: Reply) -> str:
     return fingerprint([reply.prompt, reply.gold, reply.reply])
+
+
+def rubric_digest(task: Task) -> str:
+    return fingerprint(task.rubric and task.rubric.model_dump())
 
 
 def read_verdicts(

@@ -1,6 +1,12 @@
 """An open answer, which a judge model has scored against a rubric."""
 
-from touchstone_eval.judge.verdicts import ERROR_KINDS, ERRORS_FILE, error_counts, read_verdicts
+from touchstone_eval.judge.verdicts import (
+    ERROR_KINDS,
+    ERRORS_FILE,
+    error_counts,
+    read_verdicts,
+    rubric_digest,
+)
 from touchstone_eval.kinds.record import Answered, AnswerKind, Mark, NotScorable, Scorer
 from touchstone_eval.replies import Reply
 
@@ -11,6 +17,8 @@ def _scorer(answered: Answered) -> Scorer:
     if stored is None:
         raise NotScorable("it needs a judge: run `touchstone eval` with --judge")
     header, verdicts = stored
+    if header.rubric not in (None, rubric_digest(answered.task)):
+        raise NotScorable("its verdicts follow another rubric: run `touchstone eval` with --judge")
     if len(verdicts) < len(replies):
         raise NotScorable(f"only {len(verdicts)} of {len(replies)} replies are judged: run eval with --judge")
     if all(verdict.score is None for verdict in verdicts.values()):
@@ -40,8 +48,8 @@ KIND = AnswerKind(
     metrics=("judge_score",),
     scorer=_scorer,
     baselines=lambda task, rows, marks, scorer: (),
+    keys=("rubric",),
     max_new_tokens=1024,
     is_prose=True,
     judged=True,
-    gold_may_be_empty=True,
 )

@@ -78,6 +78,8 @@ class AnswerKind:
     # What is submitted for a row whose gold answer is not published.
     submitted: Callable[[Task, Reply], str] = lambda task, reply: reply.reply.strip()
 
+    # Those of `task.SCORING_KEYS` that it reads.
+    keys: tuple[str, ...] = ()
     # For a user's own task: the longest reply, and what joins a gold answer that is given as a list.
     max_new_tokens: int = 64
     list_separator: str | None = None

@@ -150,10 +150,13 @@ def _needs_judge(assignment: Assignment) -> bool:
 
 
 def _open_judge(settings: EvalSettings, plans: dict[Split, list[Assignment]], logs: Path) -> Model | None:
-    if not any(_needs_judge(assignment) for plan in plans.values() for assignment in plan):
-        return None
+    judged = list({each.task.id: None for plan in plans.values() for each in plan if _needs_judge(each)})
     if settings.judge is None:
-        say("No judge is set (--judge), so the agent tasks will be answered and not scored.")
+        if judged:
+            warn(f"No judge is set (--judge), so these will be answered and not scored: {listed(judged)}.")
+        return None
+    if not judged:
+        settings.judge.warn_unused()
         return None
     return open_model(settings.judge.model, settings.judge, logs / "judge")
 

@@ -25,7 +25,7 @@ from touchstone_eval.row_digests import row_digests
 from touchstone_eval.scoring.samples import join_samples, vote_signatures
 from touchstone_eval.statistics.bootstrap import intervals
 from touchstone_eval.statistics.metrics import Tally, group_keys
-from touchstone_eval.task import Task
+from touchstone_eval.task import SCORING_KEYS, Task
 
 _Item = TypeVar("_Item")
 
@@ -62,6 +62,7 @@ def score_task(answered: Answered) -> tuple[TaskResult, list[ScoredRow]]:
     baselines = kind.baselines(task, asked, strict.of_rows, scorer)
     best = max(baselines, key=lambda baseline: baseline[1], default=None)
     figure = paper.figure
+    own_rules = list(task.model_dump(include=set(SCORING_KEYS)).items()) if task.is_own else []
     ruled = any(mark.rule for mark in strict.of_replies)
     result = TaskResult(
         **{
@@ -98,7 +99,7 @@ def score_task(answered: Answered) -> tuple[TaskResult, list[ScoredRow]]:
         not_comparable=task.not_comparable,
         notes=notes,
         signatures={"strict": strict.signatures, "paper": paper.signatures},
-        task_digest=fingerprint([task.kind, task.language, task.headline, task.labels]),
+        task_digest=fingerprint([task.kind, task.language, task.headline, task.labels, *own_rules]),
         rows_digest=fingerprint(sorted((row.id, row.group or "", row.gold) for row in rows)),
         prompts_digest=fingerprint(sorted((reply.id, reply.prompt) for reply in asked)),
         replies_digest=digest_replies(replies),
@@ -115,7 +116,7 @@ def _require_gold(answered: Answered) -> None:
     blank = [row.id for row in rows if not row.gold.strip()]
     if answered.header.split == "unanswered" or (len(blank) == len(rows) and not kind.judged):
         raise NotScorable("its rows have no gold answers")
-    if blank and not kind.gold_may_be_empty:
+    if blank and not (kind.gold_may_be_empty or kind.judged):
         raise UserError(
             f"{answered.path}: {len(blank):,} rows have no gold answer, the first being row {blank[0]}. "
             "Fill them in or remove them."

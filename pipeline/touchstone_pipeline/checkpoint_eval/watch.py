@@ -50,7 +50,8 @@ class Watch:
     def start(cls, out: Path, data: Path, settings: EvalSettings, wandb: WandbSettings) -> "Watch":
         settings.check(data)
         digests = FileDigests()
-        key = fingerprint([settings.identity(digests.of_path), digests.of_path(data)])
+        folders = [data, *(settings.judge.folders if settings.judge else ())]
+        key = fingerprint([settings.identity(digests.of_path), *map(digests.of_path, folders)])
         values = {"eval": settings.model_dump(mode="json"), "wandb": wandb.model_dump(mode="json")}
         WatchRecord(data=data.resolve(), key=key, **values).save(out / _RECORD_FILE)
         return cls(out.resolve())

@@ -13,7 +13,7 @@ from touchstone_pipeline.commands._shared import EXISTING_PATH, PATH, json_optio
 @click.option("--out", required=True, type=PATH, help="The results folder.")
 @click.option("--limit", type=int, help="Ask a seeded sample of this many rows of each task.")
 @click.option("--name", help="What results call the model.")
-@click.option("--judge", metavar="MODEL", help="The model that scores FinEval's agent tasks.")
+@click.option("--judge", metavar="MODEL", help="The model that scores judged tasks by their rubrics.")
 @click.option("--judge-api-url", metavar="URL", help="The judge's server, if it is behind an API.")
 @click.option(
     "--error-analysis", is_flag=True, help="Have the judge sort imperfect answers by kind of error."

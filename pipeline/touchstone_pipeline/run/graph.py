@@ -89,7 +89,14 @@ def build_graph(
         if asked.perplexity and not asked.perplexity.texts:
             after += [stage.name for stage in recipe.stage_types if stage.held_out_text]
         validated = recipe.hooks.pick_best and trained_in != BASE
-        add(evaluation_stage(trained_in), 1, asked, Inputs(after, values={"validated": validated}))
+        # A run of the first edition knows its judge by name alone, and so keeps its evaluations.
+        judge = asked.judge.folders if asked.judge and edition > 1 else []
+        add(
+            evaluation_stage(trained_in),
+            1,
+            asked,
+            Inputs(after, files=judge, values={"validated": validated}),
+        )
     return stages
 
 

@@ -72,6 +72,14 @@ def check_data(recipe: Recipe, home: Path, edition: int) -> None:
                     "or pass --upgrade, which imports the data and trains again."
                 )
             _check_available(f"{key}: {name}", name, available, recipe.data.raw)
+    _check_judge_is_used(recipe)
+
+
+def _check_judge_is_used(recipe: Recipe) -> None:
+    """The kind of a user's own task is known only after import, when the evaluation warns."""
+    ids = [id for name in recipe.eval.tasks for id in SUITES.get(name, [name])]
+    if recipe.eval.judge and all(id in TASKS and not TASKS[id].rubric for id in ids):
+        recipe.eval.judge.warn_unused()
 
 
 def _check_available(where: str, name: str, available: list[str], raw: Path) -> None:

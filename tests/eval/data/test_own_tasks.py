@@ -108,7 +108,7 @@ def test_a_blank_answer_is_counted_and_marks_the_task(raw, data, put):
         ({"id": "FPB"}, ROWS, "built in"),
         ({"id": "../up"}, ROWS, "cannot be a task id"),
         ({"instruction": " "}, ROWS, "give an 'instruction'"),
-        ({"kind": "judged"}, ROWS, "kind 'text'"),
+        ({"kind": "judged"}, ROWS, "needs a 'rubric'"),
     ],
 )
 def test_mistakes_are_named(raw, data, put, changes, rows, message):

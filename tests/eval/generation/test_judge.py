@@ -6,15 +6,20 @@ import re
 import pytest
 
 from tests.support.api_server import api_server, error
-from touchstone_core.errors import TouchstoneError
+from touchstone_core.errors import TouchstoneError, UserError
 from touchstone_core.formats.rows import Row
-from touchstone_eval.benchmarks import SUITES
+from touchstone_eval.benchmarks import SUITES, TASKS
+from touchstone_eval.importer.stage import import_data
 from touchstone_eval.judge.parse import read_verdict
-from touchstone_eval.judge.rubrics import ERROR_RUBRIC, judge_question, rubric_for
+from touchstone_eval.judge.questions import ERROR_GRADING, Grading, judge_question
 from touchstone_eval.judge.verdicts import read_verdicts
 from touchstone_eval.replies import Reply, read_replies
 
 TASK = "fineval/agent/fincot"
+
+
+def rubric_for(task):
+    return Grading.by(TASKS[task].rubric)
 
 
 @pytest.mark.parametrize(
@@ -50,7 +55,7 @@ def test_reading_a_verdict(text, score):
 
 @pytest.mark.parametrize("text", ["0", "1.5", "4"])
 def test_a_kind_of_error_is_one_of_three(text):
-    assert read_verdict(text, ERROR_RUBRIC) is None
+    assert read_verdict(text, ERROR_GRADING) is None
 
 
 def test_each_agent_task_has_the_publishers_scale_and_a_rubric_of_its_own():
@@ -110,7 +115,7 @@ def test_without_a_judge_the_rest_is_scored_and_one_can_be_added_later(ask, serv
     result = ask(f"fpb,{TASK}", judge=judge.settings).tasks[TASK]
     assert not server.requests
     assert (result.value, result.judge["name"]) == (0.5, "the-judge")
-    assert verdicts(out)["eval-0"].reason == "Because."
+    assert verdicts(out)["eval-0", 0].reason == "Because."
 
 
 def test_agent_tasks_are_asked_as_they_are_in_every_setting(ask, server, judge):
@@ -128,7 +133,7 @@ def test_an_unreadable_verdict_is_retried_in_other_words_and_then_counted(ask, j
     result = ask(TASK, judge=judge.settings).tasks[TASK]
     assert (result.unjudged_rows, result.value) == (1, pytest.approx(0.6))
     assert [(v.score, v.attempts) for v in verdicts(out).values()] == [(5, 1), (2, 3), (2, 3), (None, 3)]
-    assert verdicts(out)["eval-3"].reason == "9"
+    assert verdicts(out)["eval-3", 0].reason == "9"
     assert len({request.text for request in judge.requests}) == len(judge.requests) == 10
 
 
@@ -163,3 +168,40 @@ def test_error_analysis_sorts_the_imperfect_replies(ask, judge):
         "contextual_misunderstanding": 2,
         "unreadable": 1,
     }
+
+
+def import_own(data, keys, rows="input,output\nCase 0: 3,Be kind.\nCase 1: 1,Be brief."):
+    raw = data.with_name("raw")
+    raw.mkdir(exist_ok=True)
+    record = f"id: advice\nlanguage: en\ninstruction: Advise.\nfiles: {{eval: rows.csv}}\n{keys}\n"
+    (raw / "task.yaml").write_text(record)
+    (raw / "rows.csv").write_text(rows)
+    import_data(raw, data)
+
+
+def test_an_own_task_is_judged_by_its_rubric_and_afresh_when_that_changes(ask, judge, data):
+    import_own(data, "kind: judged\nrubric: {criteria: Reward tact., points: 4}")
+    result = ask("advice", judge=judge.settings).tasks["advice"]
+    assert (result.value, result.paper) == (0.5, {})
+    assert all("Reward tact." in request.text and "Be " in request.text for request in judge.requests)
+
+    import_own(data, "kind: judged\nrubric: Reward wit.")
+    assert "another rubric" in ask("advice").not_scored["advice"]
+    changed = ask("advice", judge=judge.settings).tasks["advice"]
+    assert changed.value == pytest.approx(0.4) and changed.task_digest != result.task_digest
+
+
+def test_a_judge_that_sees_no_reference_needs_no_gold_column(ask, judge, data):
+    import_own(data, "kind: judged\nrubric: {criteria: Tact., sees_reference: false}", "input\nCase 0: 4")
+    assert ask("advice", judge=judge.settings).tasks["advice"].value == 0.8
+
+
+def test_a_rubric_that_no_judge_would_read_is_refused(data):
+    with pytest.raises(UserError, match="takes no 'rubric'"):
+        import_own(data, "kind: text\nrubric: Tact.")
+
+
+def test_a_judge_that_would_go_unused_is_warned_of(ask, judge, fpb, capsys):
+    ask("fpb", judge=judge.settings)
+    assert "Warning: The judge the-judge will NOT be used" in capsys.readouterr().err
+    assert not judge.requests
