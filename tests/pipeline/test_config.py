@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.config_reference import PAGE, reference
+from tests.support.environment import touchstone
 from touchstone_core.errors import UserError
 from touchstone_pipeline.config.files import built_in, load_recipe
 
@@ -72,3 +73,9 @@ def test_a_circle_of_extends_is_refused(tmp_path):
 
 def test_the_key_reference_is_current():
     assert PAGE.read_text() == reference(), "run: python -m tests.support.config_reference"
+
+
+def test_a_printed_built_in_is_the_same_config(tmp_path):
+    (tmp_path / "quickstart.yaml").write_text(touchstone("show", "quickstart").stdout)
+    assert load_recipe(str(tmp_path / "quickstart.yaml")) == load_recipe("quickstart")
+    assert "a100-4x8" in touchstone("show", "a100", expect=2).stderr

@@ -70,6 +70,11 @@ class Checkpoint:
                 return f"{file} has {file.stat().st_size} bytes where {size} were written"
         return None
 
+    def optimizer_files(self) -> list[Path]:
+        """What only resuming reads."""
+        files = visible_files(self.folder)
+        return [file for file in files if _OPTIMIZER_FILE.fullmatch(file.relative_to(self.folder).as_posix())]
+
     def hold(self, reason: str) -> None:
         """Keep `prune` from deleting this checkpoint."""
         (self.folder / f"{_HOLD}{reason}").touch()

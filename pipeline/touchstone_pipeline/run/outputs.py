@@ -1,9 +1,11 @@
 """What a user looks at in a run's folder: links with plain names, `summary.json` and the report."""
 
 import os
+import uuid
 from pathlib import Path
 
 from touchstone_core.formats.summaries import REPORT_FILE, RUN_SUMMARY_FILE, Curve, EvaluatedModel, RunSummary
+from touchstone_core.progress import say, warn
 from touchstone_core.store.atomic import link
 from touchstone_core.store.locking import exclusive
 from touchstone_core.store.manifest import read_manifest
@@ -19,6 +21,7 @@ from touchstone_pipeline.run.wandb_log import track_finished_work
 from touchstone_pipeline.stages.table import STAGE_TYPES, TRAINING_STAGES
 
 LINKED_STAGES = [name for name, stage in STAGE_TYPES.items() if stage.linked]
+EARLIER_MODELS, COPIES = "earlier-models", "copies"
 
 
 def link_outputs(run: Run) -> None:
@@ -34,13 +37,35 @@ def link_outputs(run: Run) -> None:
             targets |= {run.folder / split / name: model.folder / split for split in SPLITS for name in names}
     targets = {path: target for path, target in targets.items() if target.exists()}
     with exclusive(run.folder, "links-lock", wait=True):
+        _keep_earlier_model(run, targets.get(run.folder / "model"))
         places = [run.folder / name for name in (*LINKED_STAGES, "model")]
         for path in (*places, *(path for split in SPLITS for path in (run.folder / split).glob("*"))):
-            if path.is_symlink() and path not in targets:
-                path.unlink()
+            if path.is_symlink():
+                if path not in targets:
+                    path.unlink()
+            elif path.is_dir() and (path in targets or path in places):
+                _set_aside_copy(run, path)
         for path, target in targets.items():
             if path.resolve() != target.resolve():
                 link(path, target)
+
+
+def _keep_earlier_model(run: Run, target: Path | None) -> None:
+    """A finished model stays in sight when a changed config takes the name `model` from it."""
+    name = run.folder / "model"
+    if name.is_symlink() and name.exists() and (model := name.resolve()) != (target and target.resolve()):
+        kept = run.folder / EARLIER_MODELS / model.parent.name
+        link(kept, model)
+        say(f"The earlier config's model stays at {kept}.")
+
+
+def _set_aside_copy(run: Run, path: Path) -> None:
+    """A copy that followed links has folders in their places, which would go stale as the run goes on."""
+    aside = run.folder / COPIES / f"{'-'.join(path.relative_to(run.folder).parts)}-{uuid.uuid4().hex[:6]}"
+    if not aside.parent.is_dir():
+        aside.parent.mkdir()
+        warn(f"{run.folder} has folders where links belong, as after `cp -L`. They move to {aside.parent}.")
+    path.rename(aside)
 
 
 def summarise(run: Run) -> RunSummary:

@@ -1,0 +1,49 @@
+from pathlib import Path
+
+import click
+
+from touchstone_pipeline.commands._shared import EXISTING_FOLDER, print_table
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=EXISTING_FOLDER)
+@click.option("--dry-run", is_flag=True, help="Only show what would be removed.")
+@click.option(
+    "--earlier", is_flag=True, help="Also remove the models, checkpoints and replies of earlier configs."
+)
+def command(folder: Path, dry_run: bool, earlier: bool) -> None:
+    """Show what takes a run's or a study's disk, and free what is safe.
+
+    That is the optimizer states of finished training, writes that were cut short, and data that no run uses.
+    """
+    from contextlib import ExitStack
+
+    from rich.filesize import decimal
+
+    from touchstone_core.store.locking import exclusive
+    from touchstone_pipeline.executors.slurm import refuse_active_jobs
+    from touchstone_pipeline.run.disk import Need, remove_dead_links, survey
+    from touchstone_pipeline.run.folder import runs_in
+
+    home = runs_in(folder)[0].home
+    gone = "would go" if dry_run else "removed"
+    fates = {
+        Need.IN_USE: "kept: in use",
+        Need.EARLIER: gone if earlier else "kept: goes with --earlier",
+        Need.NONE: gone,
+    }
+    with ExitStack() as held:
+        if not dry_run:
+            held.enter_context(exclusive(home))
+            refuse_active_jobs(home, "whose files could be removed under them")
+        shares = survey(home)
+        doomed = [share for share in shares if fates[share.need] == gone]
+        if not dry_run:
+            for share in doomed:
+                share.remove()
+            remove_dead_links(home)
+    rows = [
+        [each.path.relative_to(home), each.holds, decimal(each.size), fates[each.need]] for each in shares
+    ]
+    print_table(str(home), ["folder", "holds", "size", ""], rows)
+    click.echo(f"{'Would free' if dry_run else 'Freed'} {decimal(sum(share.size for share in doomed))}.")
