@@ -44,7 +44,7 @@ def _average(weights: Weights, expected: Sequence[str], tasks: Scored) -> Averag
     low, high = interval_of_sum(
         [(weight, tasks[id].value, tasks[id].interval) for id, weight in weights.items()]
     )
-    paper = _paper_weights(list(weights), tasks)
+    paper = paper_weights(list(weights), tasks)
     unlike = [id for id in paper if tasks[id].not_comparable]
     left_out = [id for id in weights if id not in paper] if paper else []
     notes = (
@@ -65,7 +65,7 @@ def _average(weights: Weights, expected: Sequence[str], tasks: Scored) -> Averag
     )
 
 
-def _paper_weights(ids: list[str], tasks: Scored) -> Weights:
+def paper_weights(ids: list[str], tasks: Scored) -> Weights:
     """No paper averages across benchmarks."""
     if len({tasks[id].benchmark for id in ids}) > 1:
         return {}

@@ -1,7 +1,7 @@
 """Is B really better than A? The paired difference of two results, task by task and on average."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,17 +12,23 @@ from pydantic import BaseModel, computed_field
 from touchstone_core.errors import UserError, did_you_mean
 from touchstone_core.progress import progress
 from touchstone_core.store.stored import Stored
-from touchstone_eval.results import Results, ScoredRow, TaskResult, load_results, load_scored
-from touchstone_eval.statistics.averages import strict_weights
-from touchstone_eval.statistics.metrics import Tally, group_keys
+from touchstone_eval.results import Protocol, Results, ScoredRow, TaskResult, load_results, load_scored
+from touchstone_eval.statistics.averages import paper_weights, strict_weights
+from touchstone_eval.statistics.metrics import Tally
 from touchstone_eval.statistics.paired import SIGNIFICANCE, PairedDraws, draw_pairs, holm, infer
+from touchstone_eval.statistics.pairing import Pairing, has_prompts, pair_rows
 
 Folders = str | Path | Sequence[str | Path]
 
 # Below this, rows that happen to agree make the interval look far surer than it is.
 _FEWEST_GROUPS = 20
 # Ways of asking that may be the very thing compared, so they are marked and not refused.
-_ASKING = ("template", "shots", "chain_of_thought", "method", "max_new_tokens", "context_tokens")
+_ASKING = (
+    *("template", "system_prompt", "shots", "chain_of_thought", "method", "thinking"),
+    *("max_new_tokens", "thinking_tokens", "context_tokens"),
+    *("temperature", "top_p", "samples", "dropped_parameters"),
+)
+BY_LINE = "paired by line"
 
 
 class Difference(BaseModel):
@@ -37,9 +43,13 @@ class Difference(BaseModel):
     # Corrected for the number of tasks, or of averages, tested. The overall average stands alone.
     p_adjusted: float
     n: int
-    # The ids of rows that are wholly right on one side only.
+    # For an average, the tasks in it.
+    tasks: list[str] = []
+    # The ids of rows that are wholly right on one side only. They are A's; `ids_in_b` has B's where they
+    # differ, as in a file with another order.
     fixed: list[str] = []
     broken: list[str] = []
+    ids_in_b: dict[str, str] = {}
     marks: list[str] = []
 
     @computed_field  # type: ignore[prop-decorator]
@@ -66,6 +76,21 @@ class Comparison(Stored):
     resamples: int
     seed: int
 
+    @property
+    def leading(self) -> Difference:
+        """The overall difference, or where no task counts in it, that of the first benchmark."""
+        return self.overall or next(iter(self.averages.values()))
+
+    def distinct_averages(self, names: Iterable[str]) -> dict[str, Difference]:
+        """Those of `names` that do not just repeat the overall average or an earlier one."""
+        seen = [self.overall.tasks if self.overall else []]
+        distinct = {}
+        for name in names:
+            if name in self.averages and self.averages[name].tasks not in seen:
+                distinct[name] = self.averages[name]
+                seen.append(distinct[name].tasks)
+        return distinct
+
     def regressions(self, tolerance: float = 0.0) -> list[str]:
         """The tasks, and `overall`, where B is significantly worse than A by more than `tolerance`."""
         differences = self.tasks | ({"overall": self.overall} if self.overall else {})
@@ -83,11 +108,13 @@ def compare(
     b: Folders,
     *,
     metric: str | None = None,
+    tasks: Collection[str] | None = None,
+    protocol: Protocol = "strict",
     allow_different: bool = False,
     resamples: int = 10_000,
     seed: int = 0,
 ) -> Comparison:
-    """B minus A under `strict`, by each task's headline metric unless `metric` names another.
+    """B minus A, by each task's headline metric unless `metric` names another, on all tasks or on `tasks`.
 
     A side may be several results folders, such as the seeds of one ablation arm. Their mean is compared,
     and the spread between them widens the interval. Results from different rows, prompts, judges or scorer
@@ -96,53 +123,77 @@ def compare(
     if resamples < 100:
         raise UserError(f"{resamples} resamples are too few for a 95% interval. Use at least 100.")
     side_a, side_b = _load(a), _load(b)
-    runs = [*side_a, *side_b]
-    ids, skipped = _shared_tasks(runs, metric)
-    conflicts = {id: _conflicts(runs, id) for id in ids}
-    if any(conflicts.values()) and not allow_different:
-        raise _refusal(conflicts)
-
+    runs, split = [*side_a, *side_b], len(side_a)
+    metrics, skipped = _shared_tasks(runs, tasks, protocol, metric)
+    conflicts: dict[str, list[str]] = {}
     draws: dict[str, PairedDraws] = {}
-    tasks: dict[str, Difference] = {}
+    found: dict[str, Difference] = {}
     summaries: dict[str, TaskResult] = {}
-    with progress("Comparing", len(ids), quiet_when_quick=True) as advance:
-        for id in ids:
-            rows = _shared_rows(runs, id)
+    with progress("Comparing", len(metrics), quiet_when_quick=True) as advance:
+        for id, name in metrics.items():
+            rows, pairings = _paired_rows(runs, id)
+            conflicts[id] = _conflicts(runs, id, pairings)
             advance(1)
-            if not rows[0]:
-                skipped[id] = "no row is scored on both sides"
+            if reason := _not_comparable(rows, pairings, protocol):
+                skipped[id] = reason
                 continue
             summaries[id] = runs[0].results.tasks[id].model_copy(update={"n": len(rows[0])})
-            name, split = metric or summaries[id].headline, len(side_a)
             groups = _groups(rows)
-            tallies = [Tally.of([row.counts for row in run], groups) for run in rows]
-            draws[id] = draw_pairs(tallies[:split], tallies[split:], name, resamples, _rng(seed, id))
-            marks = conflicts[id] + _marks([run.results.tasks[id] for run in runs], len(rows[0]))
+            counts = (
+                [row.counts if protocol == "strict" else row.paper_counts for row in run] for run in rows
+            )
+            tallies = [Tally.of(run, groups) for run in counts]
+            # The authors' averages take the mean of several of a task's metrics.
+            averaged = summaries[id].paper_figure_metrics if protocol == "paper" else [name]
+            by_metric = {
+                each: draw_pairs(tallies[:split], tallies[split:], each, resamples, _rng(seed, id))
+                for each in {name, *averaged}
+            }
+            draws[id] = PairedDraws.mean([by_metric[each] for each in averaged])
+            marks = conflicts[id] + _marks([run.results.tasks[id] for run in runs], len(rows[0]), pairings)
             marks += ["too few rows for an interval"] if len(tallies[0].table) < _FEWEST_GROUPS else []
-            flips = _flips(rows[:split], rows[split:])
-            tasks[id] = _difference(draws[id], seed, metric=name, n=len(rows[0]), marks=marks, **flips)
-    if not tasks:
-        raise UserError("These results have no scored row in common, so there is nothing to compare.")
+            flips = _flips(rows[:split], rows[split:], protocol)
+            found[id] = _difference(by_metric[name], seed, metric=name, n=len(rows[0]), marks=marks, **flips)
+    refused = any(conflicts.values()) and not allow_different
+    # Another scorer may read gold answers otherwise, and then its version is the cause to name.
+    if refused and (found or len({run.results.scorer_version for run in runs}) > 1):
+        raise _refusal(conflicts)
+    if not found:
+        reasons = "; ".join(dict.fromkeys(skipped[id] for id in metrics))
+        raise UserError(f"These results have no scored row in common: {reasons}.")
 
-    averages = _averages(summaries, draws, seed) if metric is None else {}
+    averages = _averages(summaries, draws, protocol, seed) if metric is None else {}
+    # An average takes on the marks of its tasks, and says how many of its own were not compared.
+    for name, average in averages.items():
+        average.marks = list(dict.fromkeys(mark for id in average.tasks for mark in found[id].marks))
+        meant = {
+            id for run in runs if name in run.results.averages for id in run.results.averages[name].tasks
+        }
+        if lacking := len((skipped.keys() & meant) if name != "overall" else skipped):
+            average.marks.append(f"without {lacking} task{'s' * (lacking > 1)}")
     overall = averages.pop("overall", None)
-    if overall:
-        overall.marks = list(dict.fromkeys(mark for found in tasks.values() for mark in found.marks))
-        overall.marks += (
-            [f"without {len(skipped)} tasks" if len(skipped) > 1 else "without 1 task"] if skipped else []
-        )
     return Comparison(
         a=[run.results.name for run in side_a],
         b=[run.results.name for run in side_b],
-        tasks=_corrected(tasks),
+        tasks=_corrected(found),
         overall=overall,
         averages=_corrected(averages),
         skipped=skipped,
-        lost=[id for id in side_a[0].results.tasks if any(id not in run.results.tasks for run in side_b)],
-        warnings=[f"{id}: {', '.join(found)}" for id, found in conflicts.items() if found],
+        lost=[id for id in skipped if id in runs[0].results.tasks and not _all_have(side_b, id)],
+        warnings=[f"{id}: {', '.join(kinds)}" for id, kinds in conflicts.items() if kinds],
         resamples=resamples,
         seed=seed,
     )
+
+
+def headline_metric(task: TaskResult, protocol: Protocol) -> str:
+    """The task's headline, or under a `paper` scorer that lacks it, that scorer's first metric."""
+    scores = task_scores(task, protocol)
+    return task.headline if task.headline in scores else next(iter(scores), "paper score")
+
+
+def task_scores(task: TaskResult, protocol: Protocol) -> dict[str, float]:
+    return task.strict if protocol == "strict" else task.paper
 
 
 def _load(folders: Folders) -> list[_Run]:
@@ -157,37 +208,45 @@ def _rng(seed: int, name: str) -> np.random.Generator:
     return np.random.default_rng([seed, zlib.crc32(name.encode())])
 
 
-def _shared_tasks(runs: list[_Run], metric: str | None) -> tuple[list[str], dict[str, str]]:
-    ids, skipped, metrics = [], {}, set()
+def _all_have(runs: list[_Run], id: str) -> bool:
+    return all(id in run.results.tasks for run in runs)
+
+
+def _shared_tasks(
+    runs: list[_Run], wanted: Collection[str] | None, protocol: Protocol, metric: str | None
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The metric of each task that can be compared, and for each other task the reason."""
+    metrics, skipped, known = {}, {}, set()
     for id in dict.fromkeys(id for run in runs for id in (*run.results.tasks, *run.results.not_scored)):
+        if wanted is not None and id not in wanted:
+            continue
         if lacking := [str(run.folder) for run in runs if id not in run.results.tasks]:
             skipped[id] = f"not scored in {', '.join(lacking)}"
             continue
-        first, *others = (run.results.tasks[id] for run in runs)
-        metrics |= set(first.strict)
-        if all((metric or first.headline) in task.strict for task in (first, *others)):
-            ids.append(id)
+        scores = [task_scores(run.results.tasks[id], protocol) for run in runs]
+        known |= set(scores[0])
+        name = metric or headline_metric(runs[0].results.tasks[id], protocol)
+        if all(name in each for each in scores):
+            metrics[id] = name
         else:
-            skipped[id] = f"has no {metric or first.headline}"
-    if not ids and metric and metrics:
-        raise UserError(f"No shared task has the metric '{metric}'. {did_you_mean(metric, sorted(metrics))}")
-    if not ids:
+            skipped[id] = f"has no {name}"
+    if not metrics and metric and known:
+        raise UserError(f"No shared task has the metric '{metric}'. {did_you_mean(metric, sorted(known))}")
+    if not metrics:
         raise UserError("These results have no scored task in common, so there is nothing to compare.")
-    return ids, skipped
+    return metrics, skipped
 
 
-def _conflicts(runs: list[_Run], id: str) -> list[str]:
+def _conflicts(runs: list[_Run], id: str, pairings: list[Pairing]) -> list[str]:
     tasks = [run.results.tasks[id] for run in runs]
-    same_rows = len({(task.split, task.rows_digest) for task in tasks}) == 1
+    judges = {(judge.get("name"), judge.get("weights")) for judge in (task.judge or {} for task in tasks)}
+    same_rows = len({task.split for task in tasks}) == 1 and all(pairing.same_rows for pairing in pairings)
     differ = {
         "different rows": not same_rows,
-        "different prompts": same_rows and len({task.prompts_digest for task in tasks}) > 1,
+        "different prompts": not all(pairing.same_prompts for pairing in pairings),
         "different scorer versions": len({run.results.scorer_version for run in runs}) > 1,
         "different task definitions": len({task.task_digest for task in tasks}) > 1,
-        "different judges": len(
-            {(judge.get("name"), judge.get("weights")) for judge in (task.judge or {} for task in tasks)}
-        )
-        > 1,
+        "different judges": len(judges) > 1,
     }
     return [what for what, applies in differ.items() if applies]
 
@@ -202,39 +261,69 @@ def _refusal(conflicts: dict[str, list[str]]) -> UserError:
     )
 
 
-def _shared_rows(runs: list[_Run], id: str) -> list[list[ScoredRow]]:
-    """Each run's rows, in one order. Predictions are numbered by line, so a pair needs one gold too."""
-    scored = [
-        {(row.id, row.gold): row for row in load_scored(run.folder, id, run.results) if row.score is not None}
-        for run in runs
-    ]
-    shared = [key for key in scored[0] if all(key in rows for rows in scored)]
-    return [[rows[key] for key in shared] for rows in scored]
+def _paired_rows(runs: list[_Run], id: str) -> tuple[list[list[ScoredRow]], list[Pairing]]:
+    """The rows that every run scored, in one order, and how each later run was paired with the first."""
+    first, *others = (load_scored(run.folder, id, run.results) for run in runs)
+    pairings = [pair_rows(first, rows) for rows in others]
+    partners = (
+        [row, *(rows[pairing.places[place]] for rows, pairing in zip(others, pairings, strict=True))]
+        for place, row in enumerate(first)
+        if all(place in pairing.places for pairing in pairings)
+    )
+    scored = [same for same in partners if all(row.score is not None for row in same)]
+    return [[same[run] for same in scored] for run in range(len(runs))], pairings
 
 
-def _groups(rows: list[list[ScoredRow]]) -> list[tuple[bool, str]]:
-    """Predictions without prompts have lost their groups, so the run with the fewest groups tells them."""
-    keys = (group_keys([row.id for row in run], [row.group for row in run]) for run in rows)
-    return min(keys, key=lambda groups: len(set(groups)))
+def _not_comparable(rows: list[list[ScoredRow]], pairings: list[Pairing], protocol: Protocol) -> str | None:
+    if any(pairing.by_line and not pairing.places for pairing in pairings):
+        return "one side has no prompts to pair by, and the gold answers do not agree line by line"
+    if not rows[0]:
+        return "no row with the same text and gold answer is scored on both sides"
+    if protocol == "paper" and not all(run[0].paper_counts for run in rows):
+        return "a paper score can be tested only after `touchstone score DIR --out DIR`"
+    return None
 
 
-def _flips(a: list[list[ScoredRow]], b: list[list[ScoredRow]]) -> dict[str, list[str]]:
+def _groups(rows: list[list[ScoredRow]]) -> list[object]:
+    """Files from other harnesses may have lost their groups, so the run with the fewest groups tells them."""
+
+    def keys(run: list[ScoredRow]) -> list[object]:
+        # Repeats of a row are one group: which of them is paired with which is arbitrary.
+        prompts = has_prompts(run)
+        return [
+            row.group or ((row.prompt_digest, row.gold) if prompts and row.prompt_digest else place)
+            for place, row in enumerate(run)
+        ]
+
+    return min(map(keys, rows), key=lambda groups: len(set(groups)))
+
+
+def _flips(a: list[list[ScoredRow]], b: list[list[ScoredRow]], protocol: Protocol) -> dict[str, Any]:
     """With several runs a side, a row is right on a side when most of its runs have it right."""
-    was, now = (np.mean([[row.correct for row in run] for run in side], axis=0) for side in (a, b))
+
+    def right(row: ScoredRow) -> bool:
+        return row.correct if protocol == "strict" else row.paper_score == 1
+
+    was, now = (np.mean([[right(row) for row in run] for run in side], axis=0) for side in (a, b))
+    fixed, broken = np.flatnonzero((was < 0.5) & (now > 0.5)), np.flatnonzero((was > 0.5) & (now < 0.5))
+    ids = ((a[0][place].id, b[0][place].id) for place in (*fixed, *broken))
     return {
-        "fixed": [a[0][index].id for index in np.flatnonzero((was < 0.5) & (now > 0.5))],
-        "broken": [a[0][index].id for index in np.flatnonzero((was > 0.5) & (now < 0.5))],
+        "fixed": [a[0][place].id for place in fixed],
+        "broken": [a[0][place].id for place in broken],
+        "ids_in_b": {ours: theirs for ours, theirs in ids if ours != theirs},
     }
 
 
-def _marks(tasks: list[TaskResult], shared_rows: int) -> list[str]:
+def _marks(tasks: list[TaskResult], shared_rows: int, pairings: list[Pairing]) -> list[str]:
     asked = [key for key in _ASKING if len({str(task.settings.get(key)) for task in tasks}) > 1]
     marks = {
         f"asked differently ({', '.join(asked)})": asked,
+        BY_LINE: any(pairing.by_line for pairing in pairings),
         "shared rows only": any(task.n > shared_rows for task in tasks),
         "partial dataset": any(task.partial for task in tasks),
         "sample": any(task.limited for task in tasks),
         "leaked rows": any(task.leaked_rows for task in tasks),
+        "filtered rows": any(task.filtered_rows for task in tasks),
     }
     return [mark for mark, applies in marks.items() if applies]
 
@@ -246,16 +335,21 @@ def _difference(draws: PairedDraws, seed: int, **fields: Any) -> Difference:
 
 
 def _averages(
-    tasks: dict[str, TaskResult], draws: dict[str, PairedDraws], seed: int
+    tasks: dict[str, TaskResult], draws: dict[str, PairedDraws], protocol: Protocol, seed: int
 ) -> dict[str, Difference]:
+    named = strict_weights(tasks)
+    if protocol == "paper":
+        named = {name: paper_weights(list(weights), tasks) for name, weights in named.items()}
     return {
         name: _difference(
             PairedDraws.weighted_sum([(weight, draws[id]) for id, weight in weights.items()]),
             seed,
-            metric="strict average",
+            metric=f"{protocol} average",
             n=sum(tasks[id].n for id in weights),
+            tasks=[id for id in tasks if id in weights],
         )
-        for name, weights in strict_weights(tasks).items()
+        for name, weights in named.items()
+        if weights
     }
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,6 +28,12 @@ class PairedDraws:
     @property
     def delta(self) -> float:
         return round(float(self.b.mean() - self.a.mean()), 12)
+
+    @classmethod
+    def mean(cls, metrics: Sequence["PairedDraws"]) -> "PairedDraws":
+        """Of several metrics of one task, drawn on the same resamples."""
+        total = cls.weighted_sum([(1 / len(metrics), draws) for draws in metrics])
+        return replace(total, differing=metrics[0].differing, degrees=metrics[0].degrees)
 
     @classmethod
     def weighted_sum(cls, terms: Sequence[tuple[float, "PairedDraws"]]) -> "PairedDraws":
