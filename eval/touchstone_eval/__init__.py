@@ -4,12 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from touchstone_eval.frames import rows_frame, scores_frame
     from touchstone_eval.results import Results
     from touchstone_eval.runner.evaluation import evaluate
     from touchstone_eval.scoring import score
     from touchstone_eval.statistics import Comparison, compare
 
-__all__ = ["Comparison", "Results", "compare", "evaluate", "score"]
+__all__ = ["Comparison", "Results", "compare", "evaluate", "rows_frame", "score", "scores_frame"]
 
 # Imported on first use, so that reading a setting does not load the scorers.
 _HOMES = {
@@ -17,7 +18,9 @@ _HOMES = {
     "Results": "results",
     "compare": "statistics",
     "evaluate": "runner.evaluation",
+    "rows_frame": "frames",
     "score": "scoring",
+    "scores_frame": "frames",
 }
 
 
