@@ -1,6 +1,9 @@
 """Results, runs and studies for report tests. Replies are made up, and go through the real scorer."""
 
+import csv
+import html
 import random
+import re
 
 from touchstone_core.formats.corpus import Contamination, DataCard, Drop, SetAside, SourceCount
 from touchstone_core.formats.summaries import Arm, Curve, EvaluatedModel, RunSummary, StudySummary
@@ -12,6 +15,16 @@ from touchstone_eval.scoring import score
 
 HOSTILE = '</script><script>window.hacked = 1</script><img src="x" onerror="window.hacked = 1"><!--'
 FORMULA = '=HYPERLINK("x","y")'
+
+
+def table(out, name):
+    with (out / "tables" / f"{name}.csv").open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def words(out):
+    body = re.sub(r"<(script|style).*?</\1>|<[^>]*>", " ", (out / "report.html").read_text(), flags=re.DOTALL)
+    return " ".join(html.unescape(body).split())
 
 
 def label_replies(task, right, rows=60):
@@ -31,9 +44,10 @@ def label_replies(task, right, rows=60):
 
 def write_results(folder, name, replies_by_task, **header):
     for task, replies in replies_by_task.items():
-        fields = {"split": "eval", "split_rows": len(replies), "settings": {"template": "chatml"}, **header}
+        ids = [reply.id for reply in replies if reply.sample == 0]
+        fields = {"split": "eval", "split_rows": len(ids), "settings": {"template": "chatml"}, **header}
         model = {"name": name, "backend": "test", "weights": f"digest-of-{name}"}
-        first = RepliesHeader(task=task, row_ids=[reply.id for reply in replies], model=model, **fields)
+        first = RepliesHeader(task=task, row_ids=ids, model=model, **fields)
         write_journal(folder / task / REPLIES_FILE, first, (reply.model_dump() for reply in replies))
     score(folder, out=folder)
     return folder

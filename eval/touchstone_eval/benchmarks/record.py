@@ -16,7 +16,8 @@ from touchstone_eval.task import Task
 if TYPE_CHECKING:
     from touchstone_eval.kinds.record import Answered, Scorer
     from touchstone_eval.report.blocks import Section
-    from touchstone_eval.report.sources import Model
+    from touchstone_eval.report.sources import ScoredModel
+    from touchstone_eval.report.table import Table
 
 # The copies of each split that RAW holds, best first.
 Find = Callable[["Dataset", Path], Iterable[Origin]]
@@ -107,7 +108,14 @@ class Benchmark:
     weigh: Weigh = by_language_and_type
     weigh_paper: Weigh = equally
     asking: Asking = Asking()
-    report_section: "Callable[[Sequence[Model]], Section] | None" = None
+    # The titles of the averages that divide it. Reports list tasks under them, and compare them.
+    parts: Mapping[str, str] = field(default_factory=dict)
+    # The types that have averages named `<type>` and `<part>/<type>`, for radar charts and curves.
+    task_types: Sequence[str] = ()
+    # Shows its tasks in a report, in place of the common table. A model card gets its first table.
+    report_section: "Callable[[Sequence[ScoredModel]], Section] | None" = None
+    # Our `paper` scores beside the published ones.
+    published_tables: "Callable[[Sequence[ScoredModel]], Sequence[Table]]" = lambda _: ()
 
     def __post_init__(self) -> None:
         members = (replace(d, task=d.task.model_copy(update={"benchmark": self.name})) for d in self.datasets)

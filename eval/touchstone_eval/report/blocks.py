@@ -19,7 +19,10 @@ class Chart:
     caption: str
     inches: tuple[float, float]
     draw: Callable[[Figure, Label], None]
-    on_page: bool = True
+    # The height when the page draws it again for a phone. A chart without one is only written to files.
+    phone_height: float | None = None
+    # The numbers that it draws, unless a table beside it has them.
+    values: Table | None = None
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ class Matrix:
     model: str
     task: str
     confusion: Confusion
+    # The score that the matrix explains, for its marks.
+    score: Number | None
     # The labels as a reader knows them, where the data has codes.
     names: Sequence[str]
 
@@ -85,6 +90,8 @@ def unfolded(blocks: Sequence[Block]) -> Iterator[Block]:
             yield from unfolded(block.blocks)
         else:
             yield block
+        if isinstance(block, Chart) and block.values:
+            yield block.values
 
 
 def numbered(name: str, index: int) -> str:

@@ -10,10 +10,8 @@ from touchstone_core.formats.summaries import REPORT_FILE
 from touchstone_core.progress import progress, warn
 from touchstone_core.store.locking import exclusive
 from touchstone_core.store.stored import Stored
-from touchstone_eval.report.benchmarks.fineval import fineval_section
-from touchstone_eval.report.benchmarks.golden_touchstone import reference_section
 from touchstone_eval.report.blocks import Chart, Section, numbered, unfolded
-from touchstone_eval.report.charts import draw
+from touchstone_eval.report.charts import Drawn, draw
 from touchstone_eval.report.contrasts import Contrast, compare_models
 from touchstone_eval.report.model_card import write_model_card
 from touchstone_eval.report.page import render_page
@@ -21,8 +19,9 @@ from touchstone_eval.report.page.row_data import pack_rows
 from touchstone_eval.report.sections.confusion import confusion_section
 from touchstone_eval.report.sections.corpus import corpus_section
 from touchstone_eval.report.sections.differences import differences_section
-from touchstone_eval.report.sections.leaderboard import leaderboard_section
+from touchstone_eval.report.sections.leaderboard import benchmark_sections, leaderboard_section
 from touchstone_eval.report.sections.provenance import provenance_section
+from touchstone_eval.report.sections.published import published_section
 from touchstone_eval.report.sections.rows import rows_section
 from touchstone_eval.report.sections.study import study_section
 from touchstone_eval.report.sections.summary import summary_section
@@ -60,8 +59,8 @@ def write_report(folders: Sequence[Path], out: Path) -> Path:
             leaderboard_section(sources.models),
             differences_section(contrasts),
             task_types_section(sources),
-            fineval_section(sources.models),
-            reference_section(sources.models),
+            *benchmark_sections(sources.models),
+            published_section(sources.models),
             training_section(sources),
             confusion_section(sources),
             rows_section(sources.models, rows),
@@ -71,8 +70,9 @@ def write_report(folders: Sequence[Path], out: Path) -> Path:
         _write_tables(sections, scratch / "tables")
         for index, outcome in enumerate(outcomes):
             outcome.save(scratch / "tables" / f"{numbered('study', index)}.json")
-        images = _write_figures(sections, scratch / "figures")
-        page = render_page(", ".join(sources.names), sections, images, rows)
+        names = [model.name for model in sources.models] + [arm.name for o in outcomes for arm in o.arms]
+        figures = _write_figures(sections, names, scratch / "figures")
+        page = render_page(", ".join(sources.names), sections, figures, rows)
         (scratch / REPORT_FILE).write_text(page, "utf-8", errors="backslashreplace")
         for run in sources.runs:
             # Beside other folders, a run's models have longer names than its own card should use.
@@ -110,13 +110,11 @@ def _write_tables(sections: Sequence[Section], folder: Path) -> None:
                 write_table(block, folder)
 
 
-def _write_figures(sections: Sequence[Section], folder: Path) -> dict[str, bytes]:
-    """Returns each chart's SVG by its name."""
+def _write_figures(sections: Sequence[Section], names: Sequence[str], folder: Path) -> dict[str, Drawn]:
     folder.mkdir()
-    images, keyed = {}, []
+    figures, keyed = {}, []
     for chart in (b for section in sections for b in unfolded(section.blocks) if isinstance(b, Chart)):
-        drawn = draw(chart)
-        images[chart.name] = drawn.svg
+        drawn = figures[chart.name] = draw(chart, names)
         (folder / f"{chart.name}.svg").write_bytes(drawn.svg)
         (folder / f"{chart.name}.png").write_bytes(drawn.png)
         if drawn.stand_ins:
@@ -129,7 +127,7 @@ def _write_figures(sections: Sequence[Section], folder: Path) -> dict[str, bytes
             "key in a .txt file beside each. The page and the SVG files have the text. "
             "For Chinese, install Noto Sans CJK."
         )
-    return images
+    return figures
 
 
 def _publish(scratch: Path, out: Path) -> None:

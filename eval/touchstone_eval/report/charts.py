@@ -2,8 +2,9 @@
 
 import io
 import re
+import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -17,7 +18,7 @@ from matplotlib.figure import Figure
 
 from touchstone_core.progress import printable
 from touchstone_eval.report.blocks import Chart, Label
-from touchstone_eval.report.table import Conclusion, Number
+from touchstone_eval.report.table import Conclusion, Mark, Number
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 SERIES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
@@ -28,6 +29,8 @@ _CJK_FONT = re.compile(
     r"CJK|Source Han|Noto Sans SC|WenQuanYi|PingFang|YaHei|SimHei|Heiti|Droid Sans Fallback"
 )
 _LONGEST_LABEL = 36
+# In inches. Across a phone's 330 pixels, 9-point text is then 12 pixels high.
+PHONE_WIDTH = 3.4
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
     "text.parse_math": False,
@@ -58,20 +61,25 @@ class Drawn:
     png: bytes
     # The labels that the PNG could not draw, and what it shows in their place.
     stand_ins: dict[str, str]
+    phone_svg: bytes = b""
 
 
-def draw(chart: Chart) -> Drawn:
+def draw(chart: Chart, names: Iterable[str] = ()) -> Drawn:
+    """`names` are those of the whole report, which no label may be shortened into looking like."""
     fonts, covered = installed_fonts()
+    known = set(names)
     stand_ins: dict[str, str] = {}
 
     def own_text(text: str) -> str:
-        text = _shortened(text)
-        if not covered.issuperset(map(ord, text)):
+        known.add(text)
+        text = distinct_label(text, known)
+        if not covered.issuperset(map(ord, text.replace("\n", ""))):
             stand_ins.setdefault(text, f"[{len(stand_ins) + 1}]")
         return text
 
     def drawable_text(text: str) -> str:
-        return stand_ins.get(_shortened(text), _shortened(text))
+        text = own_text(text)
+        return stand_ins.get(text, text)
 
     with matplotlib.rc_context():
         # A user's matplotlibrc may ask for TeX, which would run names as commands.
@@ -79,14 +87,16 @@ def draw(chart: Chart) -> Drawn:
         matplotlib.rcParams.update({**_STYLE, "font.family": [*fonts, "sans-serif"]})
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing from")
-            figure = _figure(chart, own_text)
+            figure = _figure(chart, chart.inches, own_text)
             # As text rather than outlines, the SVG is drawn with the fonts of whoever opens it.
             matplotlib.rcParams["svg.fonttype"] = "none" if stand_ins else "path"
-            svg = _saved(figure, format="svg", metadata={"Date": None, "Creator": None})
+            svg, phone_svg = _svg(figure), b""
+            if chart.phone_height:
+                phone_svg = _svg(_figure(chart, (PHONE_WIDTH, chart.phone_height), own_text))
         if stand_ins:
-            figure = _figure(chart, drawable_text)
+            figure = _figure(chart, chart.inches, drawable_text)
         png = _saved(figure, format="png", dpi=200, pil_kwargs={"compress_level": 3})
-    return Drawn(svg, png, stand_ins)
+    return Drawn(svg, png, stand_ins, phone_svg)
 
 
 @cache
@@ -114,14 +124,28 @@ def _add_fonts_installed_lately() -> None:
             font_manager.fontManager.addfont(path)
 
 
+def distinct_label(text: str, others: Iterable[str]) -> str:
+    """A long text loses its middle, unless that is where it differs from another: then it is wrapped."""
+    short = _shortened(text)
+    if any(other != text and _shortened(other) == short for other in others):
+        return textwrap.fill(printable(" ".join(text.split())), _LONGEST_LABEL)
+    return short
+
+
+def marked(text: str, *numbers: Number | None) -> str:
+    """A figure travels without the page, so its labels spell out the marks of what they name."""
+    words = [mark.word for mark in Mark if any(number and mark in number.marks for number in numbers)]
+    return f"{text} ({', '.join(words)})" if words else text
+
+
 def _shortened(text: str) -> str:
     text = printable(" ".join(text.split()))
     half = _LONGEST_LABEL // 2
     return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
 
 
-def _figure(chart: Chart, label: Label) -> Figure:
-    figure = Figure(figsize=chart.inches, layout="constrained")
+def _figure(chart: Chart, inches: tuple[float, float], label: Label) -> Figure:
+    figure = Figure(figsize=inches, layout="constrained")
     chart.draw(figure, label)
     # Laid out once here, or else each format would draw the figure twice.
     if layout := figure.get_layout_engine():
@@ -130,14 +154,29 @@ def _figure(chart: Chart, label: Label) -> Figure:
     return figure
 
 
+def _svg(figure: Figure) -> bytes:
+    return _saved(figure, format="svg", metadata={"Date": None, "Creator": None})
+
+
 def _saved(figure: Figure, **options: Any) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, **options)
     return buffer.getvalue()
 
 
+def panels(figure: Figure, count: int) -> list[Axes]:
+    """Side by side with one vertical axis, or on a phone one under another."""
+    shape = (count, 1) if figure.get_figwidth() <= PHONE_WIDTH else (1, count)
+    return list(figure.subplots(*shape, sharey=True, squeeze=False).flat)
+
+
 def legend_below(figure: Figure, handles: Sequence[Artist], names: Sequence[str]) -> None:
-    fitting = int(figure.get_figwidth() / (0.6 + 0.075 * max(map(len, names))))
+    names = [
+        name.replace(" (", "\n(") if 0.6 + 0.07 * len(name) > figure.get_figwidth() else name
+        for name in names
+    ]
+    longest = max(len(line) for name in names for line in name.splitlines() or [""])
+    fitting = int(figure.get_figwidth() / (0.6 + 0.075 * longest))
     columns = max(1, min(fitting, len(names)))
     # A corpus of many sources has a long legend, which must not take the plot's room.
     figure.set_figheight(figure.get_figheight() + 0.21 * max(0, len(names) / columns - 2))

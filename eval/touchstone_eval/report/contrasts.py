@@ -1,18 +1,18 @@
 """Paired comparisons, and the words and cells that a report gives them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
 from touchstone_core.errors import UserError
 from touchstone_core.store.fingerprint import fingerprint
-from touchstone_eval.benchmarks import SUITES
-from touchstone_eval.benchmarks.fineval import PART_SIZES
-from touchstone_eval.report.scores import LANGUAGES, some_tasks
+from touchstone_eval.report.scores import main_averages, some_tasks
 from touchstone_eval.report.sources import ScoredModel
-from touchstone_eval.report.table import Conclusion, Mark, Number, counted
+from touchstone_eval.report.table import Conclusion, Mark, Number
+from touchstone_eval.results import Protocol
 from touchstone_eval.statistics import Comparison, Difference, compare
+from touchstone_eval.statistics.comparison import BY_LINE
 
 NOT_ALIKE = Conclusion("not measured alike", "unclear")
 METHOD_NOTE = (
@@ -30,28 +30,36 @@ class Contrast:
     outcome: Comparison | str
 
 
-def compare_models(references: Sequence[ScoredModel], candidates: Sequence[ScoredModel]) -> Comparison | str:
+def compare_models(
+    references: Sequence[ScoredModel],
+    candidates: Sequence[ScoredModel],
+    tasks: Sequence[str] | None = None,
+    protocol: Protocol = "strict",
+    metric: str | None = None,
+) -> Comparison | str:
     """Results from other rows or prompts are compared where they can be, and carry marks."""
-    contents = fingerprint([model.results.document() for model in (*references, *candidates)])
-    return _compare(tuple(m.folder for m in references), tuple(m.folder for m in candidates), contents)
+    models = (*references, *candidates)
+    if tasks is not None and all(model.results.tasks.keys() <= set(tasks) for model in models):
+        tasks = None
+    folders = tuple(m.folder for m in references), tuple(m.folder for m in candidates)
+    contents = fingerprint([model.results.document() for model in models])
+    return _compare(*folders, None if tasks is None else tuple(tasks), protocol, metric, contents)
 
 
-# A study's table for the terminal and its report need the same comparisons, which take seconds each.
+# The summary, the ranking and a study's table need the same comparisons, which take seconds each.
 @lru_cache(maxsize=64)
-def _compare(references: tuple[Path, ...], candidates: tuple[Path, ...], contents: str) -> Comparison | str:
+def _compare(
+    a: tuple[Path, ...],
+    b: tuple[Path, ...],
+    tasks: tuple[str, ...] | None,
+    protocol: Protocol,
+    metric: str | None,
+    contents: str,
+) -> Comparison | str:
     try:
-        return compare(list(references), list(candidates), allow_different=True)
+        return compare(a, b, tasks=tasks, protocol=protocol, metric=metric, allow_different=True)
     except UserError as error:
         return str(error)
-
-
-def average_delta(average: Difference, comparison: Comparison, suite: str | None = None) -> Number:
-    """An average takes on the marks of its tasks: those of one suite, or all."""
-    ids = SUITES[suite] if suite else [*comparison.tasks, *comparison.skipped]
-    remarks = [remark for id in ids if id in comparison.tasks for remark in comparison.tasks[id].marks]
-    if skipped := [id for id in ids if id in comparison.skipped]:
-        remarks.append(f"without {counted(len(skipped), 'task')} that one side lacks")
-    return delta(average.model_copy(update={"marks": remarks}))
 
 
 def delta(difference: Difference) -> Number:
@@ -62,8 +70,17 @@ def delta(difference: Difference) -> Number:
     return Number(difference.delta, difference.low, difference.high, signed=True, marks=marks)
 
 
+def with_marks(number: Number, *scores: Number | None) -> Number:
+    """A difference is as partial as the scores that it is taken from."""
+    theirs = {mark: why for score in scores if score for mark, why in score.marks.items()}
+    marks = {mark: why for mark, why in theirs.items() if mark is Mark.PARTIAL} | number.marks
+    return replace(number, marks={mark: marks[mark] for mark in Mark if mark in marks})
+
+
 def _mark(remark: str) -> Mark:
-    return Mark.UNLIKE if "different" in remark else Mark.LEAKED if "leaked" in remark else Mark.PARTIAL
+    if "different" in remark or remark == BY_LINE:
+        return Mark.UNLIKE
+    return Mark.LEAKED if "leaked" in remark else Mark.PARTIAL
 
 
 def caveats(comparison: Comparison) -> list[str]:
@@ -89,24 +106,15 @@ def verdict(difference: Difference, significant: bool | None = None) -> Conclusi
 
 def overall_verdict(comparison: Comparison, significant: bool | None = None) -> Conclusion:
     """Other rows, prompts, judges or scorers could explain a difference as well as the model could."""
-    if comparison.warnings or not comparison.overall:
-        return NOT_ALIKE
-    return verdict(comparison.overall, significant)
+    return NOT_ALIKE if comparison.warnings else verdict(comparison.leading, significant)
 
 
-def main_averages(comparison: Comparison) -> list[tuple[str, Difference, Number, Conclusion]]:
-    """The languages and FinEval's parts, by title, where they do not just repeat the overall figure."""
-    titles = LANGUAGES | {f"fineval/{part}": f"FinEval {part}" for part in PART_SIZES}
-    rows = comparison.overall.n if comparison.overall else 0
+def part_differences(comparison: Comparison) -> list[tuple[str, str, Difference, Conclusion]]:
+    """The title, name, difference and verdict of each main average that does not just repeat another."""
+    titles = main_averages()
     return [
-        (
-            titles[name],
-            difference,
-            average_delta(difference, comparison, name),
-            NOT_ALIKE if comparison.warnings else verdict(difference),
-        )
-        for name in titles
-        if (difference := comparison.averages.get(name)) and difference.n < rows
+        (titles[name], name, difference, NOT_ALIKE if comparison.warnings else verdict(difference))
+        for name, difference in comparison.distinct_averages(titles).items()
     ]
 
 

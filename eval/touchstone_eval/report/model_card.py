@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import PurePath
 
 import yaml
@@ -10,16 +9,15 @@ import yaml
 from touchstone_core.models import looks_like_path
 from touchstone_core.progress import warn
 from touchstone_core.store.atomic import write_text
-from touchstone_eval.report.benchmarks.fineval import fineval_parts
 from touchstone_eval.report.blocks import Finding
 from touchstone_eval.report.contrasts import Contrast
+from touchstone_eval.report.ranking import rankings
 from touchstone_eval.report.sections.corpus import corpus_sentence, sources_table
-from touchstone_eval.report.sections.leaderboard import leaderboard, scores_by_task
+from touchstone_eval.report.sections.leaderboard import benchmark_sections, leaderboard, scores_by_task
 from touchstone_eval.report.sections.provenance import dotted
 from touchstone_eval.report.sections.summary import contrast_card, run_status, score_card
-from touchstone_eval.report.sections.training import STAGES
 from touchstone_eval.report.sources import ReportedRun, ScoredModel
-from touchstone_eval.report.table import plain
+from touchstone_eval.report.table import Table, plain
 from touchstone_eval.report.table_formats import markdown, markdown_text
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -76,9 +74,9 @@ def _scores(run: ReportedRun, final: ScoredModel, contrasts: Sequence[Contrast])
     card = contrast_card(against_base[0]) if against_base else score_card(final)
     points = [_sentence(finding) for finding in [*card.findings, *card.failures]]
     models = [model for model in (run.base, final) if model]
-    tables = [replace(leaderboard(models), notes=()), scores_by_task(models)]
-    if "fineval" in final.results.averages:
-        tables.append(fineval_parts(models))
+    tables = [*(leaderboard(ranking, models) for ranking in rankings(models)[:1]), scores_by_task(models)]
+    firsts = (section.blocks[0] for section in benchmark_sections(models) if section.blocks)
+    tables += [block for block in firsts if isinstance(block, Table)]
     return [
         markdown_text(
             f"{card.title}: {plain(card.figure)}. {card.figure_name}." if card.figure else card.title
@@ -99,9 +97,9 @@ def _stages(run: ReportedRun) -> list[str]:
         reached = max((record.step for record in curve.records), default=0)
         losses = [record.validation_loss for record in curve.records if record.validation_loss is not None]
         loss = f"; validation loss from {losses[0]:.3f} to {losses[-1]:.3f}" if len(losses) > 1 else ""
-        lines.append(f"- {STAGES.get(stage, stage)}: {reached:,} of {curve.total_steps:,} steps{loss}.")
+        lines.append(f"- {run.title(stage)}: {reached:,} of {curve.total_steps:,} steps{loss}.")
     lines += [
-        f"- These weights are step {entry.step:,} of {STAGES[entry.stage].lower()}."
+        f"- These weights are step {entry.step:,} of {run.title(entry.stage).lower()}."
         for entry in run.summary.models
         if entry.name == run.summary.final
     ]

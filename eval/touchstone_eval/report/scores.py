@@ -1,13 +1,19 @@
 """Scores as table cells, each with the marks that it has earned."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from touchstone_eval.benchmarks import TASKS, paper_sizes
+from touchstone_eval.benchmarks import BENCHMARKS, OWN, TASKS, benchmark_of, paper_sizes
 from touchstone_eval.report.sources import ScoredModel
-from touchstone_eval.report.table import Mark, Number, counted
+from touchstone_eval.report.table import Mark, Number, RowFilter, counted
 from touchstone_eval.results import Protocol, TaskResult
+from touchstone_eval.statistics.comparison import headline_metric, task_scores
 
-LANGUAGES = {"en": "English", "zh": "Chinese"}
+# Settings that change what a score measures. A template or a token limit belongs to the model.
+_WAYS_OF_ASKING = (
+    *("chain_of_thought", "method", "system_prompt", "thinking"),
+    *("temperature", "top_p", "samples", "dropped_parameters"),
+)
 _METRICS = {
     "accuracy": "Accuracy",
     "weighted_f1": "Weighted F1",
@@ -20,6 +26,7 @@ _METRICS = {
     "rougeL": "ROUGE-L",
     "bleu": "BLEU",
     "judge_score": "Judge's score",
+    "majority": "Majority vote",
 }
 
 
@@ -34,14 +41,46 @@ def all_tasks(models: Sequence[ScoredModel]) -> dict[str, TaskResult]:
 
 
 def task_title(id: str, task: TaskResult) -> str:
-    """A title that stands alone: FinEval's subjects need their part."""
-    return f"FinEval {id.split('/')[1]}: {task.title}" if task.benchmark == "fineval" else task.title
+    """A title that stands alone, outside the section that a benchmark may have."""
+    return f"{task_section(id, task)}: {task.title}" if has_own_section(task) else task.title
 
 
 def task_section(id: str, task: TaskResult) -> str:
-    if task.benchmark == "fineval":
-        return f"FinEval {id.split('/')[1]}"
-    return LANGUAGES[task.language] if task.benchmark == "touchstone" else "Own tasks"
+    benchmark = benchmark_of(task)
+    parts = (title for name, title in benchmark.parts.items() if id in benchmark.averages[name])
+    return next(parts, benchmark.title)
+
+
+def has_own_section(task: TaskResult) -> bool:
+    return benchmark_of(task).report_section is not None
+
+
+def main_averages() -> dict[str, str]:
+    """The titles of the overall average, of each benchmark's and of its parts', by name."""
+    titles = {"overall": "Overall"}
+    for benchmark in (*BENCHMARKS.values(), OWN):
+        titles |= {benchmark.name: benchmark.title, **benchmark.parts}
+    return titles
+
+
+def distinct_averages(models: Sequence[ScoredModel]) -> dict[str, bool]:
+    """The main averages that repeat no other and stand nowhere else; whether each has a paper figure."""
+    shown, seen = {}, []
+    elsewhere = {
+        part for benchmark in BENCHMARKS.values() if benchmark.report_section for part in benchmark.parts
+    }
+    for name in main_averages():
+        averages = [model.results.averages.get(name) for model in models]
+        tasks = [average and set(average.tasks) for average in averages]
+        if any(averages) and tasks not in seen and name not in elsewhere:
+            shown[name] = any(average and average.paper is not None for average in averages)
+            seen.append(tasks)
+    return shown
+
+
+def leading_average(model: ScoredModel) -> str:
+    """The overall average, or where no scored task counts in it, that of the first benchmark."""
+    return next(iter(model.results.averages), "overall")
 
 
 def task_score(
@@ -55,9 +94,7 @@ def task_score(
     task = model.results.tasks.get(id)
     if task is None:
         return None
-    scores = task.strict if protocol == "strict" else task.paper
-    if metric is None:
-        metric = task.headline if task.headline in scores else next(iter(scores), "")
+    scores, metric = task_scores(task, protocol), metric or headline_metric(task, protocol)
     if metric not in scores:
         return None
     marks = _row_marks(id, task)
@@ -70,8 +107,10 @@ def task_score(
     elif protocol == "paper" and task.not_comparable:
         marks[Mark.UNLIKE] = task.not_comparable
     low, high = task.intervals.get(protocol, {}).get(metric, (None, None))
-    clean = task.clean.get(metric) if protocol == "strict" else None
-    return Number(scores[metric], low, high, marks=marks, clean=clean)
+    score = Number(scores[metric], low, high, marks=marks, rows=RowFilter(model.name, [id]))
+    if protocol == "paper":
+        return score
+    return replace(score, clean=task.clean.get(metric), inferred=task.inferred)
 
 
 def average_score(
@@ -84,7 +123,7 @@ def average_score(
     marks = {}
     sampled = [id for id, task in tasks.items() if Mark.PARTIAL in _row_marks(id, task)]
     lacks = [
-        f"No score for {some_tasks(average.missing)}." if average.missing else "",
+        f"It lacks {some_tasks(average.missing)}." if average.missing else "",
         f"Only some of the rows of {some_tasks(sampled)}." if sampled else "",
     ]
     if any(lacks):
@@ -96,24 +135,32 @@ def average_score(
         marks[Mark.UNLIKE] = f"An average of other tasks than that of {first.name}."
     elif unlike := [id for id in tasks if _unlike(model, id, [first])]:
         marks[Mark.UNLIKE] = f"Other rows, prompts or scoring than {first.name} in {some_tasks(unlike)}."
+    rows = RowFilter(model.name, average.tasks)
     if protocol == "strict":
-        return Number(average.strict, average.low, average.high, marks=marks)
+        telling = [task for task in tasks.values() if task.inferred is not None]
+        inferred = (
+            sum((t.inferred or 0) * t.n for t in telling) / sum(t.n for t in telling) if telling else None
+        )
+        return Number(average.strict, average.low, average.high, marks=marks, inferred=inferred, rows=rows)
     if incomparable := [id for id, task in tasks.items() if task.not_comparable]:
         marks.setdefault(
             Mark.UNLIKE, f"The published figure measures otherwise in {some_tasks(incomparable)}."
         )
-    return None if average.paper is None else Number(average.paper, marks=marks)
+    return None if average.paper is None else Number(average.paper, marks=marks, rows=rows)
 
 
 def _row_marks(id: str, task: TaskResult) -> dict[Mark, str]:
     marks = {}
     # A file of predictions does not say how much of the split it covers.
-    whole = paper_sizes(id).get("eval", 0)
+    whole = 0 if benchmark_of(task) is OWN else paper_sizes(id).get("eval", 0)
     fewer = f"{task.n:,} rows, where the paper scored {whole:,}." if task.n < whole else ""
     lacks = [
         f"The {task.split} split, not the reported one." if task.split != "eval" else "",
         f"A sample of {task.n:,} of {task.split_rows:,} rows." if task.limited else "",
         f"{counted(task.unjudged_rows, 'row')} without a verdict." if task.unjudged_rows else "",
+        f"{counted(task.filtered_rows, 'row')} filtered by the provider, and counted as wrong."
+        if task.filtered_rows
+        else "",
         task.partial or "",
     ]
     if reason := " ".join(filter(None, lacks)) or fewer:
@@ -126,13 +173,17 @@ def _row_marks(id: str, task: TaskResult) -> dict[Mark, str]:
 def _unlike(model: ScoredModel, id: str, peers: Sequence[ScoredModel]) -> str | None:
     first = next((peer for peer in peers if id in peer.results.tasks), model)
     ours, theirs = model.results.tasks[id], first.results.tasks[id]
+    same_rows = ours.rows_digest == theirs.rows_digest
+    same_prompts = not same_rows or ours.prompts_digest == theirs.prompts_digest
+    # The digests also differ where the same rows come in another order or under other ids.
+    if not (same_rows and same_prompts) and (pairing := first.pairing(model, id)):
+        same_rows, same_prompts = pairing.same_rows, pairing.same_prompts
     differences = {
-        "other rows": ours.rows_digest != theirs.rows_digest,
-        "other prompts": ours.rows_digest == theirs.rows_digest
-        and ours.prompts_digest != theirs.prompts_digest,
+        "other rows": not same_rows,
+        "other prompts": not same_prompts,
         "another number of shots": ours.shots[1] != theirs.shots[1],
         "another way of asking": any(
-            ours.settings.get(key) != theirs.settings.get(key) for key in ("chain_of_thought", "method")
+            ours.settings.get(key) != theirs.settings.get(key) for key in _WAYS_OF_ASKING
         ),
         "another judge": any(
             (ours.judge or {}).get(key) != (theirs.judge or {}).get(key) for key in ("name", "weights")

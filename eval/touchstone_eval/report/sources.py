@@ -1,8 +1,8 @@
 """Finds out what each folder is, and which models a report shows and compares."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from touchstone_core.errors import UserError
@@ -14,9 +14,12 @@ from touchstone_core.formats.summaries import (
     RunSummary,
     StudySummary,
 )
-from touchstone_core.progress import warn
+from touchstone_core.progress import listed, warn
+from touchstone_eval.benchmarks import TASKS
 from touchstone_eval.replies import REPLIES_FILE
-from touchstone_eval.results import RESULTS_FILE, Results, load_results
+from touchstone_eval.results import RESULTS_FILE, Results, load_results, load_scored
+from touchstone_eval.statistics.averages import averages
+from touchstone_eval.statistics.pairing import Pairing, pair_rows
 
 _LONGEST_NAME = 30
 _MARKERS = (STUDY_SUMMARY_FILE, RUN_SUMMARY_FILE, RESULTS_FILE, DATA_CARD_FILE)
@@ -28,6 +31,28 @@ class ScoredModel:
     name: str
     folder: Path
     results: Results
+    # By the other model's folder and the task.
+    pairings: dict[tuple[Path, str], Pairing | None] = field(default_factory=dict, repr=False)
+
+    def on(self, tasks: Collection[str]) -> "ScoredModel":
+        """The model as if only these tasks had been scored."""
+        kept = {id: task for id, task in self.results.tasks.items() if id in tasks}
+        if len(kept) == len(self.results.tasks):
+            return self
+        results = self.results.model_copy(update={"tasks": kept, "averages": averages(kept)})
+        return replace(self, results=results)
+
+    def pairing(self, other: "ScoredModel", id: str) -> Pairing | None:
+        """None where a folder has lost the task's rows."""
+        if (other.folder, id) not in self.pairings:
+            try:
+                pairing = pair_rows(
+                    *(load_scored(model.folder, id, model.results) for model in (self, other))
+                )
+            except UserError:
+                pairing = None
+            self.pairings[other.folder, id] = pairing
+        return self.pairings[other.folder, id]
 
 
 @dataclass
@@ -55,8 +80,14 @@ class ReportedRun:
 
     @property
     def base(self) -> ScoredModel | None:
-        names = (entry.name for entry in self.summary.models if entry.stage == "base")
+        names = (entry.name for entry in self.summary.models if not self.is_trained(entry))
         return self.scored.get(next(names, ""))
+
+    def is_trained(self, entry: EvaluatedModel) -> bool:
+        return entry.stage in self.summary.stages
+
+    def title(self, stage: str) -> str:
+        return self.summary.stages.get(stage, "Base model")
 
 
 @dataclass
@@ -91,6 +122,12 @@ class Sources:
         wanted = dict.fromkeys([*(model for pair in self.pairs for model in pair), *self.main, *self.models])
         return [model for model in self.models if model in list(wanted)[:count]]
 
+    @property
+    def rivals(self) -> list[ScoredModel]:
+        """Those that the summary names the best of. One seed does not stand for a study's arm."""
+        seeds = [model for study in self.studies for arm in study.finished.values() for model in arm.values()]
+        return [model for model in self.models if model not in seeds]
+
 
 def load_sources(folders: Sequence[Path]) -> Sources:
     distinct = list({folder.resolve(): folder for folder in folders}.values())
@@ -117,7 +154,39 @@ def load_sources(folders: Sequence[Path]) -> Sources:
         else:
             raise _not_reportable(folder)
     _make_names_distinct(sources.models)
+    every = [*sources.models, *(model for run in sources.runs for model in run.scored.values())]
+    every += [model for study in sources.studies for arm in study.finished.values() for model in arm.values()]
+    if versions := scorer_versions(every):
+        warn(versions)
     return sources
+
+
+def load_models(folders: Sequence[Path]) -> list[ScoredModel]:
+    """One model for each folder: that of a results folder, or the one that a run ends with."""
+    sources = load_sources(folders)
+    for run in sources.runs:
+        if run.final:
+            run.final.name = run.summary.name
+        else:
+            raise UserError(
+                f"{run.folder} has no scored final model yet. Name a folder in its eval/ instead."
+            )
+    if len(sources.main) < len(sources.names):
+        raise UserError("A study or a corpus is not one model. Name results folders or runs.")
+    _make_names_distinct(sources.main)
+    return sources.main
+
+
+def scorer_versions(models: Sequence[ScoredModel]) -> str | None:
+    """What to say of results that different versions of the scorer made."""
+    newest = max((model.results.scorer_version for model in models), default=0)
+    older = list(dict.fromkeys(model.name for model in models if model.results.scorer_version < newest))
+    if not older:
+        return None
+    return (
+        f"An older scorer version than {newest} scored {listed(older)}, so not all scores are alike. "
+        "`touchstone score DIR --out DIR` scores a results folder again."
+    )
 
 
 def load_study(folder: Path, prefix: str = "") -> ReportedStudy:
@@ -167,10 +236,13 @@ def _add_run(sources: Sources, run: ReportedRun) -> None:
 
 
 def _shortest_labels(folders: list[Path]) -> list[str]:
-    """As few of each path's last parts as tell the folders apart."""
-    parts = [folder.resolve().parts for folder in folders]
-    for depth in range(1, max(map(len, parts)) + 1):
-        labels = ["/".join(path[-depth:]) for path in parts]
+    return _distinct_ends([folder.resolve() for folder in folders])
+
+
+def _distinct_ends(paths: list[Path]) -> list[str]:
+    """As few of each path's last parts as tell the paths apart."""
+    for depth in range(1, max(len(path.parts) for path in paths) + 1):
+        labels = [Path(*path.parts[-depth:]).as_posix() for path in paths]
         if len(set(labels)) == len(labels):
             break
     return labels
@@ -182,16 +254,28 @@ def _short_name(name: str) -> str:
 
 
 def _make_names_distinct(models: list[ScoredModel]) -> None:
+    """Models that share a short name get more of their full names, or else the names of their folders."""
     for name in dict.fromkeys(model.name for model in models):
         alike = [model for model in models if model.name == name]
-        if len(alike) > 1:
-            for model, label in zip(alike, _shortest_labels([m.folder for m in alike]), strict=True):
-                taken = any(other.name == label for other in models)
-                model.name = f"{name} ({label})" if taken or len(name + label) <= _LONGEST_NAME else label
+        if len(alike) == 1:
+            continue
+        full = [Path(model.results.name) for model in alike]
+        if len(set(full)) == len(alike) and all(path.name == name for path in full):
+            longer = _distinct_ends(full)
+        else:
+            labels = _shortest_labels([model.folder for model in alike])
+            longer = [
+                f"{name} ({label})" if len(name + label) <= _LONGEST_NAME else label for label in labels
+            ]
+        for model, new in zip(alike, longer, strict=True):
+            # A folder may be called what another model is.
+            while any(other.name == new for other in models if other is not model):
+                new = f"{name} ({new})"
+            model.name = new
 
 
 def _not_reportable(folder: Path) -> UserError:
-    if any(folder.glob(f"*/{REPLIES_FILE}")) or any(folder.glob(f"fineval/*/*/{REPLIES_FILE}")):
+    if any(folder.glob(f"*/{REPLIES_FILE}")) or any((folder / id / REPLIES_FILE).exists() for id in TASKS):
         return UserError(
             f"{folder} has replies and no scores. Run its `touchstone eval` command again to finish it, "
             f"or `touchstone score {folder} --out {folder}`."

@@ -10,9 +10,9 @@ from touchstone_core.formats.summaries import Arm
 from touchstone_core.progress import progress
 from touchstone_core.store.stored import Stored
 from touchstone_eval.report.contrasts import (
-    average_delta,
     caveats,
     compare_models,
+    delta,
     overall_verdict,
     tasks_judged,
 )
@@ -53,7 +53,7 @@ class ArmOutcome(BaseModel):
         if not self.comparison or not self.comparison.overall or self.p_adjusted is None:
             return None
         judged = overall_verdict(self.comparison, self.p_adjusted < SIGNIFICANCE)
-        return average_delta(self.comparison.overall, self.comparison), judged
+        return delta(self.comparison.overall), judged
 
 
 class StudyOutcome(Stored):

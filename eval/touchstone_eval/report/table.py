@@ -23,6 +23,17 @@ class Mark(Enum):
 
 
 @dataclass(frozen=True)
+class RowFilter:
+    """What a link sets in the page's row browser."""
+
+    model: str
+    tasks: Sequence[str]
+    show: str = ""
+    # Only the rows whose reply is that of the row at this place in the task.
+    same_reply_as: int | None = None
+
+
+@dataclass(frozen=True)
 class Number:
     value: float
     # A 95% interval.
@@ -34,6 +45,11 @@ class Number:
     marks: dict[Mark, str] = field(default_factory=dict)
     # The same score without the leaked rows.
     clean: float | None = None
+    # The share of answers that were inferred from the reply rather than stated in it.
+    inferred: float | None = None
+    rows: RowFilter | None = None
+    # The best of its line or column, by a lead that is real.
+    best: bool = False
 
     def show(self, value: float | None = None) -> str:
         shown = self.value if value is None else value
@@ -46,6 +62,12 @@ class Number:
         if self.low is None or self.high is None:
             return ""
         return f"[{self.show(self.low)}, {self.show(self.high)}]"
+
+    @property
+    def details(self) -> list[str]:
+        """What stands beside the value and its interval."""
+        clean = [] if self.clean is None else [f"clean {self.show(self.clean)}"]
+        return clean + ([] if self.inferred is None else [f"{percent(self.inferred)} inferred"])
 
 
 @dataclass(frozen=True)
@@ -61,12 +83,10 @@ class Conclusion:
 
 @dataclass(frozen=True)
 class RowsLink:
-    """A cell that, on the page, opens the row browser with these filters."""
+    """A count or a text that, on the page, opens the row browser."""
 
     content: str | int
-    model: str
-    task: str = ""
-    show: str = ""
+    rows: RowFilter
 
 
 Cell = str | int | Number | PValue | Conclusion | RowsLink | None
@@ -146,8 +166,7 @@ def plain(cell: Cell) -> str:
         case int():
             return f"{cell:,}"
         case Number():
-            clean = "" if cell.clean is None else f"clean {cell.show(cell.clean)}"
-            remarks = ", ".join(filter(None, [*(mark.word for mark in cell.marks), clean]))
+            remarks = ", ".join([*(mark.word for mark in cell.marks), *cell.details])
             return " ".join(filter(None, [cell.show(), cell.interval, remarks and f"({remarks})"]))
         case PValue():
             return "<0.001" if cell.value < 0.001 else f"{cell.value:.3f}"
@@ -156,6 +175,11 @@ def plain(cell: Cell) -> str:
         case RowsLink():
             return plain(cell.content)
     return cell
+
+
+def percent(share: float) -> str:
+    """A few rows of many never read as none."""
+    return "<1%" if 0 < share < 0.01 else f"{share:.0%}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -50,11 +50,19 @@ def markdown(table: Table) -> str:
         ["---:" if table.is_numeric(index) else "---" for index in range(len(table.columns))],
     ]
     for line in table.lines:
-        texts = (plain(c) if isinstance(c, Number) else markdown_text(plain(c)) for c in line.cells)
-        rows.append([f"**{text}**" if line.strong and text else text for text in texts])
+        rows.append([_markdown_cell(cell, line.strong) for cell in line.cells])
     legend = " ".join(f"{mark.word.capitalize()}: {mark.meaning}." for mark in table.marks)
     notes = [markdown_text(note) for note in [*table.notes, legend] if note]
     return "\n\n".join(["\n".join(f"| {' | '.join(row)} |" for row in rows), *notes]) + "\n"
+
+
+def _markdown_cell(cell: Cell, strong: bool) -> str:
+    text = plain(cell).translate(_HTML_ENTITIES) if isinstance(cell, Number) else markdown_text(plain(cell))
+    if strong and text:
+        return f"**{text}**"
+    if isinstance(cell, Number) and cell.best:
+        return text.replace(cell.show(), f"**{cell.show()}**", 1)
+    return text
 
 
 def spreadsheet_text(text: str) -> str:
@@ -70,7 +78,7 @@ def spreadsheet(table: Table) -> str:
     for index, column in enumerate(table.columns):
         cells = table.column(index)
         written.append([spreadsheet_text(column.full_name), *map(_spreadsheet_cell, cells)])
-        for part in ("low", "high", "clean", "marks"):
+        for part in ("low", "high", "clean", "inferred", "marks", "best"):
             values = [_number_part(cell, part) for cell in cells]
             if any(value is not None for value in values):
                 written.append([spreadsheet_text(f"{column.full_name} {part}"), *values])
@@ -93,6 +101,8 @@ def _number_part(cell: Cell, part: str) -> object:
         return None
     if part == "marks":
         return " ".join(mark.word for mark in cell.marks) or None
+    if part == "best":
+        return "best" if cell.best else None
     return getattr(cell, part)
 
 
@@ -113,7 +123,7 @@ def latex(table: Table) -> str:
     legend = [f"$^{{\\mathrm{{{mark.letter}}}}}$\\,{latex_text(mark.meaning)}." for mark in table.marks]
     caption = " ".join([f"{latex_text(table.title)}.", *map(latex_text, table.notes), *legend])
     lines = [
-        "% Needs the booktabs and graphicx packages; Chinese text needs ctex or xeCJK too.",
+        "% Needs the booktabs and graphicx packages; Chinese text needs ctex, xeCJK or a font that has it.",
         r"\begin{table}",
         r"\centering\small",
         rf"\caption{{{caption}}}",
@@ -136,9 +146,11 @@ def _latex_cell(cell: Cell, strong: bool) -> str:
         text = latex_text(plain(cell))
         return rf"\textbf{{{text}}}" if strong else text
     letters = ",".join(mark.letter for mark in cell.marks)
-    parts = [f"${cell.show().replace(',', '{,}')}" + (rf"^{{\mathrm{{{letters}}}}}$" if letters else "$")]
+    value = cell.show().replace(",", "{,}")
+    value = rf"\mathbf{{{value}}}" if cell.best or strong else value
+    parts = [f"${value}" + (rf"^{{\mathrm{{{letters}}}}}$" if letters else "$")]
     if cell.interval:
         parts.append(rf"{{\scriptsize ${cell.interval}$}}")
-    if cell.clean is not None:
-        parts.append(rf"{{\scriptsize (clean ${cell.show(cell.clean)}$)}}")
+    if cell.details:
+        parts.append(rf"{{\scriptsize ({latex_text(', '.join(cell.details))})}}")
     return " ".join(parts)

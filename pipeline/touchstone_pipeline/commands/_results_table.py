@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 def print_results(results: "Results") -> None:
     if results.tasks:
-        header = ["task", "n", "metric", "strict", "95% interval", "baseline", "unparsed", "paper", "marks"]
+        header = ["task", "n", "metric", "strict", "95% interval", "baseline"]
+        header += ["unparsed", "inferred", "paper", "marks"]
         rows = [_task_row(id, task) for id, task in results.tasks.items()]
         print_table(f"Scores of {results.name}", header, rows)
     if len(results.tasks) > 1:
@@ -51,6 +52,7 @@ def _task_row(id: str, task: "TaskResult") -> list[str]:
         "{:.3f} to {:.3f}".format(*task.interval),
         _figure(task.baseline.value if task.baseline else None),
         f"{task.unparsed:.1%}",
+        "-" if task.inferred is None else f"{task.inferred:.1%}",
         _figure(task.paper.get(paper_metric)) + (f" {paper_metric}" if paper_metric != task.headline else ""),
         "; ".join(task.marks),
     ]
@@ -87,6 +89,9 @@ def _notes(results: "Results") -> list[str]:
         ]
         if task.clean:
             notes.append(f"Without its leaked rows, {task.headline} is {task.clean[task.headline]:.4f}.")
+        if votes := [name for name in task.strict if name.startswith(("majority", "pass@"))]:
+            scores = ", ".join(f"{name} {task.strict[name]:.4f}" for name in votes)
+            notes.append(f"Of {task.samples} samples a row: {scores}.")
         if task.judge:
             notes.append(f"Judged by {task.judge.get('name')}.")
         if task.error_kinds:

@@ -60,6 +60,8 @@ def command(
 
 
 def _print_differences(comparison: "Comparison", a: Path, b: Path) -> None:
+    from touchstone_eval.report.scores import main_averages
+
     header = [
         "task",
         "metric",
@@ -73,13 +75,9 @@ def _print_differences(comparison: "Comparison", a: Path, b: Path) -> None:
         "verdict",
         "marks",
     ]
-    wide = ("en", "zh", "touchstone", "fineval", "own") if len(comparison.tasks) > 1 else ()
-    overall = {"overall": comparison.overall} if comparison.overall and wide else {}
-    averages = {
-        f"average: {name}": found
-        for name, found in (comparison.averages | overall).items()
-        if name == "overall" or (name in wide and comparison.overall and found.n < comparison.overall.n)
-    }
+    wide = comparison.distinct_averages(main_averages())
+    wide |= {"overall": comparison.overall} if comparison.overall else {}
+    averages = {f"average: {name}": found for name, found in wide.items() if len(comparison.tasks) > 1}
     rows = [_row(name, found) for name, found in (comparison.tasks | averages).items()]
     print_table(f"A: {comparison.a[0]} ({a})   B: {comparison.b[0]} ({b})", header, rows)
     for reason in dict.fromkeys(comparison.skipped.values()):
@@ -109,7 +107,8 @@ def _print_flips(comparison: "Comparison", a: Path, b: Path, most: int) -> None:
         was, now = ({row.id: row for row in load_scored(folder, id)} for folder in (a, b))
         for change, ids in (("fixed", found.fixed), ("broken", found.broken)):
             for place, row in enumerate(ids[:most]):
-                texts = (was[row].gold, was[row].answer or UNPARSED, now[row].answer or UNPARSED)
+                partner = now[found.ids_in_b.get(row, row)]
+                texts = (was[row].gold, was[row].answer or UNPARSED, partner.answer or UNPARSED)
                 heading = ["", ""] if place else [id, f"{len(ids):,} {change}"]
                 lines.append([*heading, row, *map(_shortened, texts)])
     if lines:

@@ -3,7 +3,8 @@ import pytest
 from tests.support.environment import need, shared_path
 from touchstone_eval.benchmarks import SUITES
 from touchstone_eval.benchmarks.fineval import PART_SIZES
-from touchstone_eval.report.benchmarks.published_scores import fineval_scores, touchstone_scores
+from touchstone_eval.benchmarks.fineval.report import fineval_scores
+from touchstone_eval.benchmarks.touchstone.report import touchstone_scores
 
 
 def printed(paper, number):

@@ -1,10 +1,7 @@
 """What reports say about results folders, runs and studies."""
 
-import csv
-import html
 import json
 import math
-import re
 import shutil
 import statistics
 
@@ -13,14 +10,23 @@ import yaml
 from matplotlib.figure import Figure
 
 from tests.support.environment import touchstone
-from tests.support.reports import label_replies, label_results, write_results, write_run, write_study
+from tests.support.reports import (
+    data_card,
+    label_replies,
+    label_results,
+    table,
+    words,
+    write_results,
+    write_run,
+    write_study,
+)
 from touchstone_core.errors import UserError
+from touchstone_core.formats.corpus import Drop
 from touchstone_core.store.journal import write_journal
 from touchstone_eval.judge.verdicts import ERRORS_FILE, VERDICTS_FILE, VerdictsHeader, judged_digest
 from touchstone_eval.replies import Reply
 from touchstone_eval.report import build
 from touchstone_eval.report.build import write_report
-from touchstone_eval.report.charts import Drawn
 from touchstone_eval.report.page import row_data
 from touchstone_eval.report.sections.task_types import task_types_section
 from touchstone_eval.report.sources import load_sources
@@ -28,23 +34,8 @@ from touchstone_eval.report.study import study_table
 from touchstone_eval.results import load_results
 from touchstone_eval.statistics import compare
 
+pytestmark = pytest.mark.usefixtures("draw_only_in_slow_tests")
 RUN = {("base", 0): 20, ("pretrain", 5): 22, ("pretrain", 10): 25, ("sft", 4): 40, ("sft", 8): 55}
-
-
-@pytest.fixture(autouse=True)
-def draw_only_in_slow_tests(request, monkeypatch):
-    if not request.node.get_closest_marker("slow"):
-        monkeypatch.setattr(build, "draw", lambda chart: Drawn(b"", b"", {}))
-
-
-def table(out, name):
-    with (out / "tables" / f"{name}.csv").open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def words(out):
-    body = re.sub(r"<(script|style).*?</\1>|<[^>]*>", " ", (out / "report.html").read_text(), flags=re.DOTALL)
-    return " ".join(html.unescape(body).split())
 
 
 def test_tables_hold_the_scorers_and_the_comparisons_numbers(tmp_path):
@@ -248,6 +239,29 @@ def test_an_unfinished_run_says_what_is_lacking(tmp_path, rights, sentence):
     write_report([run], run)
     assert sentence in words(run) and "is unfinished" in words(run)
     assert not (run / "model" / "README.md").exists()
+
+
+def test_a_third_training_stage_shows_in_the_curves_the_summary_and_the_model_card(tmp_path):
+    stages = {"pretrain": "Continual pretraining", "sft": "Instruction tuning", "polish": "Polishing"}
+    run = write_run(tmp_path / "run", {("base", 0): 20, ("sft", 4): 40, ("polish", 6): 55}, stages=stages)
+    write_report([run], run)
+    assert "polish-6 is better than base" in words(run) and "Polishing, to step 6 of 6" in words(run)
+    assert [(line["Stage"], line["Step"]) for line in table(run, "curve-scores")][1:] == [
+        ("Instruction tuning", "4"),
+        ("Polishing", "6"),
+    ]
+    assert float(table(run, "loss-polish")[-1]["Validation"]) == pytest.approx(1.1 + 3 / 7**0.3)
+    assert "These weights are step 6 of polishing." in (run / "model" / "README.md").read_text()
+
+
+def test_the_corpus_cards_counts_add_up(tmp_path):
+    card = data_card()
+    card.drops.insert(0, Drop(step="read", reason="unreadable", count=700, examples=[]))
+    card.save(tmp_path / "data-card.json")
+    write_report([tmp_path], tmp_path)
+    assert [int(line["Documents"]) for line in table(tmp_path, "corpus-drops")] == [18, 2, 80, 100]
+    assert "2 held out for validation; 18 dropped" in words(tmp_path)
+    assert "Unreadable files and lines (700)" in words(tmp_path)
 
 
 def test_a_run_that_trains_nothing_leaves_the_users_readme_alone(tmp_path):

@@ -100,7 +100,7 @@ def test_latex_table():
     lines = latex(TABLE).splitlines()
     assert r"\begin{tabular}{llrr}" in lines
     assert r"\multicolumn{3}{c}{} & \multicolumn{1}{c}{模型} \\" in lines
-    score = r"$0.123^{\mathrm{t,l}}$ {\scriptsize $[0.100, 0.150]$} {\scriptsize (clean $0.110$)}"
+    score = r"$0.123^{\mathrm{t,l}}$ {\scriptsize $[0.100, 0.150]$} {\scriptsize (clean 0.110)}"
     assert rf"English & FPB & 2,000 & {score} \\" in lines
 
 

@@ -5,6 +5,7 @@ CFA, DJIA and the Chinese ones open with the words of the paper's Table 7, which
 docs/data.md says which words are the benchmark's and which are ours.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,8 @@ from touchstone_eval.benchmarks.touchstone.common import TASK_TYPES
 
 if TYPE_CHECKING:
     from touchstone_eval.kinds.record import Answered, Scorer
+    from touchstone_eval.report.sources import ScoredModel
+    from touchstone_eval.report.table import Table
 
 __all__ = ["BENCHMARK", "TASK_TYPES"]
 
@@ -40,6 +43,12 @@ def _scorer(answered: "Answered") -> "Scorer | str":
     return official_scorer(answered)
 
 
+def _published_tables(models: Sequence["ScoredModel"]) -> list["Table"]:
+    from touchstone_eval.benchmarks.touchstone.report import published_tables
+
+    return published_tables(models)
+
+
 _LANGUAGES = {language: _ids(language) for language in ("en", "zh")}
 BENCHMARK = Benchmark(
     name="touchstone",
@@ -54,4 +63,7 @@ BENCHMARK = Benchmark(
         for type in TASK_TYPES
         for language in (None, *_LANGUAGES)
     },
+    parts={"en": "English", "zh": "Chinese"},
+    task_types=TASK_TYPES,
+    published_tables=_published_tables,
 )

@@ -11,11 +11,12 @@ from itertools import groupby
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from touchstone_eval.report.blocks import Block, Chart, Section
+from touchstone_eval.report.charts import Drawn
 from touchstone_eval.report.page.row_data import RowData
 from touchstone_eval.report.table import Number, Table, plain
 
 
-def render_page(title: str, sections: Sequence[Section], images: dict[str, bytes], rows: RowData) -> str:
+def render_page(title: str, sections: Sequence[Section], drawn: dict[str, Drawn], rows: RowData) -> str:
     environment = Environment(
         loader=PackageLoader(__name__, "."),
         autoescape=True,
@@ -28,8 +29,9 @@ def render_page(title: str, sections: Sequence[Section], images: dict[str, bytes
         plain=plain,
         runs_of_a_kind=_runs_of_a_kind,
         bar_scale=_BarScale,
-        image=lambda chart: f"data:image/svg+xml;base64,{base64.b64encode(images[chart.name]).decode()}",
-        held=rows.held | {(model, "") for model, _ in rows.held},
+        drawn=drawn,
+        image=lambda svg: f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}",
+        is_held=lambda wanted: all((wanted.model, task) in rows.held for task in wanted.tasks),
     )
     script = _asset("row_store.js") + _asset("row_browser.js")
     return environment.get_template("page.html").render(
@@ -50,7 +52,7 @@ def _asset(name: str) -> str:
 
 def _runs_of_a_kind(blocks: Sequence[Block]) -> list[tuple[str, list[Block]]]:
     """Neighbouring charts or matrices share a row of the page."""
-    shown = (block for block in blocks if not isinstance(block, Chart) or block.on_page)
+    shown = (block for block in blocks if not isinstance(block, Chart) or block.phone_height)
     return [(kind, list(same)) for kind, same in groupby(shown, lambda block: type(block).__name__)]
 
 

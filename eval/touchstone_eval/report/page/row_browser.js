@@ -1,6 +1,12 @@
 // Shows one page of rows at a time. All text goes in as text nodes, never as markup.
 
 const PAGE_ROWS = 15;
+const TAGS = {
+  unparsed: "unparsed", inferred: "inferred", promptCut: "prompt cut", replyCut: "reply cut", filtered: "filtered",
+  leaked: "leaked", unmatched: "not in the benchmark",
+};
+// Filters that only a link sets: a cell of a confusion matrix, or one particular reply.
+const LINK_FILTERS = ["gold", "answer", "same"];
 const byId = (id) => document.getElementById(id);
 const count = (number) => number.toLocaleString("en");
 
@@ -30,8 +36,8 @@ function ending(prompt, length) {
 function rowSummary(index, row) {
   const task = index.tasks[row.task];
   const tags = [element("span", `tag ${{ 0: "bad", 1: "good" }[row.score] ?? ""}`, outcome(row.score))];
-  const names = { unparsed: "unparsed", promptCut: "prompt cut", replyCut: "reply cut", leaked: "leaked" };
-  for (const [flag, name] of Object.entries({ ...names, differ: `paper: ${outcome(row.paperScore)}` })) {
+  if (row.samples.length > 1) tags.push(element("span", "tag", `${row.samples.length} samples`));
+  for (const [flag, name] of Object.entries({ ...TAGS, differ: `paper: ${outcome(row.paperScore)}` })) {
     if (row.flags & flagBit(index, flag)) tags.push(element("span", "tag", name));
   }
   const texts = {
@@ -52,15 +58,24 @@ function rowSummary(index, row) {
 async function rowDetails(index, model, row) {
   const reading = (answer, score) => (answer === null ? outcome(score) : `${answer} (${outcome(score)})`);
   const others = await sameRowElsewhere(index, model, row);
+  const several = row.samples.length > 1;
+  const sampleEntries = (sample, number) => [
+    ...sample.turns.flatMap(([asked, reply], turn) => [[`Turn ${turn + 1}`, asked], [`Reply to turn ${turn + 1}`, reply]]),
+    ["Reasoning (not scored)", sample.reasoning || null],
+    ["Reply", orNone(sample.reply, "empty")],
+    ["Strict reads", reading(sample.answer, sample.score)],
+  ].map(([name, value]) => [several ? `Sample ${number + 1}: ${name}` : name, value]);
+  const remarks = (other) => [outcome(other.score), ...(other.prompt === row.prompt ? [] : ["another prompt"])].join(", ");
   const entries = [
-    ["Prompt", row.prompt],
-    ["Reply", orNone(row.reply, "empty")],
+    ["Prompt", orNone(row.prompt, "not in the file")],
     ["Gold", row.goldText],
-    ["Strict reads", reading(row.answer, row.score)],
+    ["Over all samples", several ? `${outcome(row.score)}; the commonest answer is ${row.answer ?? "none"}` : null],
+    ...row.samples.flatMap(sampleEntries),
+    ["Rule that chose", row.rule && `${row.rule} (${row.flags & flagBit(index, "inferred") ? "inferred" : "stated"})`],
     ["Paper reads", row.paperScore === null ? null : reading(row.paperAnswer, row.paperScore)],
     ["Judge's reason", row.reason],
     ["Kind of error", row.errorKind],
-    ...others.map(([name, other]) => [`${name} (${outcome(other.score)})`, orNone(other.reply, "empty")]),
+    ...others.map(([name, other]) => [`${name} (${remarks(other)})`, orNone(other.reply, "empty")]),
   ];
   const present = entries.filter(([, value]) => value !== null);
   const list = element("dl", "", ...present.flatMap(([name, value]) => [element("dt", "", name), element("dd", "", value)]));
@@ -79,8 +94,7 @@ function startBrowser(index) {
   const fields = form.elements;
   let found = [];
   let start = 0;
-  // The cell of a confusion matrix that the reader chose, as { gold, answer }.
-  let cell = {};
+  let linked = {};
   // Counts requests, so that a slow one cannot overwrite a later one.
   let latest = 0;
   const model = () => fields.model.selectedIndex;
@@ -92,22 +106,45 @@ function startBrowser(index) {
 
   function offerForModel(task, show) {
     const tasks = index.tasks.filter((_, number) => index.models[model()].flags[number].length);
-    offer(fields.task, [["", "All tasks"], ...tasks.map(({ id, title }) => [id, title])], task);
+    const choices = [["", "All tasks"], ...tasks.map(({ id, title }) => [id, title])];
+    // An average's link names several tasks.
+    const wanted = tasks.filter(({ id }) => task.split(",").includes(id));
+    const value = wanted.map(({ id }) => id).join(",");
+    if (wanted.length > 1 && wanted.length < tasks.length) choices.splice(1, 0, [value, `${wanted.length} chosen tasks`]);
+    offer(fields.task, choices, value);
     offer(fields.show, showChoices(index, model()), show);
   }
 
-  async function refresh(newStart) {
+  function setFilters(wanted) {
+    const known = index.models.some(({ name }) => name === wanted.model);
+    fields.model.value = known ? wanted.model : index.models[index.first].name;
+    offerForModel(wanted.task ?? "", wanted.show);
+    offer(fields.field, [["", "Any field"], ...SEARCH_FIELDS], wanted.field);
+    fields.search.value = wanted.search ?? "";
+    linked = Object.fromEntries(LINK_FILTERS.filter((name) => name in wanted).map((name) => [name, wanted[name]]));
+  }
+
+  // The address holds the filters, so that they survive a reload and can be sent to a colleague.
+  function keepInAddress(filters) {
+    const kept = Object.entries(filters).filter(([name, value]) => value || name in linked);
+    if (["file:", "http:", "https:"].includes(location.protocol)) {
+      history.replaceState(null, "", `?${new URLSearchParams(kept)}${location.hash}`);
+    }
+  }
+
+  async function refresh(newStart, opening = false) {
     const request = ++latest;
     const shownModel = model();
     byId("row-list").ariaBusy = "true";
+    const filters = { ...Object.fromEntries(new FormData(form)), ...linked };
+    if (!opening) keepInAddress({ ...filters, from: newStart });
     let names = found;
-    if (newStart === undefined) {
+    if (newStart === undefined || opening) {
       for (const id of ["row-previous", "row-next", "row-download"]) byId(id).disabled = true;
       byId("row-status").textContent = "Searching…";
-      const [task, show, search] = [fields.task.value, fields.show.value, fields.search.value];
-      names = await findRows(index, { model: shownModel, task, show, search, ...cell });
+      names = await findRows(index, { ...filters, model: shownModel });
     }
-    const from = newStart ?? 0;
+    const from = newStart > 0 && newStart < names.length ? newStart : 0;
     const rows = await readRows(index, shownModel, names.slice(from, from + PAGE_ROWS));
     if (request !== latest) return;
     [found, start] = [names, from];
@@ -118,21 +155,24 @@ function startBrowser(index) {
     byId("row-previous").disabled = start === 0;
     byId("row-next").disabled = start + PAGE_ROWS >= found.length;
     byId("row-download").disabled = !found.length;
-    byId("row-cell").hidden = cell.gold === undefined;
-    byId("row-cell").textContent = `Gold ${cell.gold}${cell.answer === undefined ? "" : `, answer ${cell.answer}`} ×`;
+    const { gold, answer, same } = linked;
+    byId("row-cell").hidden = (gold ?? same) === undefined;
+    byId("row-cell").textContent =
+      same === undefined ? `Gold ${gold}${answer === undefined ? "" : `, answer ${answer}`} ×` : "One reply ×";
     byId("row-list").ariaBusy = "false";
   }
 
   form.addEventListener("submit", (event) => event.preventDefault());
   form.addEventListener("input", ({ target }) => {
     if (target === fields.model) offerForModel(fields.task.value, fields.show.value);
-    if (target === fields.task || !fields.task.value) cell = {};
+    // A reply is named by its place among one model's rows.
+    if (target === fields.task || !fields.task.value || (target === fields.model && "same" in linked)) linked = {};
     refresh();
   });
   byId("row-previous").addEventListener("click", () => refresh(start - PAGE_ROWS));
   byId("row-next").addEventListener("click", () => refresh(start + PAGE_ROWS));
   byId("row-cell").addEventListener("click", () => {
-    cell = {};
+    linked = {};
     refresh();
   });
   byId("row-download").addEventListener("click", async () => {
@@ -143,16 +183,14 @@ function startBrowser(index) {
   document.addEventListener("click", ({ target }) => {
     const wanted = target.closest("a[data-model]")?.dataset;
     if (!wanted) return;
-    fields.model.value = wanted.model;
-    fields.search.value = "";
-    offerForModel(wanted.task, wanted.show);
-    cell = { gold: wanted.gold, answer: wanted.answer };
+    setFilters(wanted);
     refresh();
   });
 
-  offer(fields.model, index.models.map(({ name }) => [name, name]), index.models[index.first].name);
-  offerForModel("", "");
-  return refresh();
+  offer(fields.model, index.models.map(({ name }) => [name, name]));
+  const kept = Object.fromEntries(new URLSearchParams(location.search));
+  setFilters(kept);
+  return refresh(parseInt(kept.from, 10), true);
 }
 
 function reportFailure(error) {

@@ -19,19 +19,27 @@ async function openTask(index, model, task) {
   const [questions, replies] = await Promise.all([openPack(`prompts-${task}`), openPack(`replies-${model}-${task}`)]);
   return (position) => {
     const question = replies.question[position];
-    const reply = replies.reply[position];
     const goldText = questions.gold[question];
     // `true` stands for the text that the value was read from.
-    const read = (field, source) => (replies[field][position] === true ? source : replies[field][position]);
+    const read = (value, source) => (value === true ? source : value);
+    const samples = replies.samples[position].map(([reply, answer, score, reasoning, turns]) => (
+      { reply, answer: read(answer, reply.trim()), score, reasoning, turns }
+    ));
+    const { reply } = samples[0];
     return {
       task,
-      id: questions.id[question],
+      position,
+      id: replies.id[position],
+      partners: replies.partners[position],
+      sameReplyAs: replies.sameReplyAs[position],
       prompt: questions.prompt[question],
+      samples,
       reply,
+      rule: replies.rule[position],
       goldText,
-      gold: read("gold", goldText.trim()),
-      answer: read("answer", reply.trim()),
-      paperAnswer: read("paperAnswer", reply),
+      gold: read(replies.gold[position], goldText.trim()),
+      answer: read(replies.answer[position], reply.trim()),
+      paperAnswer: read(replies.paperAnswer[position], reply),
       score: replies.score[position],
       paperScore: replies.paperScore[position],
       reason: replies.reason[position],
@@ -64,25 +72,46 @@ function showChoices(index, model) {
     ["wrong", "Wrong or imperfect", any("wrong")],
     ["right", "Right", (flags) => !notRight(flags)],
     ["unparsed", "Unparsed", any("unparsed")],
+    ["inferred", "Answer inferred, not stated", any("inferred")],
     ["cut", "Prompt or reply cut", any("promptCut", "replyCut")],
+    ["reply-cut", "Reply cut", any("replyCut")],
+    ["prompt-cut", "Prompt cut", any("promptCut")],
+    ["filtered", "Filtered by the provider", any("filtered")],
     ["differ", "Strict and paper differ", any("differ")],
     ["leaked", "Leaked", any("leaked")],
     ["unjudged", "Without a verdict", any("unjudged")],
+    ["unmatched", "Not found in the benchmark", any("unmatched")],
     ...flips,
   ];
 }
 
-async function findRows(index, { model, task, show, search, gold, answer }) {
+// What a search can be held to, as [value, title, a row's texts].
+const SEARCH_FIELDS = [
+  ["prompt", "Prompt", (row) => [row.prompt]],
+  ["reply", "Reply", (row) => row.samples.map((sample) => sample.reply)],
+  ["reasoning", "Reasoning", (row) => row.samples.map((sample) => sample.reasoning)],
+  ["answer", "Extracted answer", (row) => row.samples.map((sample) => sample.answer)],
+  ["gold", "Gold", (row) => [row.goldText, row.gold]],
+  ["rule", "Rule", (row) => [row.rule]],
+  ["id", "Id", (row) => [row.id]],
+];
+
+async function findRows(index, { model, task, show, search, field, gold, answer, same }) {
   const passes = showChoices(index, model).find(([value]) => value === show)[2];
+  const tasks = task.split(",");
   const needle = search.trim().toLowerCase();
+  // The names of rules are ordinary words, which would match nearly every row.
+  const searched = SEARCH_FIELDS.filter(([name]) => (field ? name === field : name !== "rule"));
+  const holdsNeedle = (text) => text?.toLowerCase().includes(needle);
   const matches = (row) =>
     (gold === undefined || row.gold === gold) &&
     (answer === undefined || row.answer === answer) &&
-    (!needle || [row.id, row.reply, row.goldText, row.prompt].some((text) => text.toLowerCase().includes(needle)));
+    (same === undefined || String(row.sameReplyAs) === same) &&
+    (!needle || searched.some(([, , texts]) => texts(row).some(holdsNeedle)));
   const found = [];
   for (const [number, allFlags] of index.models[model].flags.entries()) {
-    if (!allFlags.length || (task && index.tasks[number].id !== task)) continue;
-    const rowAt = needle || gold !== undefined ? await openTask(index, model, number) : null;
+    if (!allFlags.length || (task && !tasks.includes(index.tasks[number].id))) continue;
+    const rowAt = needle || (gold ?? same) !== undefined ? await openTask(index, model, number) : null;
     allFlags.forEach((flags, position) => {
       if (passes(flags) && (!rowAt || matches(rowAt(position)))) found.push([number, position]);
     });
@@ -98,14 +127,13 @@ async function readRows(index, model, names) {
   return names.map(([task, position]) => readers.get(task)(position));
 }
 
-// The other models' rows with the same id, as [model name, row].
+// The other models' rows that were paired with this one, as [model name, row].
 async function sameRowElsewhere(index, model, row) {
   const found = [];
   for (const [other, { name, flags }] of index.models.entries()) {
     if (other === model || !flags[row.task].length) continue;
-    const rowAt = await openTask(index, other, row.task);
-    const position = flags[row.task].findIndex((_, at) => rowAt(at).id === row.id);
-    if (position >= 0) found.push([name, rowAt(position)]);
+    const position = (await openPack(`replies-${other}-${row.task}`)).partners.indexOf(row.partners);
+    if (position >= 0) found.push([name, (await openTask(index, other, row.task))(position)]);
   }
   return found;
 }
@@ -117,10 +145,13 @@ function rowsAsCsv(index, rows) {
     const guard = /^\s*[=+\-@＝＋－＠]/.test(value) ? "'" : "";
     return `"${guard}${value.replaceAll('"', '""')}"`;
   };
-  const lines = rows.map((row) => [
-    index.tasks[row.task].id, row.id, row.prompt, row.reply, row.answer, row.goldText, row.score,
-    row.paperAnswer, row.paperScore,
-  ]);
-  const header = ["task", "id", "prompt", "reply", "answer", "gold", "score", "paper answer", "paper score"];
+  const lines = rows.flatMap((row) => row.samples.map((sample, number) => [
+    index.tasks[row.task].id, row.id, row.prompt, sample.reply, sample.answer, row.goldText, sample.score,
+    number ? null : row.paperAnswer, row.paperScore, row.rule, sample.reasoning, number + 1,
+  ]));
+  const header = [
+    "task", "id", "prompt", "reply", "answer", "gold", "score", "paper answer", "paper score", "rule", "reasoning",
+    "sample",
+  ];
   return "\ufeff" + [header, ...lines].map((line) => line.map(field).join(",") + "\r\n").join("");
 }

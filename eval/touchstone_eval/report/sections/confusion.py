@@ -9,10 +9,11 @@ from matplotlib.figure import Figure
 
 from touchstone_eval.benchmarks import TASKS
 from touchstone_eval.report.blocks import Block, Chart, Fold, Label, Matrix, Section
-from touchstone_eval.report.scores import all_tasks, task_title
+from touchstone_eval.report.charts import marked
+from touchstone_eval.report.page.row_data import browsable
+from touchstone_eval.report.scores import all_tasks, has_own_section, task_score, task_title
 from touchstone_eval.report.sources import ScoredModel, Sources
 
-_MOST_MODELS = 6
 _MOST_DRAWN_LABELS = 6
 _ACROSS = 3
 
@@ -20,7 +21,7 @@ _ACROSS = 3
 def confusion_section(sources: Sources) -> Section:
     blocks: list[Block] = []
     candidates = [candidate for _, candidate in sources.pairs]
-    models = sorted(sources.foremost(_MOST_MODELS), key=lambda model: model not in candidates)
+    models = sorted(browsable(sources), key=lambda model: model not in candidates)
     for model in models:
         if not (matrices := _matrices(model)):
             continue
@@ -34,16 +35,23 @@ def confusion_section(sources: Sources) -> Section:
         ]
         if small := [matrix for matrix in matrices if len(matrix.names) <= _MOST_DRAWN_LABELS]:
             inches = (2.9 * min(_ACROSS, len(small)), 0.5 + 2.1 * math.ceil(len(small) / _ACROSS))
-            blocks.append(Chart("confusion", model.name, inches, partial(_draw, small), on_page=False))
+            blocks.append(Chart("confusion", model.name, inches, partial(_draw, small)))
     return Section("confusion", "Confusion", blocks)
 
 
 def _matrices(model: ScoredModel) -> list[Matrix]:
     # Which of four letters was taken for which says little about one subject's few dozen questions.
     return [
-        Matrix(task_title(id, task), model.name, id, task.confusion, _names(id, task.confusion.labels))
+        Matrix(
+            task_title(id, task),
+            model.name,
+            id,
+            task.confusion,
+            task_score(model, id, "strict"),
+            _names(id, task.confusion.labels),
+        )
         for id, task in all_tasks([model]).items()
-        if task.confusion and not (task.benchmark == "fineval" and task.answer_kind.has_options)
+        if task.confusion and not (has_own_section(task) and task.answer_kind.has_options)
     ]
 
 
@@ -66,7 +74,8 @@ def _draw(matrices: list[Matrix], figure: Figure, label: Label) -> None:
         axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white", linewidth=0.5)
         axes.set_axis_off()
         axes.invert_yaxis()
-        axes.text(0.5, 1.08, label(matrix.title), transform=axes.transAxes, ha="center", weight="bold")
+        title = marked(label(matrix.title), matrix.score)
+        axes.text(0.5, 1.08, title, transform=axes.transAxes, ha="center", weight="bold")
         for gold, answer in np.ndindex(counts.shape):
             colour = "white" if shares[gold, answer] > 0.55 else "#1d2939"
             count = str(counts[gold, answer])

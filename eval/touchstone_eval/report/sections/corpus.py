@@ -7,13 +7,15 @@ from touchstone_eval.report.blocks import Block, Fold, Section, numbered
 from touchstone_eval.report.table import Cell, Line, Number, Table, columns, counted
 
 _MOST_SET_ASIDE = 200
+# What this step drops are files and rows that never became documents.
+_READING = "read"
 
 
 def corpus_section(cards: Sequence[tuple[str, DataCard]]) -> Section:
     blocks: list[Block] = []
     for index, (name, card) in enumerate(cards):
         blocks += [f"{name}: {corpus_sentence(card)}", sources_table(card, numbered("corpus-sources", index))]
-        blocks += [table for table in [_drops(card, index)] if table.lines]
+        blocks += [_documents(card, index), *(table for table in [_left_out(card, index)] if table.lines)]
         details = (_examples(card, index), _edits(card, index), _leaks(card, index), _set_aside(card, index))
         blocks += [Fold(table.title, [table]) for table in details if table.lines]
     return Section("corpus", "Corpus", blocks)
@@ -21,6 +23,7 @@ def corpus_section(cards: Sequence[tuple[str, DataCard]]) -> Section:
 
 def corpus_sentence(card: DataCard) -> str:
     documents, tokens = sum(s.documents for s in card.sources), sum(s.tokens for s in card.sources)
+    held = sum(source.validation_documents for source in card.sources)
     passages = sum(sum(task.hits.values()) for task in card.contamination.values())
     benchmark = (
         f"Passages cut because they matched benchmark rows: {passages:,}."
@@ -29,7 +32,8 @@ def corpus_sentence(card: DataCard) -> str:
     )
     return (
         f"{counted(card.documents_read, 'document')} read; {documents:,} kept for training, with "
-        f"{counted(tokens, 'token')}. {benchmark}"
+        f"{counted(tokens, 'token')}; {held:,} held out for validation; "
+        f"{card.documents_read - documents - held:,} dropped. {benchmark}"
     )
 
 
@@ -44,20 +48,26 @@ def sources_table(card: DataCard, name: str = "corpus-sources") -> Table:
     return Table(name, "Kept", [*header, *columns("Validation documents", "Validation tokens")], lines)
 
 
-def _drops(card: DataCard, index: int) -> Table:
+def _documents(card: DataCard, index: int) -> Table:
+    fates = [(drop.step, drop.reason, drop.count) for drop in card.drops if drop.step != _READING]
+    fates += [
+        ("kept", "held out for validation", sum(source.validation_documents for source in card.sources)),
+        ("kept", "trained on", sum(source.documents for source in card.sources)),
+    ]
+    if rest := card.documents_read - sum(count for _, _, count in fates):
+        fates.append(("unknown", "the data card does not say", rest))
     lines = [
-        Line(
-            [
-                drop.step,
-                drop.reason,
-                drop.count,
-                Number(100 * drop.count / max(1, card.documents_read), digits=1),
-            ]
-        )
-        for drop in card.drops
+        Line([step, why, count, Number(100 * count / max(1, card.documents_read), digits=1)], strong=not why)
+        for step, why, count in [*fates, ("all documents read", "", card.documents_read)]
     ]
     header = columns("Step", "Reason", "Documents", "% of those read")
-    return Table(numbered("corpus-drops", index), "Dropped", header, lines)
+    return Table(numbered("corpus-drops", index), "What became of the documents", header, lines)
+
+
+def _left_out(card: DataCard, index: int) -> Table:
+    lines = [Line([drop.reason, drop.count]) for drop in card.drops if drop.step == _READING]
+    title = "Files and rows that never became documents"
+    return Table(numbered("corpus-left-out", index), title, columns("Reason", "Files or rows"), lines)
 
 
 def _examples(card: DataCard, index: int) -> Table:
@@ -83,6 +93,8 @@ def _leaks(card: DataCard, index: int) -> Table:
 
 def _set_aside(card: DataCard, index: int) -> Table:
     lines = [Line([item.location, item.reason]) for item in card.set_aside[:_MOST_SET_ASIDE]]
-    notes = [f"The first {len(lines)}; the data card lists the rest."] * (len(lines) < len(card.set_aside))
-    title = f"Unreadable files and lines ({len(card.set_aside):,})"
+    # The card lists only the first ones, and its drops count them all.
+    total = max(len(card.set_aside), sum(drop.count for drop in card.drops if drop.reason == "unreadable"))
+    notes = [f"The first {len(lines):,}; the corpus's dropped.jsonl names them all."] * (len(lines) < total)
+    title = f"Unreadable files and lines ({total:,})"
     return Table(numbered("corpus-set-aside", index), title, columns("Where", "Why"), lines, notes)

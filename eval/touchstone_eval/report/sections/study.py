@@ -7,8 +7,8 @@ from functools import partial
 from matplotlib.figure import Figure
 
 from touchstone_eval.report.blocks import Block, Chart, Fold, Label, Section, numbered
-from touchstone_eval.report.charts import SERIES, draw_differences
-from touchstone_eval.report.contrasts import METHOD_NOTE, delta, main_averages, verdict
+from touchstone_eval.report.charts import SERIES, draw_differences, marked, panels
+from touchstone_eval.report.contrasts import METHOD_NOTE, delta, part_differences, verdict
 from touchstone_eval.report.scores import all_tasks, task_section
 from touchstone_eval.report.sources import ReportedStudy
 from touchstone_eval.report.study import StudyOutcome, arms_table
@@ -21,9 +21,9 @@ def study_section(studies: Sequence[ReportedStudy], outcomes: Sequence[StudyOutc
         name = numbered("study", index)
         blocks.append(arms_table(outcome, name))
         if any(arm.scores for arm in outcome.arms):
-            caption = "Left: each seed (dots) and their mean (bar). Right: filled if the difference is clear."
-            inches = (8.4, 1.3 + 0.4 * len(outcome.arms))
-            blocks.append(Chart(name, caption, inches, partial(_draw, outcome)))
+            caption = "Each seed (dots) and their mean (bar); then the difference, filled if it is clear."
+            height = 1.3 + 0.4 * len(outcome.arms)
+            blocks.append(Chart(name, caption, (8.4, height), partial(_draw, outcome), 2 * height))
         blocks.append(_changes(outcome, name))
         if any(arm.comparison for arm in outcome.arms):
             blocks.append(Fold("By language and by task", [_by_task(study, outcome, name)]))
@@ -45,7 +45,7 @@ def _changes(outcome: StudyOutcome, name: str) -> Table:
 def _by_task(study: ReportedStudy, outcome: StudyOutcome, name: str) -> Table:
     compared = {arm.name: arm.comparison for arm in outcome.arms if arm.comparison}
     averages = [
-        {part: (change, judged) for part, _, change, judged in main_averages(comparison)}
+        {part: (delta(found), judged) for part, _, found, judged in part_differences(comparison)}
         for comparison in compared.values()
     ]
     lines = [
@@ -64,17 +64,16 @@ def _by_task(study: ReportedStudy, outcome: StudyOutcome, name: str) -> Table:
 
 
 def _draw(outcome: StudyOutcome, figure: Figure, label: Label) -> None:
-    spread = figure.add_subplot(1, 2, 1)
-    differences = figure.add_subplot(1, 2, 2, sharey=spread)
+    spread, differences = panels(figure, 2)
     for position, arm in enumerate(outcome.arms):
         if arm.mean is not None:
             scores = list(arm.scores.values())
             spread.plot(scores, [position] * len(scores), "o", color=SERIES[0], alpha=0.55, markersize=5)
             spread.plot(arm.mean, position, "|", color="#1d2939", markersize=14, markeredgewidth=1.6)
-    spread.set_yticks(range(len(outcome.arms)), [label(arm.name) for arm in outcome.arms])
+    names = [marked(label(arm.name), arm.difference[0] if arm.difference else None) for arm in outcome.arms]
+    spread.set_yticks(range(len(names)), [name.replace(" (", "\n(") for name in names])
     spread.set(title="Spread over seeds", xlabel="Strict overall score")
     draw_differences(differences, [arm.difference for arm in outcome.arms])
-    differences.set(title=f"Against {label(outcome.baseline)}", xlabel="Difference, with 95% interval")
-    differences.tick_params(labelleft=False)
+    differences.set(title=f"Against {label(outcome.baseline)}", xlabel="Difference, 95% interval")
     for axes in (spread, differences):
         axes.locator_params(axis="x", nbins=5)

@@ -1,6 +1,7 @@
 """The top of the page: whether each model is really better, and where it fails."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from touchstone_eval.report.blocks import Block, Card, Finding, Fold, Section
 from touchstone_eval.report.contrasts import (
@@ -10,11 +11,21 @@ from touchstone_eval.report.contrasts import (
     delta,
     overall_verdict,
     tasks_judged,
+    with_marks,
 )
-from touchstone_eval.report.scores import all_tasks, average_score, task_title
-from touchstone_eval.report.sources import ReportedRun, ScoredModel, Sources
-from touchstone_eval.report.table import Conclusion, Mark, RowsLink, counted
+from touchstone_eval.report.ranking import Ranking, lead, leading_score, rankings
+from touchstone_eval.report.scores import (
+    all_tasks,
+    average_score,
+    leading_average,
+    main_averages,
+    some_tasks,
+    task_title,
+)
+from touchstone_eval.report.sources import ReportedRun, ScoredModel, Sources, scorer_versions
+from touchstone_eval.report.table import Conclusion, Mark, Number, RowFilter, RowsLink, counted
 from touchstone_eval.results import TaskResult
+from touchstone_eval.statistics import Comparison
 
 _OPEN_CARDS = 2
 _MOST_LINKS = 6
@@ -25,7 +36,13 @@ _NOTABLE_SHARE = 0.05
 def summary_section(sources: Sources, contrasts: Sequence[Contrast]) -> Section:
     blocks: list[Block] = [status for run in sources.runs if (status := run_status(run))]
     cards = [contrast_card(contrast) for contrast in contrasts] or [score_card(m) for m in sources.main]
-    blocks += cards[:_OPEN_CARDS]
+    blocks += filter(None, [scorer_versions(sources.models)])
+    if len(sources.rivals) > 2:
+        # A run's first question is whether training helped, and several folders' which of them is best.
+        best = [best_card(ranking) for ranking in rankings(sources.rivals)[:2] if len(ranking.models) > 1]
+        blocks += [*best, *cards[:_OPEN_CARDS]] if len(sources.main) > 2 else [*cards[:_OPEN_CARDS], *best]
+    else:
+        blocks += cards[:_OPEN_CARDS]
     if rest := cards[_OPEN_CARDS:]:
         blocks.append(Fold(counted(len(rest), "more comparison"), rest))
     return Section("summary", "Summary", blocks)
@@ -47,13 +64,13 @@ def run_status(run: ReportedRun) -> str:
 
 
 def score_card(model: ScoredModel, warnings: Sequence[str] = ()) -> Card:
-    overall = average_score(model, "overall", "strict")
+    overall = average_score(model, leading_average(model), "strict")
     tasks = model.results.tasks.values()
     findings = [
         Finding(f"{counted(sum(task.n for task in tasks), 'row')} of {counted(len(tasks), 'task')}."),
         Finding(f"Above the trivial baseline on {sum(t.beats_baseline for t in tasks)} of {len(tasks)}."),
     ]
-    title = "Strict overall score"
+    title = f"Strict {_average_name(model)} score"
     return Card(
         model.name,
         model.name,
@@ -64,6 +81,45 @@ def score_card(model: ScoredModel, warnings: Sequence[str] = ()) -> Card:
         failures(model),
         [*warnings, *_cautions(model)],
     )
+
+
+def best_card(ranking: Ranking) -> Card:
+    models = [model.on(ranking.tasks) for model in ranking.models]
+    best, second = models[:2]
+    found = lead(ranking.models, ranking.tasks)
+    comparison, among = found.over_next, f"of {len(models)} on {counted(len(ranking.tasks), 'shared task')}"
+    judged = NOT_ALIKE if isinstance(comparison, str) else overall_verdict(comparison)
+    if judged == NOT_ALIKE:
+        title = f"{best.name} scores highest {among}, but was not measured like {second.name}, the next"
+    elif found.rival is ranking.models[1]:
+        title = f"{best.name} scores highest {among}, but its lead over {second.name} may be chance"
+    else:
+        title = f"{best.name} is best {among}: its lead over {second.name} is real"
+        title += f", though that over {found.rival.name} is not shown" if found.rival else ""
+    order = [
+        RowsLink(f"{model.name} {leading_score(model):z.3f}", RowFilter(model.name, ranking.tasks))
+        for model in models
+    ]
+    findings = [Finding("Best first:", order[:_MOST_LINKS], max(0, len(order) - _MOST_LINKS))]
+    warnings = [f"{model.name} is not ranked: {reason}." for model, reason in ranking.unranked.items()]
+    if any(model not in ranking.models for model in models):
+        warnings.append(f"Ranked only on what these models share: {some_tasks(ranking.tasks)}.")
+    if not any(task.beats_baseline for task in best.results.tasks.values()):
+        warnings.append(f"{best.name} is not clearly above the trivial baseline on any of these tasks.")
+    figure = None
+    if isinstance(comparison, str):
+        warnings.append(comparison)
+    else:
+        figure = _leading_change(second, best, comparison)
+        warnings += caveats(comparison)
+    tone = judged if found.rival is None else replace(judged, tone="unclear")
+    return Card(best.name, title, tone, figure, f"Its strict lead over {second.name}", findings, [], warnings)
+
+
+def _leading_change(reference: ScoredModel, candidate: ScoredModel, comparison: Comparison) -> Number:
+    models = [model.on(comparison.tasks) for model in (reference, candidate)]
+    ours, theirs = (average_score(model, leading_average(model), "strict") for model in models)
+    return replace(with_marks(delta(comparison.leading), ours, theirs), rows=theirs.rows if theirs else None)
 
 
 def contrast_card(contrast: Contrast) -> Card:
@@ -77,7 +133,7 @@ def contrast_card(contrast: Contrast) -> Card:
             changes = {id: f"{comparison.tasks[id].delta:+.3f}" for id in ids}
             show = f"{flips}:{reference.name}"
             findings.append(_listing(text, candidate, changes, show) if flips else Finding(f"{text}."))
-    overall, judged = comparison.overall, overall_verdict(comparison)
+    overall, judged = comparison.leading, overall_verdict(comparison)
     if judged == NOT_ALIKE:
         title = f"{candidate.name} and {reference.name} were not measured alike"
     elif judged.tone == "unclear":
@@ -87,8 +143,9 @@ def contrast_card(contrast: Contrast) -> Card:
         if judged.tone == "good" and not any(t.beats_baseline for t in candidate.results.tasks.values()):
             title += ", but not clearly above the trivial baseline on any task"
             judged = Conclusion(judged.text, "unclear")
-    figure = delta(overall) if overall else None
-    name = f"The strict overall score goes from {overall.a:.3f} to {overall.b:.3f}" if overall else ""
+    figure = _leading_change(reference, candidate, comparison)
+    average = _average_name(candidate.on(comparison.tasks))
+    name = f"The strict {average} score goes from {overall.a:.3f} to {overall.b:.3f}"
     warnings = [*caveats(comparison), *_cautions(candidate)]
     theirs = average_score(reference, "overall", "strict")
     if theirs and Mark.LEAKED in theirs.marks:
@@ -96,10 +153,15 @@ def contrast_card(contrast: Contrast) -> Card:
     return Card(candidate.name, title, judged, figure, name, findings, failures(candidate), warnings)
 
 
+def _average_name(model: ScoredModel) -> str:
+    name = leading_average(model)
+    return name if name == "overall" else main_averages()[name]
+
+
 def failures(model: ScoredModel) -> list[Finding]:
     tasks = all_tasks([model])
 
-    def shares(count: Callable[[TaskResult], int]) -> dict[str, str]:
+    def shares(count: Callable[[TaskResult], float]) -> dict[str, str]:
         share = {id: count(task) / task.n for id, task in tasks.items() if task.n}
         worst = sorted((id for id in share if share[id] >= _NOTABLE_SHARE), key=lambda id: -share[id])
         return {id: f"{share[id]:.0%}" for id in worst}
@@ -115,15 +177,16 @@ def failures(model: ScoredModel) -> list[Finding]:
         ("Not clearly above the trivial baseline", trivial, "wrong"),
         ("Lowest other scores" if trivial else "Lowest scores", dict(list(weakest.items())[:3]), "wrong"),
         ("Replies with no readable answer", shares(lambda task: task.unparsed_rows), "unparsed"),
-        ("Replies cut at the token limit", shares(lambda task: task.cut_replies), "cut"),
-        ("Prompts cut to fit", shares(lambda task: task.cut_prompts), "cut"),
+        ("Replies cut at the token limit", shares(lambda task: task.cut_replies / task.samples), "reply-cut"),
+        ("Prompts cut to fit", shares(lambda task: task.cut_prompts), "prompt-cut"),
+        ("Replies filtered by the provider", shares(lambda task: task.filtered_rows), "filtered"),
     ]
     return [_listing(text, model, details, show) for text, details, show in listed if details]
 
 
 def _listing(text: str, model: ScoredModel, details: dict[str, str], show: str) -> Finding:
     links = [
-        RowsLink(f"{task_title(id, model.results.tasks[id])} {detail}", model.name, id, show)
+        RowsLink(f"{task_title(id, model.results.tasks[id])} {detail}", RowFilter(model.name, [id], show))
         for id, detail in details.items()
     ]
     return Finding(f"{text}:", links[:_MOST_LINKS], max(0, len(links) - _MOST_LINKS))

@@ -1,1 +1,0 @@
-"""What a report shows of one benchmark alone."""
