@@ -3,6 +3,8 @@
 import json
 import os
 import socket
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
@@ -10,10 +12,13 @@ from importlib.util import find_spec
 import psutil
 import pytest
 
-from tests.support.environment import need, touchstone
+from tests.support.environment import is_running, need, touchstone, wait_until
 from tests.support.wandb_files import read_parts, stand_in_server
+from touchstone_core.errors import TouchstoneError
 from touchstone_core.tracking import WandbSettings, follow_training, log_evaluation
 from touchstone_core.tracking import client as reporting
+from touchstone_core.tracking import upload as uploading
+from touchstone_core.tracking.upload import upload
 from touchstone_core.training.log import StepRecord, log_step, start_log
 
 pytestmark = pytest.mark.slow
@@ -33,6 +38,7 @@ def server(tmp_path, monkeypatch):
     with stand_in_server() as server:
         monkeypatch.setenv("WANDB_BASE_URL", server.url)
         monkeypatch.setenv("WANDB_API_KEY", KEY)
+        monkeypatch.setattr(uploading, "RETRIES", 1)
         yield server
 
 
@@ -78,12 +84,77 @@ def test_curves_continue_after_a_requeue_and_a_torn_file(run, server, monkeypatc
     assert 100 < len(first["rows"]) < 300
     assert curve(first["rows"] + second["rows"]) == losses(310)
     assert curve(second["rows"], "validation/loss/新闻") == [(310, 2.0)]
+    assert curve(second["rows"], "validation/loss/u65b0u95fb") == [(310, 2.0)]
     assert first["run"][0]["run_id"] == second["run"][0]["run_id"] != "the-callers-own"
     assert second["run"][0]["run_group"] == "group"
     assert second["run"][0]["config"]["update"]["learning_rate"] == 1e-5
     written = b"".join(file.read_bytes() for file in run.rglob("*") if file.is_file())
     assert KEY.encode() not in written and b"hunter2" not in written
     assert (server.requests, list((run.parent / "home").iterdir())) == (0, [])
+    assert upload(run)["uploaded"] == 2
+    assert curve(server.rows) == losses(310)
+
+
+def test_a_job_that_is_killed_and_never_resumed_loses_no_point(run, server):
+    job = (
+        "import pathlib, sys, time\nfrom touchstone_core.tracking import *\nrun = pathlib.Path(sys.argv[1])\n"
+        "with follow_training(WandbSettings(), run, 'group', 'pretrain', run / 'stage', {}): time.sleep(600)"
+    )
+    train(run, 1, 400)
+    with subprocess.Popen([sys.executable, "-c", job, run]) as process:
+        wait_until(lambda: any(file.stat().st_size > 100 for file in run.glob("wandb/*/*.wandb")))
+        children = psutil.Process(process.pid).children(recursive=True)
+        for each in (process, *children):
+            each.kill()
+    wait_until(lambda: not any(is_running(child.pid) for child in children))
+    log_step(run / "stage", StepRecord(step=401, loss=1 / 401))
+    upload(run.rename(run.with_name("moved")))
+    assert curve(server.rows) == losses(401)
+
+
+def test_refused_tables_are_not_counted_and_arrive_later_from_a_moved_run(run, server, capfd):
+    def evaluate(mode, step):
+        tables = {"replies": (["reply"], [[f"第{step}"]])}
+        log_evaluation(WandbSettings(mode=mode), run, "group", "sft", step, {"fiqa-sa/a b": step}, tables)
+
+    server.refusals = {"createArtifact": 403}
+    evaluate("online", 1)
+    assert "403" in capfd.readouterr().err
+    evaluate("offline", 2)
+    moved = run.rename(run.with_name("moved"))
+    for refused in ("createArtifact", "upload/media"):
+        server.refusals = {refused: 403}
+        with pytest.raises(TouchstoneError, match="not uploaded, and 0 were"):
+            upload(moved)
+        assert "403" in capfd.readouterr().err
+    server.refusals, server.runs, server.files = {}, {}, {}
+    assert upload(moved) == {"uploaded": 2, "uploaded_before": 0, "in_use": 0}
+    assert sorted(server.tables) == [[["第1"]], [["第2"]]]
+    names = ("checkpoint_step", "eval/fiqa-sa/a b", "eval/fiqa_sa/a_b")
+    assert [[row[name] for name in names] for row in server.rows] == [[1, 1, 1], [2, 2, 2]]
+
+
+def test_a_refusal_an_outage_and_a_deleted_run_each_give_their_reason(run, server, capfd):
+    server.refusals = {"file_stream": 403}
+    with following(run, "online"):
+        train(run, 1, 3)
+    assert "403" in capfd.readouterr().err
+    for words, status in (("file_stream", 403), ("", 503)):
+        server.refusals = {words: status}
+        with pytest.raises(TouchstoneError, match="not uploaded"):
+            upload(run)
+        assert f"says {status}" in capfd.readouterr().err
+    server.refusals = {}
+    assert upload(run)["uploaded"] == 1
+    [deleted] = server.runs
+    server.refusals, server.runs = {f'"name":"{deleted}"': 409}, {}
+    with pytest.raises(TouchstoneError, match="--new-ids"):
+        upload(run, again=True)
+    upload(run, again=True, new_ids=True)
+    with following(run, "online"):
+        train(run, 4, 5)
+    assert len(server.runs) == 1 and deleted not in server.runs
+    assert curve(server.rows) == losses(5)
 
 
 def test_checkpoints_keep_their_axis_whatever_order_they_finish_in(run):
@@ -112,13 +183,13 @@ def test_online_records_arrive_live_and_sync_fills_the_gaps(run, server, monkeyp
     with following(run, "online"):
         train(run, 3, 4)
         deadline = time.monotonic() + 90
-        while len(server.history) < 2 and time.monotonic() < deadline:
+        while len(server.rows) < 2 and time.monotonic() < deadline:
             time.sleep(0.2)
-        assert curve(server.history.values()) == losses(4)[2:]
+        assert curve(server.rows) == losses(4)[2:]
         counts = json.loads(touchstone("sync", run, "--json").stdout)
-        assert counts == {"uploaded": 1, "uploaded_before": 0, "in_use": 1}
-    assert json.loads(touchstone("sync", run.parent, "--json").stdout)["uploaded"] == 0
-    assert sorted(curve(server.history.values())) == losses(4)
+        assert counts == {"uploaded": 0, "uploaded_before": 0, "in_use": 2}
+    assert json.loads(touchstone("sync", run.parent, "--json").stdout)["uploaded"] == 1
+    assert sorted(curve(server.rows)) == losses(4)
 
 
 def test_an_outage_costs_a_warning_and_sync_uploads_afterwards(run, server, monkeypatch, capfd):
@@ -130,15 +201,15 @@ def test_an_outage_costs_a_warning_and_sync_uploads_afterwards(run, server, monk
     assert "logged offline" in capfd.readouterr().err
     with following(run):
         train(run, 4, 5)
-    server.status = 401
+    server.refusals = {"": 401}
     assert "not uploaded" in touchstone("sync", run, expect=1).stderr
-    server.status = 200
+    server.refusals = {}
     stored = next(run.glob("wandb/offline-run-*/*.wandb"))
     killed_early = run / "wandb" / "offline-run-20260101_000000-early" / "run-early.wandb"
     killed_early.parent.mkdir()
     killed_early.write_bytes(stored.read_bytes()[:7])
     touchstone("sync", run)
-    assert curve(server.history.values()) == losses(5)
+    assert curve(server.rows) == losses(5)
     assert "holds no W&B files" in touchstone("sync", run / "stage", expect=2).stderr
 
 

@@ -1,6 +1,7 @@
 """What the pipeline calls. Any failure here is a warning."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from touchstone_core.progress import warn
 from touchstone_core.secrets import holds_secret
 from touchstone_core.store.atomic import write_text
 from touchstone_core.store.locking import exclusive
-from touchstone_core.tracking.request import Request, log_stamp, notes_folder, wandb_environment
+from touchstone_core.tracking.request import Evaluation, Request, log_stamp, notes_folder, wandb_environment
 from touchstone_core.tracking.settings import WandbSettings
 
 # How long W&B may wait for its server, and how long we wait for W&B once there is no more to send.
@@ -48,10 +49,10 @@ def follow_training(
         with _only_warning(stage_name):
             plain = _without_secrets(json.loads(json.dumps(config, default=str)))
             request = _request(settings, run_folder, group, stage_name, plain)
-            request.stage_folder = stage_folder.absolute()
-            while not _has_news(request) and not ended.wait(0.5):
+            request.stage_folder = Path(os.path.relpath(stage_folder.resolve(), run_folder.resolve()))
+            while not has_news(request) and not ended.wait(0.5):
                 pass
-            if _has_news(request):
+            if has_news(request):
                 _send(request, ended)
 
     ended = threading.Event()
@@ -80,15 +81,11 @@ def log_evaluation(
         return False
     with _only_warning(f"the scores of {name}"):
         request = _request(settings, run_folder, group, f"eval-{name}", {})
-        request.checkpoint_step = checkpoint_step
-        request.scores = {key: float(score) for key, score in scores.items()}
-        request.tables = {
-            key: (list(columns), [list(row) for row in rows])
-            for key, (columns, rows) in (tables or {}).items()
+        listed = {
+            key: (list(header), list(map(list, rows))) for key, (header, rows) in (tables or {}).items()
         }
-        ended = threading.Event()
-        ended.set()
-        return _send(request, ended)
+        request.evaluations = [Evaluation(step=checkpoint_step, scores=dict(scores), tables=listed)]
+        return _send(request)
     return False
 
 
@@ -143,42 +140,51 @@ def _request(
     )
 
 
-def _has_news(request: Request) -> bool:
+def has_news(request: Request) -> bool:
     """Spares a finished stage the seconds that starting W&B takes."""
     assert request.stage_folder
     mark = request.file("forwarded")
-    return log_stamp(request.stage_folder) not in ("", mark.exists() and mark.read_text())
+    return log_stamp(request.run_folder / request.stage_folder) not in (
+        "",
+        mark.exists() and mark.read_text(),
+    )
 
 
-def _send(request: Request, ended: threading.Event) -> bool:
+def _send(request: Request, ended: threading.Event | None = None) -> bool:
     """Try as asked, then offline. The second try reads what the first has stored, and adds the rest."""
     with exclusive(notes_folder(request.run_folder), request.run_id, wait=True):
-        problem = _run_sender(request, request.settings.mode, ended)
+        problem = run_sender(request, request.settings.mode, ended)
         if problem and request.settings.mode == "online":
             warn(
-                f"W&B is not answering or has no login ({problem}). {request.name} is logged offline; "
+                f"W&B did not take {request.name} ({problem}). It is logged offline; "
                 f"upload it later with: touchstone sync {shlex.quote(str(request.run_folder))}"
             )
-        if problem and (problem := _run_sender(request, "offline", ended)):
+        if problem and (problem := run_sender(request, "offline", ended)):
             warn(f"W&B did not get all of {request.name}: {problem}. Log: {request.file('log')}")
     return not problem
 
 
-def _run_sender(request: Request, mode: str, ended: threading.Event) -> str | None:
-    """Returns what went wrong, if anything did."""
-    request.file("stop").unlink(missing_ok=True)
+def _store(request: Request) -> None:
     write_text(request.file("json"), json.dumps(request.model_dump(), default=str))
+
+
+def run_sender(request: Request, mode: str, ended: threading.Event | None = None) -> str | None:
+    """Follows training until `ended`, if that is given. Returns what went wrong, if anything did."""
+    request.file("stop").unlink(missing_ok=True)
+    _store(request)
     command = [sys.executable, "-m", "touchstone_core.tracking.sender", str(request.file("json"))]
     try:
         with child_process(
             command, request.file("log"), wandb_environment(request.run_folder, mode)
         ) as sender:
-            while sender.poll() is None and not ended.wait(0.5):
+            while ended and sender.poll() is None and not ended.wait(0.5):
                 pass
             request.file("stop").touch()
-            code = sender.wait(PATIENCE_SECONDS)
+            code = sender.wait(PATIENCE_SECONDS * max(1, len(request.evaluations)))
     except subprocess.TimeoutExpired:
         return f"it hung for {PATIENCE_SECONDS:.0f} s"
     finally:
-        request.file("json").unlink(missing_ok=True)
+        # A training request stays, so that `sync` can log the last steps of a job that was killed.
+        if not request.stage_folder:
+            request.file("json").unlink(missing_ok=True)
     return last_error(request.file("log")) if code else None

@@ -13,22 +13,29 @@ _HONOURED = {
     *("API_KEY", "BASE_URL", "CONFIG_DIR", "CREDENTIALS_FILE", "IDENTITY_TOKEN_FILE"),
     *("INSECURE_DISABLE_SSL", "ENTITY", "TAGS", "NOTES"),
 }
+CHECKPOINT_AXIS = "checkpoint_step"
+
+
+class Evaluation(BaseModel):
+    step: int
+    scores: dict[str, float]
+    # Each as its columns and rows.
+    tables: dict[str, tuple[list[str], list[list[Any]]]] = {}
 
 
 class Request(BaseModel):
-    """Training records to follow in `stage_folder`, or else one checkpoint's scores and tables."""
+    """Training records to follow in `stage_folder`, or else checkpoints' scores and tables."""
 
     settings: WandbSettings
     run_folder: Path
     run_id: str
     group: str
     name: str
-    network_seconds: float
+    network_seconds: float = 30.0
     config: dict[str, Any] = {}
+    # Relative to the run's folder, which may move.
     stage_folder: Path | None = None
-    checkpoint_step: int = 0
-    scores: dict[str, float] = {}
-    tables: dict[str, tuple[list[str], list[list[Any]]]] = {}
+    evaluations: list[Evaluation] = []
 
     def file(self, suffix: str) -> Path:
         return notes_folder(self.run_folder) / f"{self.run_id}.{suffix}"
@@ -41,6 +48,12 @@ def wandb_folder(run_folder: Path) -> Path:
 def notes_folder(run_folder: Path) -> Path:
     """Our own locks, logs and marks, by W&B run id."""
     return wandb_folder(run_folder) / "touchstone"
+
+
+def server_id(run_folder: Path, run_id: str) -> str:
+    """W&B never takes a deleted run's id again, so `sync --new-ids` can have stored another."""
+    new = notes_folder(run_folder) / f"{run_id}.id"
+    return new.read_text() if new.exists() else run_id
 
 
 def log_stamp(stage_folder: Path) -> str:

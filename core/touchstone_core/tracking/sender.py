@@ -1,7 +1,8 @@
-"""The only process that imports wandb. It sends what the run's files do not hold yet."""
+"""The process that logs to W&B. It sends what the run's files do not hold yet."""
 
 import json
 import os
+import re
 import sys
 import time
 from pathlib import Path
@@ -11,12 +12,11 @@ import wandb
 import xxhash
 
 from touchstone_core.store.atomic import write_text
-from touchstone_core.tracking.history import stored_rows
-from touchstone_core.tracking.request import Request, log_stamp
+from touchstone_core.tracking.parts import first_failure, parts, stored_rows, uploaded_mark
+from touchstone_core.tracking.request import CHECKPOINT_AXIS, Request, log_stamp, server_id
 from touchstone_core.training.log import StepRecord, read_log
 
 _TRAINING_AXIS = "step"
-_CHECKPOINT_AXIS = "checkpoint_step"
 _DIGEST = "evaluation_digest"
 
 
@@ -29,7 +29,8 @@ class _Run:
         # For each name, the last point on the axis that has it.
         self.reached: dict[str, int] = {}
         self.digests: dict[int, str | None] = {}
-        for row in sorted(stored_rows(request.run_folder, request.run_id), key=lambda row: row["_timestamp"]):
+        rows = (row for part in parts(request.run_folder, request.run_id) for row in stored_rows(part))
+        for row in sorted(rows, key=lambda row: row["_timestamp"]):
             self._note(row)
 
     def log(self, row: dict[str, Any]) -> None:
@@ -40,10 +41,12 @@ class _Run:
 
     def finish(self) -> None:
         if self._run:
-            uploaded, file = not self._run.offline, self._run.settings.sync_file
+            online, part = not self._run.offline, Path(self._run.settings.sync_file)
             self._run.finish()
-            if uploaded:
-                Path(f"{file}.synced").touch()
+            if online:
+                if failure := first_failure(part.parent.glob("logs/debug-internal.log")):
+                    raise ConnectionError(failure)
+                uploaded_mark(part).touch()
 
     def _note(self, row: dict[str, Any]) -> None:
         self.reached |= dict.fromkeys(row, row[self._axis])
@@ -67,7 +70,7 @@ class _Run:
             x_disable_stats=request.file("stop").exists(),
         )
         run = wandb.init(
-            id=request.run_id,
+            id=server_id(request.run_folder, request.run_id),
             resume="allow",
             project=request.settings.project,
             entity=request.settings.entity,
@@ -94,9 +97,8 @@ def _follow(request: Request, stage_folder: Path) -> None:
             next_read = started + 50 * (time.monotonic() - started)
             for record in records:
                 # After a crash the steps since the last checkpoint are trained, and logged, a second time.
-                new = {
-                    key: value for key, value in _metrics(record) if run.reached.get(key, -1) < record.step
-                }
+                named = _also_sortable(_metrics(record))
+                new = {key: named[key] for key in named if run.reached.get(key, -1) < record.step}
                 if new:
                     run.log({_TRAINING_AXIS: record.step, **new})
         time.sleep(0 if ended else 0.3)
@@ -104,25 +106,37 @@ def _follow(request: Request, stage_folder: Path) -> None:
     write_text(request.file("forwarded"), stamp)
 
 
-def _metrics(record: StepRecord) -> list[tuple[str, float]]:
+def _metrics(record: StepRecord) -> dict[str, float]:
     values = record.model_dump(exclude_none=True, exclude={"step", "validation_loss_by_source"})
     sources = record.validation_loss_by_source or {}
-    return [
-        *(("validation/loss" if key == "validation_loss" else f"train/{key}", values[key]) for key in values),
-        *((f"validation/loss/{source}", loss) for source, loss in sources.items()),
-    ]
+    return {
+        **{"validation/loss" if key == "validation_loss" else f"train/{key}": values[key] for key in values},
+        **{f"validation/loss/{source}": loss for source, loss in sources.items()},
+    }
 
 
-def _log_checkpoint(request: Request) -> None:
-    run = _Run(request, _CHECKPOINT_AXIS, "eval")
-    digest = xxhash.xxh64_hexdigest(json.dumps([request.scores, request.tables], sort_keys=True).encode())
-    if run.digests.get(request.checkpoint_step) != digest:
-        row: dict[str, Any] = {f"eval/{key}": score for key, score in request.scores.items()}
-        for key, (columns, rows) in request.tables.items():
-            row[f"tables/{key}"] = wandb.Table(
-                columns, [[*map(_cell, row)] for row in rows], allow_mixed_types=True
-            )
-        run.log({_CHECKPOINT_AXIS: request.checkpoint_step, _DIGEST: digest, **row})
+def _also_sortable(values: dict[str, float]) -> dict[str, float]:
+    """W&B may not sort or filter by a name with a space, `-`, `:` or the like, so it gets a second one."""
+
+    def plain(found: re.Match[str]) -> str:
+        return "_" if found[0].isascii() else f"u{ord(found[0]):04x}"
+
+    return {re.sub(r"[^A-Za-z0-9_/]", plain, name): value for name, value in values.items()} | values
+
+
+def _log_evaluations(request: Request) -> None:
+    run = _Run(request, CHECKPOINT_AXIS, "eval")
+    for each in request.evaluations:
+        digest = xxhash.xxh64_hexdigest(json.dumps([each.scores, each.tables], sort_keys=True).encode())
+        if run.digests.get(each.step) != digest:
+            scores = _also_sortable({f"eval/{key}": score for key, score in each.scores.items()})
+            tables = {
+                f"tables/{key}": wandb.Table(
+                    columns, [[*map(_cell, row)] for row in rows], allow_mixed_types=True
+                )
+                for key, (columns, rows) in each.tables.items()
+            }
+            run.log({CHECKPOINT_AXIS: each.step, _DIGEST: digest, **scores, **tables})
     run.finish()
 
 
@@ -136,9 +150,9 @@ def main() -> None:
     # W&B takes settings and config defaults from files in the working directory.
     os.chdir(request.file("json").parent)
     if request.stage_folder:
-        _follow(request, request.stage_folder)
+        _follow(request, request.run_folder / request.stage_folder)
     else:
-        _log_checkpoint(request)
+        _log_evaluations(request)
 
 
 if __name__ == "__main__":
