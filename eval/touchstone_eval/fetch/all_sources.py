@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
-import httpx
+import requests
 
 from touchstone_core.errors import UserError
 from touchstone_core.progress import Advance, progress, say, warn
@@ -14,8 +15,8 @@ from touchstone_core.store.fingerprint import fingerprint
 from touchstone_core.store.locking import exclusive
 from touchstone_eval.benchmarks import DATASETS, resolve_tasks
 from touchstone_eval.fetch import hub
-from touchstone_eval.fetch.archives import NoUnpacker, extract
-from touchstone_eval.fetch.download import Downloader, FetchError, Unreachable, has_checksum
+from touchstone_eval.fetch.archives import extract
+from touchstone_eval.fetch.download import FetchError, Unreachable, download, has_checksum, open_session
 from touchstone_eval.fetch.sources import Pin, Source
 
 GITHUB = "https://raw.githubusercontent.com"
@@ -33,14 +34,16 @@ def fetch_data(raw: Path, sources: Sequence[Source], mirror: str | None = None) 
     steps = sum(len(source.pins) + len(source.hub) for source in sources)
     with (
         exclusive(raw),
-        httpx.Client(follow_redirects=True, timeout=httpx.Timeout(60, connect=10)) as client,
+        open_session() as session,
         progress("Fetching", steps) as advance,
     ):
-        fetcher = _Fetcher(raw, base, Downloader(client, advance), advance)
+        fetcher = _Fetcher(raw, base, session, advance)
         for source in sources:
             say(f"{source.folder}: {source.credit}. Licence: {source.licence}.")
-            to_do = [*fetcher.from_repository(source), *fetcher.from_hub(source)]
-            state = "failed" if to_do else "fetched"
+            problems = [*fetcher.from_repository(source), *fetcher.from_hub(source)]
+            to_do = list(map(str, problems))
+            gated = all(isinstance(problem, hub.Gated) for problem in problems)
+            state = "fetched" if not problems else "manual" if gated else "failed"
             if source.by_hand and not any((raw / source.folder).glob("[!.]*")):
                 state, to_do = "manual", [source.by_hand.format(folder=raw / source.folder)]
             datasets[source.folder] = {
@@ -54,10 +57,10 @@ def fetch_data(raw: Path, sources: Sequence[Source], mirror: str | None = None) 
 
 def _checked_address(mirror: str) -> str:
     try:
-        url = httpx.URL(mirror)
-    except httpx.InvalidURL:
-        url = httpx.URL()
-    if url.scheme not in ("http", "https") or not url.host:
+        url = urlsplit(mirror)
+    except ValueError:
+        url = urlsplit("")
+    if url.scheme not in ("http", "https") or not url.hostname:
         raise UserError("--mirror must be an address that starts with http:// or https://.")
     return mirror.rstrip("/")
 
@@ -66,10 +69,12 @@ def _checked_address(mirror: str) -> str:
 class _Fetcher:
     raw: Path
     base: str
-    downloader: Downloader
+    session: requests.Session
     advance: Advance
+    # Without a network, waiting again for each of twenty datasets would help nobody.
+    outage: Unreachable | None = None
 
-    def from_repository(self, source: Source) -> Iterator[str]:
+    def from_repository(self, source: Source) -> Iterator[FetchError]:
         """Yields what to do about each download that failed."""
         downloads: dict[str, list[Pin]] = defaultdict(list)
         for pin in source.pins:
@@ -77,18 +82,17 @@ class _Fetcher:
                 self.advance(1)
             else:
                 downloads[pin.address].append(pin)
-        failure: FetchError | None = None
         for pins in downloads.values():
             try:
-                if isinstance(failure, Unreachable):
-                    raise failure
                 self._fetch(pins)
             except FetchError as error:
-                failure = error
-                yield f"{pins[0].path}: {error}. Download {pins[0].page} and {self._placing(pins)}."
+                self.outage = error if isinstance(error, Unreachable) else self.outage
+                yield FetchError(
+                    f"{pins[0].path}: {error}. Download {pins[0].page} and {self._placing(pins)}."
+                )
             self.advance(len(pins), source.folder)
 
-    def from_hub(self, source: Source) -> Iterator[str]:
+    def from_hub(self, source: Source) -> Iterator[FetchError]:
         failures: dict[str, FetchError] = {}
         for wanted in source.hub:
             target = self.raw / source.folder / hub.file_name(wanted)
@@ -98,9 +102,9 @@ class _Fetcher:
                         raise failures[wanted.dataset]
                     hub.fetch_split(wanted, target)
             except FetchError as error:
-                if isinstance(error, Unreachable):
+                if isinstance(error, Unreachable | hub.Gated):
                     failures[wanted.dataset] = error
-                yield (
+                yield type(error)(
                     f"{wanted.dataset}: {error}. Or download its {target.stem} split from "
                     f"https://huggingface.co/datasets/{wanted.dataset} and save it in {target.parent} "
                     f"as {target.stem}.parquet, .csv or .jsonl."
@@ -125,36 +129,22 @@ class _Fetcher:
         part = self.raw / ".downloads" / fingerprint(first.address)
         archive = self._saved_archive(first)
         if first.member is None or not (archive.is_file() and has_checksum(archive, first.checksum)):
-            self.downloader.download(f"{self.base}/{first.address}", part, first.checksum)
+            if self.outage:
+                raise self.outage
+            download(self.session, f"{self.base}/{first.address}", part, first.checksum, self.advance)
             _put(part, archive if first.member else self.raw / first.file)
-        if first.member is None:
-            return
-        part.parent.mkdir(exist_ok=True)
-        try:
-            for pin in pins:
-                extract(archive, pin.member or "", part)
-                if not has_checksum(part, pin.member_checksum):
-                    raise FetchError(f"{pin.member} in the archive does not have the pinned checksum")
-                _put(part, self.raw / pin.file)
-        except FetchError as error:
-            # An archive that nothing vouches for may be the fault: the next try gets a new one.
-            if first.checksum is None and not isinstance(error, NoUnpacker):
-                _set_aside(archive)
-            raise
-        finally:
-            part.unlink(missing_ok=True)
+        for pin in pins if first.member else ():
+            part.parent.mkdir(exist_ok=True)
+            extract(archive, pin, part)
+            _put(part, self.raw / pin.file)
 
 
 def _put(part: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     if target.exists():
-        _set_aside(target)
+        kept = target
+        while kept.exists():
+            kept = kept.with_name(f"{kept.name}.bak")
+        target.rename(kept)
+        warn(f"{target} is not the pinned file. It is kept as {kept.name}.")
     part.replace(target)
-
-
-def _set_aside(path: Path) -> None:
-    kept = path.with_name(f"{path.name}.bak")
-    while kept.exists():
-        kept = kept.with_name(f"{kept.name}.bak")
-    path.rename(kept)
-    warn(f"{path} is not the pinned file. It is kept as {kept.name}.")

@@ -3,10 +3,10 @@
 import shutil
 import subprocess
 import zipfile
-import zlib
 from pathlib import Path
 
-from touchstone_eval.fetch.download import FetchError
+from touchstone_eval.fetch.download import FetchError, has_checksum
+from touchstone_eval.fetch.sources import Pin
 
 # Each prints one member. They are called directly because the `rarfile` package misdrives bsdtar.
 _RAR_PROGRAMS = {
@@ -17,37 +17,25 @@ _RAR_PROGRAMS = {
 }
 
 
-class NoUnpacker(FetchError):
-    """The archive may be sound, but no program here can open it."""
-
-
-def extract(archive: Path, member: str, target: Path) -> None:
-    """Copy out one file: of a .rar, the one with that path; of a .zip, the one whose path ends so."""
-    (_from_rar if archive.suffix == ".rar" else _from_zip)(archive, member, target)
-
-
-def _from_zip(archive: Path, member: str, target: Path) -> None:
-    try:
+def extract(archive: Path, pin: Pin, target: Path) -> None:
+    """Copy the pin's member out of an archive that has the pin's checksum."""
+    assert pin.member
+    if archive.suffix != ".rar":
         with zipfile.ZipFile(archive) as opened:
-            names = [name for name in opened.namelist() if f"/{name}".endswith(f"/{member}")]
-            if len(names) != 1:
-                raise FetchError(f"the archive has {len(names)} files named {member}")
-            with opened.open(names[0]) as source, target.open("wb") as file:
+            [name] = (name for name in opened.namelist() if f"/{name}".endswith(f"/{pin.member}"))
+            with opened.open(name) as source, target.open("wb") as file:
                 shutil.copyfileobj(source, file)
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise FetchError(f"the archive cannot be unpacked ({error})") from None
-
-
-def _from_rar(archive: Path, member: str, target: Path) -> None:
+        return
     programs = [program for program in _RAR_PROGRAMS if shutil.which(program)]
     if not programs:
-        raise NoUnpacker("a .rar needs unrar, 7z or bsdtar: install one and fetch again")
-    # Some builds of 7z lack the codec, and bsdtar cannot read every kind of archive.
+        raise FetchError("a .rar needs unrar, 7z or bsdtar: install one and fetch again")
     for program in programs:
-        command = [program, *_RAR_PROGRAMS[program], str(archive.absolute()), member]
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-        if done.returncode == 0 and done.stdout:
-            target.write_bytes(done.stdout)
+        command = [program, *_RAR_PROGRAMS[program], str(archive.absolute()), pin.member]
+        target.write_bytes(subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).stdout)
+        # Exit codes prove nothing: Debian's unrar-free prints a banner in place of the file, and exits 0.
+        if has_checksum(target, pin.member_checksum):
             return
-    advice = "" if "unrar" in programs else "; installing unrar may help"
-    raise FetchError(f"{' and '.join(programs)} could not unpack {member} from it{advice}")
+    target.unlink()
+    raise FetchError(
+        f"{' and '.join(programs)} could not unpack {pin.member}; install RARLAB's unrar, or bsdtar"
+    )

@@ -1,16 +1,19 @@
-"""One file over HTTP: resumed, retried and checked."""
+"""One file over HTTP. requests and urllib3 retry, wait, follow redirects and use proxies.
+
+Resuming and the checksum are ours: pooch and its like start again from the first byte, which on a poor link
+to GitHub never ends for the larger files, and they cannot check a git blob's id.
+"""
 
 import hashlib
 from pathlib import Path
 
-import httpx
-from tenacity import RetryCallState, Retrying, retry_if_exception_type, stop_after_attempt
+import requests
+from requests.adapters import HTTPAdapter, Retry
 
 from touchstone_core.progress import Advance
 
 ATTEMPTS = 4
-FIRST_WAIT_SECONDS = 1.0
-_LONGEST_WAIT_SECONDS = 60.0
+_TIMEOUTS = (10, 60)
 
 
 class FetchError(Exception):
@@ -18,13 +21,7 @@ class FetchError(Exception):
 
 
 class Unreachable(FetchError):
-    """The source as a whole cannot be had, so its other files are not tried."""
-
-
-class _Passing(FetchError):
-    def __init__(self, message: str, retry_after: str = "") -> None:
-        super().__init__(message)
-        self.seconds = float(retry_after) if retry_after.isdecimal() else 0.0
+    """The server as a whole cannot be had, so its other files are not tried."""
 
 
 def has_checksum(path: Path, checksum: str | None) -> bool:
@@ -36,58 +33,50 @@ def has_checksum(path: Path, checksum: str | None) -> bool:
         return hashlib.file_digest(file, lambda: digest).hexdigest() == expected
 
 
-class Downloader:
-    def __init__(self, client: httpx.Client, advance: Advance) -> None:
-        self._client, self._advance = client, advance
-        self._server_is_down = False
+def open_session() -> requests.Session:
+    passing = (408, 429, 500, 502, 503, 504)
+    retry = Retry(
+        ATTEMPTS - 1, status_forcelist=passing, backoff_factor=1, retry_after_max=60, raise_on_status=False
+    )
+    session = requests.Session()
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, HTTPAdapter(max_retries=retry))
+    return session
 
-    def download(self, url: str, part: Path, checksum: str | None) -> None:
-        """Complete the file `part`, which holds whatever an earlier try received."""
-        part.parent.mkdir(parents=True, exist_ok=True)
-        retrying = Retrying(
-            retry=retry_if_exception_type((_Passing, Unreachable)),
-            # Without a network, waiting again for each of twenty datasets would help nobody.
-            stop=stop_after_attempt(1 if self._server_is_down else ATTEMPTS),
-            wait=_wait,
-            reraise=True,
-        )
-        retrying(self._attempt, url, part, checksum)
 
-    def _attempt(self, url: str, part: Path, checksum: str | None) -> None:
+def download(session: requests.Session, url: str, part: Path, checksum: str, advance: Advance) -> None:
+    """Complete the file `part`, which holds whatever an earlier try received."""
+    part.parent.mkdir(parents=True, exist_ok=True)
+    for _ in range(ATTEMPTS):
         held = part.stat().st_size if part.is_file() else 0
-        try:
-            self._receive(url, part, held)
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
-            self._server_is_down = True
-            raise Unreachable(f"the server cannot be reached ({str(error) or 'timed out'})") from None
-        except httpx.RequestError as error:
-            raise _Passing(f"the transfer broke off ({str(error) or 'timed out'})") from None
-        if not has_checksum(part, checksum):
-            part.unlink()
-            # What was resumed may have begun wrongly. A whole download that is wrong will be wrong again.
-            raise (_Passing if held else FetchError)("what arrived does not have the pinned checksum")
-
-    def _receive(self, url: str, part: Path, held: int) -> None:
         # Ranges count bytes as sent, so the file must not be compressed on its way.
         headers = {"Accept-Encoding": "identity", **({"Range": f"bytes={held}-"} if held else {})}
-        with self._client.stream("GET", url, headers=headers) as response:
-            self._server_is_down = False
-            status = response.status_code
-            resumed = response.headers.get("Content-Range", "").startswith(f"bytes {held}-")
-            if status == 416 or (status == 206 and not resumed):
-                part.unlink(missing_ok=True)
-                raise _Passing("the server cannot resume the file")
-            if status in (408, 429) or status >= 500:
-                raise _Passing(f"the server answered {status}", response.headers.get("Retry-After", ""))
-            if status not in (200, 206):
-                raise FetchError(f"the server answered {status}")
-            with part.open("ab" if status == 206 else "wb") as file:
-                for chunk in response.iter_bytes():
+        try:
+            response = session.get(url, headers=headers, stream=True, timeout=_TIMEOUTS)
+        except requests.RequestException as error:
+            raise Unreachable(f"the server cannot be reached ({_cause(error)})") from None
+        # 416 means that the part is already as long as the file. The checksum says whether it is right.
+        if response.status_code not in ((200, 206, 416) if held else (200,)):
+            raise FetchError(f"the server answered {response.status_code}")
+        try:
+            with response, part.open("wb" if response.status_code == 200 else "ab") as file:
+                for chunk in response.iter_content(2**14) if response.ok else ():
                     file.write(chunk)
-                    self._advance(0, f"{url.rpartition('/')[2]}, {file.tell() / 1e6:.1f} MB")
+                    advance(0, f"{url.rpartition('/')[2]}, {file.tell() / 1e6:.1f} MB")
+        except requests.RequestException as error:
+            problem = f"the transfer broke off ({_cause(error)})"
+            continue
+        if has_checksum(part, checksum):
+            return
+        part.unlink()
+        problem = "what arrived does not have the pinned checksum"
+        # What was resumed may have begun wrongly. A whole download that is wrong will be wrong again.
+        if not held:
+            break
+    raise FetchError(problem)
 
 
-def _wait(state: RetryCallState) -> float:
-    error = state.outcome.exception() if state.outcome else None
-    asked = error.seconds if isinstance(error, _Passing) else 0.0
-    return min(max(asked, FIRST_WAIT_SECONDS * 2.0 ** (state.attempt_number - 1)), _LONGEST_WAIT_SECONDS)
+def _cause(error: BaseException) -> str:
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return str(error)

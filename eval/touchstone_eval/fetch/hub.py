@@ -10,6 +10,10 @@ from touchstone_eval.fetch.sources import HubSplit
 _NAMES = {"train": ("train",), "validation": ("validation", "valid"), "eval": ("test",)}
 
 
+class Gated(FetchError):
+    """Only the user can accept the dataset's terms, so this is no failure."""
+
+
 def file_name(wanted: HubSplit) -> str:
     return f"flare/{_NAMES[wanted.split][0]}.jsonl"
 
@@ -22,10 +26,12 @@ def fetch_split(wanted: HubSplit, target: Path) -> None:
     import datasets
 
     try:
-        splits = datasets.load_dataset(wanted.dataset)
+        splits = datasets.load_dataset(wanted.dataset, revision=wanted.revision)
     except Exception as error:
         # `datasets` lets through the errors of its HTTP, file system and Arrow libraries alike.
         cause = " ".join(str(error).split())[:200].removesuffix(".") or type(error).__name__
+        if "is a gated dataset" in cause:
+            raise Gated("it is gated. Accept its terms on its page, set HF_TOKEN and fetch again") from None
         raise Unreachable(
             f"the hub did not give it ({cause}). If it is gated, accept its terms and set HF_TOKEN"
         ) from None

@@ -19,8 +19,8 @@ class Pin:
     repository: str
     commit: str
     path: str
-    checksum: str | None
-    # For a file inside the archive at `path`: its name there.
+    checksum: str
+    # For a member of the archive at `path`: its name there, or in a .zip how that ends.
     member: str | None = None
     member_checksum: str | None = None
 
@@ -35,11 +35,12 @@ class Pin:
 
 @dataclass(frozen=True)
 class HubSplit:
-    """A split of a Hugging Face dataset. Nothing pins it, so it must have all its rows."""
+    """A split of a Hugging Face dataset. It has no checksum, so it must have all its rows."""
 
     dataset: str
     split: Split
     rows: int
+    revision: str | None = None
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,10 @@ import subprocess
 import threading
 import zipfile
 import zlib
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
+from types import SimpleNamespace
 from urllib.parse import unquote
 
 import pytest
@@ -29,6 +31,7 @@ from touchstone_eval.importer.stage import available_tasks, import_data
 
 pytestmark = pytest.mark.slow
 BODY = bytes(range(256)) * 400
+CUT = 2**14
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -41,6 +44,7 @@ class Handler(BaseHTTPRequestHandler):
         if isinstance(fault, int) or body is None or start >= len(body):
             self.send_response(fault or (self.server.absent if body is None else 416))
             self.send_header("Retry-After", "7" if fault == 429 else "0")
+            self.send_header("X-Error-Code", self.server.error_code)
             self.send_header("Content-Length", "0")
             self.end_headers()
             return
@@ -49,7 +53,7 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Range", f"bytes {start}-{len(body) - 1}/{len(body)}")
         self.send_header("Content-Length", str(len(body) - start))
         self.end_headers()
-        self.wfile.write(body[start : start + 1000 if fault == "cut" else None])
+        self.wfile.write(body[start : start + CUT if fault == "cut" else None])
 
     do_HEAD = do_GET
 
@@ -61,6 +65,7 @@ class Handler(BaseHTTPRequestHandler):
 def server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.faults, server.requests, server.absent = {}, [], [], 404
+        server.error_code = ""
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -71,7 +76,7 @@ def server():
 def waits(monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     waited = []
-    monkeypatch.setattr("tenacity.nap.time.sleep", waited.append)
+    monkeypatch.setattr("urllib3.util.retry.time", SimpleNamespace(sleep=waited.append))
     return waited
 
 
@@ -122,7 +127,7 @@ def test_a_broken_transfer_resumes_within_a_run_and_in_the_next(raw, server):
     assert fetch(raw, server, pin)["state"] == "failed"
     assert not (raw / "fpb/a.csv").exists()
     assert fetch(raw, server, pin)["state"] == "fetched"
-    assert [start for _, start in server.requests] == [None, *(f"bytes={n}000-" for n in range(1, 5))]
+    assert [start for _, start in server.requests] == [None, *(f"bytes={n * CUT}-" for n in range(1, 5))]
     assert (raw / "fpb/a.csv").read_bytes() == BODY
 
 
@@ -136,7 +141,7 @@ def test_passing_faults_end_in_the_right_file(raw, server, faults):
 def test_waits_double_and_honour_retry_after(raw, server, waits):
     server.faults = [503, 503, 429]
     fetch(raw, server, served(server))
-    assert waits == [1, 2, 7]
+    assert waits == [2, 7]
 
 
 def test_a_resumed_file_that_began_wrongly_is_fetched_afresh(raw, server):
@@ -166,7 +171,7 @@ def test_a_server_that_is_down_is_waited_for_once(raw, waits):
         )
     assert {entry["state"] for entry in result["datasets"].values()} == {"failed"}
     assert len(result["datasets"]["cfa"]["to_do"]) == 60
-    assert len(waits) == download.ATTEMPTS - 1
+    assert waits == [2, 4]
 
 
 def test_a_file_that_the_user_changed_is_kept(raw, server, put):
@@ -194,20 +199,35 @@ def test_a_zip_is_checked_by_gits_own_hash_and_only_named_members_come_out(raw, 
     assert sorted(path.name for path in raw.parent.rglob("*.json")) == ["dev.json"]
 
 
-@pytest.mark.parametrize(
-    "wrong", [b"<html>Sign in</html>", rar({"x/a.csv": b"altered"}), rar({"b.csv": BODY})]
-)
+ARCHIVE = rar({"x/a.csv": BODY})
+MEMBER = Pin("fpb/a.csv", "o/r", "c", "v2/a.rar", sha256(ARCHIVE), "x/a.csv", sha256(BODY))
+
+
+@pytest.mark.parametrize("wrong", [b"<html>Sign in</html>", rar({"x/a.csv": b"altered"})])
 def test_a_wrong_archive_is_refused_and_fetched_again(raw, server, unpacker, wrong):
-    pin = Pin("fpb/a.csv", "o/r", "c", "a b.rar", None, "x/a.csv", sha256(BODY))
-    server.files["o/r/c/a b.rar"] = wrong
-    assert fetch(raw, server, pin)["state"] == "failed"
-    assert not (raw / "fpb/a.csv").exists()
-    server.files["o/r/c/a b.rar"] = rar({"x/a.csv": BODY})
-    assert fetch(raw, server, pin)["state"] == "fetched"
+    server.files[MEMBER.address] = wrong
+    assert fetch(raw, server, MEMBER)["state"] == "failed"
+    assert not (raw / "fpb").exists()
+    server.files[MEMBER.address] = ARCHIVE
+    assert fetch(raw, server, MEMBER)["state"] == "fetched"
+
+
+def test_a_program_that_prints_a_banner_is_passed_over(raw, server, tmp_path, monkeypatch):
+    """As Debian's unrar-free does."""
+    need(shutil.which("bsdtar"), "bsdtar")
+    (tmp_path / "unrar").write_text("#!/bin/sh\necho unrar-free 0.1.3\n")
+    (tmp_path / "unrar").chmod(0o755)
+    server.files[MEMBER.address], path = ARCHIVE, os.environ["PATH"]
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "unrar could not unpack" in fetch(raw, server, MEMBER)["to_do"][0]
+    assert [path.name for path in (raw / "fpb").iterdir()] == ["a.rar"]
+    monkeypatch.setenv("PATH", f"{tmp_path}:{path}")
+    assert fetch(raw, server, MEMBER)["state"] == "fetched"
+    assert (raw / "fpb/a.csv").read_bytes() == BODY and len(server.requests) == 1
 
 
 def test_an_archive_saved_by_hand_is_unpacked(raw, server, unpacker, monkeypatch):
-    pin = Pin("fpb/a.csv", "o/r", "c", "v2/a.rar", None, "x/a.csv", sha256(BODY))
+    pin = MEMBER
     assert str(raw / "fpb/a.rar") in fetch(raw, server, pin)["to_do"][0]
     (raw / "fpb").mkdir()
     (raw / "fpb/a.rar").write_bytes(rar({"x/a.csv": BODY}))
@@ -229,9 +249,9 @@ def test_every_task_has_a_source_and_every_pin_a_checksum():
         "fineval" if id.startswith("fineval") else id for id in TASKS
     }
     assert all(source.pins or source.hub or source.by_hand for source in sources)
-    assert all(
-        len(pin.commit) == 40 and (pin.checksum or pin.member_checksum) for s in sources for pin in s.pins
-    )
+    pins = [pin for source in sources for pin in source.pins]
+    assert all(len(pin.commit) == 40 and pin.checksum for pin in pins)
+    assert all(pin.member_checksum for pin in pins if pin.path.endswith(".rar"))
 
 
 def test_only_finevals_current_release_is_fetched():
@@ -243,7 +263,7 @@ def test_only_finevals_current_release_is_fetched():
 
 def test_the_packaged_pins_fetch_real_files_that_import(shared_data, raw, data, server, unpacker):
     """The server has what the sources' own manifests list, at the addresses that they give."""
-    benchmark = shared_data / "benchmark"
+    benchmark = (shared_data / "benchmark/FILES.tsv").parent
     for row in csv.DictReader((benchmark / "FILES.tsv").read_text().splitlines(), delimiter="\t"):
         address = f"{row['github_repository']}/{row['commit']}/{row['path_in_repository']}"
         server.files[address] = (benchmark / row["file"]).read_bytes()
@@ -256,7 +276,14 @@ def test_the_packaged_pins_fetch_real_files_that_import(shared_data, raw, data, 
             archives.setdefault(address, {})[member] = content
         elif row["file"].startswith("security/full"):
             server.files[address] = content
+    # The test data has the members of FinEval's archives, and not the archives, whose checksums are pinned.
     server.files |= {address: rar(members) for address, members in archives.items()}
+    [fineval] = select_sources(["fineval"])
+    pins = [
+        replace(pin, checksum=sha256(server.files[unquote(pin.address)])) if pin.member else pin
+        for pin in fineval.pins
+    ]
+    fetch_data(raw, [replace(fineval, pins=pins)], server.url)
     tasks = ",".join(source.folder for source in select_sources(None) if not source.hub)
 
     done = touchstone(
@@ -303,11 +330,25 @@ def test_hub_rows_are_kept_only_when_whole(raw, data, tmp_path, monkeypatch):
     )
 
 
-def test_a_gated_hub_dataset_says_what_to_do(raw, server, tmp_path):
+@pytest.mark.parametrize(("error_code", "state"), [("", "failed"), ("GatedRepo", "manual")])
+def test_a_hub_dataset_that_is_withheld_says_what_to_do(raw, server, tmp_path, error_code, state):
     need(find_spec("datasets"), "datasets")
-    server.absent = 401
+    server.absent, server.error_code = 401, error_code
     hub = {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path / "hub"), "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
     environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")} | hub
-    done = touchstone("data", "fetch", "--out", raw, "--tasks", "lendingclub", env=environment, expect=1)
-    assert any("daishen/cra-lendingclub" in path for path, _ in server.requests)
-    assert "HF_TOKEN" in done.stderr and str(raw / "lendingclub/flare") in done.stderr
+    done = touchstone(
+        "data",
+        "fetch",
+        "--out",
+        raw,
+        "--tasks",
+        "edtsum",
+        "--json",
+        "--mirror",
+        server.url,
+        env=environment,
+        expect=int(state == "failed"),
+    )
+    assert json.loads(done.stdout)["datasets"]["edtsum"]["state"] == state
+    assert any("flare-edtsum" in path and "e371543" in path for path, _ in server.requests)
+    assert "HF_TOKEN" in done.stderr and str(raw / "edtsum/flare") in done.stderr

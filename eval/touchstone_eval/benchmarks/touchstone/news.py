@@ -56,7 +56,7 @@ EDTSUM = Dataset(
         "EDT, Zhou et al. 2021, as FinBen selected it",
         "see its page on the hub",
         hub=(
-            HubSplit("TheFinAI/flare-edtsum", "eval", 2000),
+            HubSplit("TheFinAI/flare-edtsum", "eval", 2000, "e37154379a3162faf9d7b7a9cd1d582f2ae19adb"),
             HubSplit("TheFinAI/edtsum_train", "train", 8000),
         ),
     ),
