@@ -12,14 +12,14 @@ from touchstone_core.store.atomic import remove_folder
 from touchstone_core.store.locking import exclusive
 from touchstone_data_prep.corpus.layout import Corpus, Layout, Plan
 from touchstone_data_prep.corpus.ledger import UNREADABLE
-from touchstone_data_prep.corpus.phases.workers import Workers
+from touchstone_data_prep.corpus.phases.workers import default_workers, worker_pool
 from touchstone_data_prep.corpus.read.discovery import is_note
 from touchstone_data_prep.corpus.settings import CorpusSettings
 
 _SHARDED = {"read": "Reading", "clean": "Cleaning", "match": "Finding duplicates", "tokenize": "Tokenising"}
 # Below this, starting workers costs more than they save.
 _BYTES_WORTH_WORKERS = 4_000_000
-_LIBRARIES = ("datatrove", "ftfy", "gigatoken", "lxml", "orjson", "pypdfium2", "tokenizers", "transformers")
+_LIBRARIES = "datatrove ftfy gigatoken loky lxml orjson pypdfium2 tokenizers transformers".split()
 
 
 class Phase(NamedTuple):
@@ -36,7 +36,10 @@ def check_corpus(settings: CorpusSettings) -> None:
     """Refuse a corpus that is missing or empty. Looks no further than each path's first document."""
     if not settings.paths and not settings.sources:
         raise UserError("The corpus is empty. Name files or folders of documents in 'corpus.paths'.")
-    for _, path in settings.input_paths():
+    for step in settings.steps:
+        if not step.file.is_file():
+            raise UserError(f"The file {step.file} of the corpus step {step.name} does not exist.")
+    for path in settings.text_paths():
         if not path.exists():
             raise UserError(f"The corpus path {path} does not exist.")
         if not any(file.is_file() and file.stat().st_size for file in _documents_under(path)):
@@ -119,13 +122,13 @@ def build_corpus(
         run_phase(settings, "prepare", 0, tokenizer=tokenizer, data=data, out=out)
         if not layout.corpus.is_file():
             is_small = Plan.load(layout.plan).input_bytes < _BYTES_WORTH_WORKERS
-            count = settings.workers or (1 if is_small else Workers.default_count())
-            with Workers(min(count, settings.shards)) as workers:
+            count = settings.workers or (1 if is_small else default_workers())
+            with worker_pool(min(count, settings.shards)) as map_jobs:
                 for phase, title in _SHARDED.items():
                     pending = _pending(settings, layout, phase)
                     jobs = [(settings, phase, shard, tokenizer, data, out) for shard in pending]
                     with progress(f"{title}, in shards", len(pending)) as advance:
-                        for _ in workers.run(_run_job, jobs):
+                        for _ in map_jobs(_run_job, jobs):
                             advance(1)
             run_phase(settings, "card", 0, tokenizer=tokenizer, data=data, out=out)
         return corpus_counts(out)

@@ -36,7 +36,6 @@ from touchstone_data_prep.corpus.tokenize.token_files import TokenFiles
 from touchstone_data_prep.corpus.tokenize.tokenizer import load_encoder
 
 _ACCOUNTING_PHASES = ("read", "clean", "tokenize")
-_STEPS = ("read", "clean", "quality", "language", "decontaminate", "deduplicate")
 
 
 def write_card(settings: CorpusSettings, layout: Layout, plan: Plan) -> None:
@@ -47,7 +46,7 @@ def write_card(settings: CorpusSettings, layout: Layout, plan: Plan) -> None:
     card = DataCard(
         documents_read=sum(report.documents for report in read),
         sources=[part.count for part in parts],
-        drops=_merged_drops(reports),
+        drops=_merged_drops(reports, settings),
         edits=dict(sorted(sum((Counter(report.edits) for report in reports), Counter[str]()).items())),
         set_aside=[item for report in read for item in report.set_aside][:LISTED_SET_ASIDE],
         contamination=contamination(layout.benchmarks, hits) if plan.decontaminate else {},
@@ -116,11 +115,13 @@ def _parts(
     return parts
 
 
-def _merged_drops(reports: list[ShardReport]) -> list[Drop]:
+def _merged_drops(reports: list[ShardReport], settings: CorpusSettings) -> list[Drop]:
+    own = [step.name for step in settings.steps]
+    order = ["read", "clean", "quality", "language", *own, "decontaminate", "deduplicate"]
     merged: dict[tuple[int, str], Drop] = {}
     for drop in (drop for report in reports for drop in report.drops):
         empty = Drop(step=drop.step, reason=drop.reason, count=0, examples=[])
-        total = merged.setdefault((_STEPS.index(drop.step), drop.reason), empty)
+        total = merged.setdefault((order.index(drop.step), drop.reason), empty)
         total.count += drop.count
         total.examples = (total.examples + drop.examples)[:EXAMPLES]
     return [merged[key] for key in sorted(merged)]

@@ -21,10 +21,11 @@ def card_markdown(card: DataCard) -> str:
     trained = sum(count.documents for count in card.sources)
     held = sum(count.validation_documents for count in card.sources)
     tokens = sum(count.tokens for count in card.sources)
+    dropped = sum(drop.count for drop in card.drops if drop.step != "read")
     sections = [
         "# Data card",
         f"Of {card.documents_read:,} documents read, {trained:,} are trained on ({tokens:,} tokens), "
-        f"{held:,} are held out and {card.documents_read - trained - held:,} were dropped.",
+        f"{held:,} are held out and {dropped:,} were dropped.",
         "## Sources",
         _table(SOURCE_COLUMNS, (count.model_dump().values() for count in card.sources)),
         "## Dropped",

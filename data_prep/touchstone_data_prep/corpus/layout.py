@@ -1,4 +1,4 @@
-"""What lies where in a corpus folder, and the records by which its phases talk to each other."""
+"""The paths in a corpus folder, and the records that its phases pass on."""
 
 import re
 from dataclasses import dataclass
@@ -105,14 +105,14 @@ class HubPiece(BaseModel):
 
 
 class Input(BaseModel):
-    """A file, a stretch of a large one, or a piece of a hub dataset."""
+    """A file, a byte range of a large one, or a piece of a hub dataset."""
 
     # How messages and the data card call it. Holds no absolute path.
     name: str
     source: str
     size: int
     path: str | None = None
-    # Where in the file it starts, if it is only a stretch of it.
+    # Where in the file it starts, if it is only a range of it.
     offset: int | None = None
     hub: HubPiece | None = None
     # Why it is not training text, if it is not.
@@ -135,14 +135,16 @@ class Vocabulary(BaseModel):
 class Plan(Stored):
     FORMAT = "touchstone-corpus-plan"
 
-    # Of the settings and the contents of all inputs.
+    # A digest of the settings and the contents of all inputs.
     identity: str
-    # Of the settings alone, which every shard can afford to check.
+    # A digest of the settings alone, which every shard can afford to check.
     settings: str
     sources: dict[str, SourcePlan]
     vocabulary: Vocabulary
     decontaminate: bool
     input_bytes: int
+    # The digests of the files of the recipe's own steps.
+    step_code: list[str] = []
 
 
 class CheckedTokenFile(TokenFile):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
 from touchstone_core.settings import InputPath, Operational, Settings
 from touchstone_core.store.fingerprint import fingerprint
@@ -43,6 +43,15 @@ class Source(Settings):
         return self
 
 
+class OwnStep(Settings):
+    file: InputPath
+    """A Python file, which is run. Its content counts in the stage's key, and what it imports does not."""
+    name: str
+    """A subclass of datatrove's `PipelineStep` that the file defines or imports."""
+    arguments: dict[str, JsonValue] = {}
+    """What the class is called with."""
+
+
 class CorpusSettings(Settings):
     paths: list[InputPath] = []
     """Files and folders of documents. Each subfolder, down to the second level, is a source of its own."""
@@ -56,6 +65,8 @@ class CorpusSettings(Settings):
     """Shorter documents are dropped. 13 Chinese characters count as 8 words."""
     filter_quality: bool = True
     """Drop documents that are garbled, repetitive, encoded data or mostly symbols."""
+    steps: list[OwnStep] = []
+    """Datatrove steps of your own. They run in order, after the filters and before decontamination."""
     mask_personal_data: bool = True
     """Replace e-mail addresses, phone numbers and ID numbers with [EMAIL], [PHONE] and [ID]."""
     near_duplicate_similarity: float | None = Field(0.8, ge=0.7, le=1)
@@ -83,10 +94,13 @@ class CorpusSettings(Settings):
                 raise ValueError(f"name the source {name!r} with letters, digits, spaces and . / - only.")
         return sources
 
+    def text_paths(self) -> list[Path]:
+        return [*self.paths, *(source.path for source in self.sources.values() if source.path)]
+
     def identity(self, digest: Callable[[Path], str]) -> dict[str, Any]:
         # A path's own name decides its source's name and domain.
         return {**super().identity(digest), "path_names": [path.name for path in self.paths]}
 
     def digest(self) -> str:
-        """Of the values alone, without a look at any file."""
+        """A digest of the values alone. No file is read."""
         return fingerprint(self.identity(lambda path: path.name))

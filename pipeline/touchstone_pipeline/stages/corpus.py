@@ -52,7 +52,7 @@ class CorpusStage(BuildStage[CorpusSettings]):
 
     def tokens(self, recipe: "Recipe") -> int:
         """A guess from the size of the files that exist."""
-        paths = (path for _, path in self.settings(recipe).input_paths() if path.exists())
+        paths = (path for path in self.settings(recipe).text_paths() if path.exists())
         return (
             sum(file.stat().st_size for path in paths for file in visible_files(path))
             // _TEXT_BYTES_PER_TOKEN

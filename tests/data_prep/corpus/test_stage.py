@@ -153,7 +153,7 @@ def test_the_command_survives_kills_and_ends_with_the_bytes_of_one_worker(build,
                 assert process.poll() is None, process.stderr.read()
                 time.sleep(0.002)
             children = psutil.Process(process.pid).children()
-            stop(process, [child for child in children if "spawn_main" in child.cmdline()[-2]])
+            stop(process, [child for child in children if "--process-name" in child.cmdline()])
             # The pipe closes only when the workers, which share it, have gone too.
             return process.communicate(timeout=120)[1], process.returncode
 

@@ -13,6 +13,7 @@ from touchstone_core.store.atomic import remove_folder
 from touchstone_core.store.fingerprint import FileDigests, fingerprint
 from touchstone_data_prep.corpus.decontaminate.benchmark_index import build_index
 from touchstone_data_prep.corpus.layout import Corpus, Input, Inputs, Layout, Plan
+from touchstone_data_prep.corpus.phases.own_steps import load_step, step_digests
 from touchstone_data_prep.corpus.read.discovery import discover
 from touchstone_data_prep.corpus.settings import CorpusSettings
 from touchstone_data_prep.corpus.tokenize.tokenizer import export_tokenizer, tokenizer_digest
@@ -29,6 +30,10 @@ def prepare(settings: CorpusSettings, layout: Layout, tokenizer: Path, data: Pat
         raise UserError(
             f"{data} holds no benchmark task. Run `touchstone data import RAW --out {data}` first."
         )
+    # A step that does not load should cost seconds, and not the reading of the corpus.
+    for step in settings.steps:
+        load_step(step)
+    step_code = step_digests(settings)
     sources, inputs = discover(settings, layout.out)
     identity = fingerprint(
         [
@@ -36,6 +41,7 @@ def prepare(settings: CorpusSettings, layout: Layout, tokenizer: Path, data: Pat
             settings.digest(),
             {name: source.model_dump() for name, source in sources.items()},
             _content_digests(layout, inputs, tokenizer, data),
+            *step_code,
         ]
     )
     for leftover in layout.out.glob(f".{layout.work.name}.*.partial"):
@@ -59,11 +65,12 @@ def prepare(settings: CorpusSettings, layout: Layout, tokenizer: Path, data: Pat
             vocabulary=vocabulary,
             decontaminate=data is not None,
             input_bytes=sum(item.size for item in inputs),
+            step_code=step_code,
         )
     else:
         plan = Plan.load(layout.plan)
     # On a resume too, since the same files may now lie elsewhere.
-    _deal(inputs, layout, settings.shards)
+    _assign_inputs(inputs, layout, settings.shards)
     plan.save(layout.plan)
 
 
@@ -108,7 +115,7 @@ def _refuse_foreign_files(layout: Layout) -> None:
 
 
 def _start_afresh(layout: Layout) -> None:
-    """The marks go first. The work folder stays throughout, to show whose files these are."""
+    """The files that mark work as done are deleted first. The work folder stays: it marks `out` as ours."""
     layout.work.mkdir(exist_ok=True)
     cards = (layout.out / DATA_CARD_FILE, layout.readable_card, layout.dropped)
     for file in (layout.plan, layout.corpus, layout.out / BLEND_FILE, *cards):
@@ -120,12 +127,12 @@ def _start_afresh(layout: Layout) -> None:
             path.unlink(missing_ok=True)
 
 
-def _deal(inputs: list[Input], layout: Layout, shards: int) -> None:
+def _assign_inputs(inputs: list[Input], layout: Layout, shards: int) -> None:
     """Consecutive inputs go to one shard, which keeps the reading order the same for any number of shards."""
-    hands: list[list[Input]] = [[] for _ in range(shards)]
+    assigned: list[list[Input]] = [[] for _ in range(shards)]
     total, passed = sum(item.size + _BYTES_PER_FILE for item in inputs), 0
     for item in inputs:
-        hands[passed * shards // total].append(item)
+        assigned[passed * shards // total].append(item)
         passed += item.size + _BYTES_PER_FILE
-    for shard, hand in enumerate(hands):
-        Inputs(inputs=hand).save(layout.inputs(shard))
+    for shard, items in enumerate(assigned):
+        Inputs(inputs=items).save(layout.inputs(shard))

@@ -13,6 +13,7 @@ from touchstone_data_prep.corpus.ledger import Ledger, load_reports
 from touchstone_data_prep.corpus.phases import steps
 from touchstone_data_prep.corpus.phases.blocks import read_blocks, write_blocks
 from touchstone_data_prep.corpus.phases.executor import ShardExecutor
+from touchstone_data_prep.corpus.phases.own_steps import Counted, step_digests
 from touchstone_data_prep.corpus.read.files import ReadInputs
 from touchstone_data_prep.corpus.settings import CorpusSettings
 
@@ -41,12 +42,15 @@ def _read(settings: CorpusSettings, layout: Layout, plan: Plan, ledger: Ledger, 
 
 def _clean(settings: CorpusSettings, layout: Layout, plan: Plan, ledger: Ledger, shard: int) -> list[Any]:
     _check_losses(settings, layout)
+    if plan.step_code != step_digests(settings):
+        raise UserError("The file of a corpus step has changed since the stage began. Run it again.")
     folders = [layout.shard("read", each) for each in range(settings.shards)]
     return [
         lambda _, rank, world_size: read_blocks(folders, rank, world_size),
         steps.Clean(settings, ledger),
         steps.FilterQuality(settings, ledger),
         steps.FilterLanguage(settings, ledger),
+        *(Counted(step, ledger) for step in settings.steps),
         # Before masking, which would hide a benchmark sentence that holds a phone number.
         *([steps.Decontaminate(settings, ledger, layout.benchmarks)] if plan.decontaminate else []),
         *([steps.Mask(settings, ledger)] if settings.mask_personal_data else []),

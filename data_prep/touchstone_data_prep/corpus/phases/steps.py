@@ -43,6 +43,12 @@ def part_of(document: Document) -> str:
     return part_name(document.metadata["source"], document.metadata["language"])
 
 
+def excerpt(text: str) -> str:
+    """For the data card, which must not show what masking would hide."""
+    masked = mask_personal_data(text[: 3 * _EXAMPLE_CHARACTERS], Counter())
+    return " ".join(masked.split())[:_EXAMPLE_CHARACTERS]
+
+
 class _Step(BaseFilter):  # type: ignore[misc]
     """Changes a document, or gives the reason for dropping it."""
 
@@ -57,10 +63,7 @@ class _Step(BaseFilter):  # type: ignore[misc]
         original = doc.text
         if (reason := self.apply(doc)) is None:
             return True
-        example = ""
-        if self.ledger.wants_example(self.name, reason):
-            masked = mask_personal_data(original[: 3 * _EXAMPLE_CHARACTERS], Counter())
-            example = " ".join(masked.split())[:_EXAMPLE_CHARACTERS]
+        example = excerpt(original) if self.ledger.wants_example(self.name, reason) else ""
         self.ledger.drop(self.name, reason, doc.id, excerpt=example)
         return False
 
@@ -129,6 +132,8 @@ class Sign(PipelineStep):  # type: ignore[misc]
             (self._folder / _OFFSETS_FILE).open("wb") as offsets,
         ):
             for row, document in enumerate(data):
+                # A recipe's own steps may have added to it.
+                document.metadata = {key: document.metadata[key] for key in ("source", "language")}
                 signed = signature(document.text)
                 signatures.write(signed)
                 offsets.write(locations.tell().to_bytes(8))
@@ -141,7 +146,7 @@ class Sign(PipelineStep):  # type: ignore[misc]
 
 
 class Select(PipelineStep):  # type: ignore[misc]
-    """Drops the duplicates and puts the validation documents by. What it passes on is trained on."""
+    """Drops the duplicates and holds out the validation documents. What it passes on is trained on."""
 
     type, name = "DEDUP", "deduplicate"
 
