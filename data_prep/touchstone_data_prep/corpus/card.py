@@ -1,4 +1,4 @@
-"""The last phase: gather the shards' accounts into the data card, and write the validation files."""
+"""The last phase: gather the shards' reports into the data card, and write the validation files."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""Each shard's account of what it dropped, changed and wrote."""
+"""Each shard's record of what it dropped, changed and wrote."""
 
 from collections import Counter
 from pathlib import Path

@@ -12,8 +12,7 @@ import zstandard
 from tests.support.corpus import card_of, chinese, drops_of, english, pdf, read_texts, write_files
 from touchstone_core.errors import UserError
 from touchstone_data_prep.corpus.build import check_corpus
-from touchstone_data_prep.corpus.read import byte_ranges as stretches
-from touchstone_data_prep.corpus.read import files
+from touchstone_data_prep.corpus.read import byte_ranges, files
 from touchstone_data_prep.corpus.read.discovery import discover
 from touchstone_data_prep.corpus.settings import CorpusSettings
 
@@ -197,8 +196,8 @@ def test_a_huge_text_is_split_and_spread_over_shards(build, monkeypatch, tokeniz
     assert len(list(out.glob("tokens/0*/*.bin"))) == 2
 
 
-def test_a_huge_json_lines_file_is_read_in_stretches(build, monkeypatch, tmp_path, tokenizer):
-    monkeypatch.setattr(stretches, "STRETCH_BYTES", 2500)
+def test_a_huge_json_lines_file_is_read_byte_ranges(build, monkeypatch, tmp_path, tokenizer):
+    monkeypatch.setattr(byte_ranges, "RANGE_BYTES", 2500)
     texts = [chinese(seed, 30 * (1 + seed % 7) ** 2) for seed in range(20)]
     out = build({"big.jsonl": "".join(map(line, texts)) + "{broken"}, shards=3)
     assert len(discover(CorpusSettings(paths=[tmp_path / "in"]), out)[1]) > 5

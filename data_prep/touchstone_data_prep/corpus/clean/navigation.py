@@ -11,7 +11,9 @@ _CONTENTS_HEADING = re.compile(r"contents|index|目\s*[录錄]")
 _CONTENTS_ENTRY = re.compile(r"[.…·]{6} ?(?:\d{1,3}|[IVXivx]{1,5})$")
 _CONTENTS_REACH = 12
 _SKIP_LINK = re.compile("skip to (?:main )?content", re.IGNORECASE)
-_MENU_WORD = re.compile(r"\b(?:Skip to|Home|Menu|Search|Site Map|Subscribe|Contact|Log ?[Ii]n|Sign [Ii]n)\b")
+_MENU_WORD = re.compile(
+    r"\b(?:Skip to|Home|Menu|Search|Site Map|Subscribe|Contact|Log ?[Ii]n|WriteSignatures [Ii]n)\b"
+)
 
 
 def without_navigation(lines: list[str]) -> list[str]:

@@ -12,13 +12,13 @@ _PAGE_NUMBER_LINE = re.compile(
 _ROMAN = {"I": 1, "II": 2, "III": 3, "IV": 4, "V": 5, "VI": 6, "VII": 7, "VIII": 8, "IX": 9, "X": 10}
 _INTEGER = re.compile(r"(?<![\d.,])\d{1,4}(?![\d.,])")
 _MIN_PAGES = 3
-# Closer than this, rising numbers are a table's column or a list. Further, they are unrelated.
+# The length of a page. Rising numbers that stand closer are a table's column or a list.
 _PAGE_CHARACTERS = range(120, 12_000)
 _EDGE_LINES = 3
 _MAX_HEADER_CHARACTERS = 150
 
 
-def without_page_furniture(text: str, edits: Counter[str]) -> tuple[str, bool]:
+def without_headers_and_footers(text: str, edits: Counter[str]) -> tuple[str, bool]:
     """The text, with its pages joined, and whether it had pages."""
     pages = text.split(PAGE_BREAK)
     if len(pages) == 1:

@@ -30,7 +30,7 @@ _ENCODED = re.compile(r"[A-Za-z0-9+/]+=*")
 
 
 def _sample(text: str) -> str:
-    """Four stretches from across the document, since a filing's first page is not like the rest."""
+    """Four samples from across the document, since a filing's first page is not like the rest."""
     if len(text) <= 4 * _SAMPLE_CHARACTERS:
         return text
     return "\n".join(

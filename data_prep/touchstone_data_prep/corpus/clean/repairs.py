@@ -9,7 +9,7 @@ from html.entities import html5
 from statistics import median
 
 from touchstone_data_prep.corpus.clean.navigation import without_navigation
-from touchstone_data_prep.corpus.clean.pages import without_page_furniture
+from touchstone_data_prep.corpus.clean.pages import without_headers_and_footers
 from touchstone_data_prep.corpus.read.markup import without_html
 
 _HAN = "\u3400-\u9fff"
@@ -46,7 +46,7 @@ def clean_text(text: str, edits: Counter[str]) -> str:
     if "<!--" in text:
         text, count = _COMMENT.subn("", text)
         edits["comments removed"] += count
-    text, has_pages = without_page_furniture(text, edits)
+    text, has_pages = without_headers_and_footers(text, edits)
     lines = without_navigation([line.rstrip() for line in text.split("\n")])
     edits["contents and navigation lines removed"] += text.count("\n") + 1 - len(lines)
     if _HAS_HAN.search(text):

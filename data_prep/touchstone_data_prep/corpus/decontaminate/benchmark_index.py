@@ -24,8 +24,8 @@ _ROWS_FILE = "rows.json"
 _MIN_WORDS = 8
 # A short answer is a name or a term, which any document may use.
 _MIN_ANSWER_WORDS = 13
-# A long sentence is also sought in overlapping stretches, so that an edited or shortened copy is found.
-_STRETCH_BYTES = 100
+# A long sentence is also sought in overlapping slices, so that an edited or shortened copy is found.
+_SLICE_BYTES = 100
 # A sentence in more rows of one task than this is the task's wording, not a row's content.
 _TEMPLATE_ROWS = 100
 # Not after an initial or an option's letter: an option alone is often a term, such as a law's name.
@@ -99,9 +99,9 @@ class _Index:
     def _add(self, sentences: tuple[str, ...]) -> int | None:
         if sentences not in self._numbers:
             start = len(self._stream)
-            letters, starts, needles = _laid_out(sentences, start)
+            letters, starts, needles = _folded_with_needles(sentences, start)
             for offset, value in _field_values(sentences):
-                _, more_starts, more_needles = _laid_out(value, start + offset)
+                _, more_starts, more_needles = _folded_with_needles(value, start + offset)
                 starts, needles = starts + more_starts, needles + more_needles
             self._numbers[sentences] = len(self._text_starts) if needles else None
             if needles:
@@ -164,7 +164,9 @@ def _field_values(sentences: Sequence[str]) -> list[tuple[int, list[str]]]:
     return values
 
 
-def _laid_out(sentences: Sequence[str], start: int) -> tuple[bytes, list[int], list[tuple[int, int]]]:
+def _folded_with_needles(
+    sentences: Sequence[str], start: int
+) -> tuple[bytes, list[int], list[tuple[int, int]]]:
     """The folded text and, were it at `start` in the stream, the bounds of its sentences and its needles."""
     folded = [fold(sentence) for sentence in sentences]
     starts = list(accumulate(map(len, folded), initial=start))
@@ -184,10 +186,10 @@ def _needles(sentences: Sequence[str], folded: list[bytes], starts: list[int]) -
         if run_words >= _MIN_WORDS and end - run_start >= WINDOW_BYTES:
             yield run_start, end
             run_start, run_words, found = end, 0, True
-        if len(letters) > _STRETCH_BYTES * 1.2:
-            last = len(letters) - _STRETCH_BYTES
-            for offset in (*range(0, last, _STRETCH_BYTES // 2), last):
-                if len(set(letters[offset : offset + _STRETCH_BYTES])) > 10:
-                    yield start + offset, start + offset + _STRETCH_BYTES
+        if len(letters) > _SLICE_BYTES * 1.2:
+            last = len(letters) - _SLICE_BYTES
+            for offset in (*range(0, last, _SLICE_BYTES // 2), last):
+                if len(set(letters[offset : offset + _SLICE_BYTES])) > 10:
+                    yield start + offset, start + offset + _SLICE_BYTES
     if not found and starts[-1] - starts[0] >= WINDOW_BYTES and word_count(" ".join(sentences)) >= _MIN_WORDS:
         yield starts[0], starts[-1]

@@ -23,7 +23,7 @@ _DUPLICATES_FILE = "duplicates.npy"
 _DOCUMENTS_PER_RUN = 100_000
 _KEYS_PER_PASS = 4_000_000
 _PAIRS_AT_ONCE = 100_000
-# Besides the first of its group, a document meets this many of those just before it.
+# A document is compared with the first of its group, and with this many of those just before it.
 _NEIGHBOURS = 3
 _SHARD_SIZE = np.uint64(document_number(1, 0))
 
@@ -91,7 +91,7 @@ def _candidate_pairs(rows: Numbers) -> tuple[Numbers, Numbers]:
         # Only pairs that the group's first does not already give.
         is_new = (keys[gap:] == keys[:-gap]) & ~opens_group[:-gap]
         pairs.append(np.stack([numbers[gap:][is_new], numbers[:-gap][is_new]]))
-    # Among many reports on one template, those with the same figures must meet.
+    # Among many reports on one template, those with the same figures must be compared.
     order = np.lexsort((figures, keys))
     keys, numbers, figures = keys[order], numbers[order], figures[order]
     is_same = (keys[1:] == keys[:-1]) & (figures[1:] == figures[:-1])

@@ -65,7 +65,7 @@ def _figures(text: str) -> NDArray[np.uint32]:
     counts = Counter(() if text.isascii() else _SPELT_FIGURE.findall(text))
     for (digits, sign, scale), count in Counter(_FIGURE.findall(text)).items():
         if not _DATE_OR_TIME.fullmatch(digits):
-            # A share's code or a year in brackets is no loss.
+            # Brackets make a figure negative, but not a share's code or a year.
             figure = digits if len(digits) > 3 and digits.isdigit() and sign in "(（" else sign + digits
             counts[unicodedata.normalize("NFKC", figure + scale).replace(",", "")] += count
     hashes = {

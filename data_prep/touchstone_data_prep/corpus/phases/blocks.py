@@ -1,4 +1,4 @@
-"""Documents between phases: compressed blocks in one file, so that any shard can take any stretch of them."""
+"""Documents between phases: compressed blocks in one file, so that any shard can take any run of them."""
 
 from collections.abc import Iterable, Iterator
 from itertools import accumulate

@@ -13,13 +13,13 @@ from touchstone_data_prep.corpus.settings import CorpusSettings
 
 CANDIDATES_FILE = "validation-candidates.json"
 _CANDIDATES = 2000
-# A source of three long reports gives up none of them.
+# No more of a source is held out, so one of three long reports gets no validation text.
 _MAX_SHARE = 0.2
 
 
 class _PartCandidates(BaseModel):
     size: int = 0
-    # A heap of minus the hash, minus the document's number, and its bytes: the least hashes stay.
+    # (-hash, -document number, bytes). Negated, so that the heap keeps the smallest hashes.
     heap: list[tuple[int, int, int]] = []
 
 

@@ -54,7 +54,7 @@ def _clean(settings: CorpusSettings, layout: Layout, plan: Plan, ledger: Ledger,
         # Before masking, which would hide a benchmark sentence that holds a phone number.
         *([steps.Decontaminate(settings, ledger, layout.benchmarks)] if plan.decontaminate else []),
         *([steps.Mask(settings, ledger)] if settings.mask_personal_data else []),
-        steps.Sign(settings, ledger.folder),
+        steps.WriteSignatures(settings, ledger.folder),
         _block_writer(ledger),
     ]
 
@@ -67,7 +67,7 @@ def _match(settings: CorpusSettings, layout: Layout, plan: Plan, ledger: Ledger,
 def _tokenize(settings: CorpusSettings, layout: Layout, plan: Plan, ledger: Ledger, shard: int) -> list[Any]:
     return [
         lambda _, rank, world_size: read_blocks([layout.shard("clean", rank)]),
-        steps.Select(settings, ledger, layout),
+        steps.DropDuplicatesAndHoldOut(settings, ledger, layout),
         steps.Tokenize(ledger, layout, plan.vocabulary),
     ]
 

@@ -115,7 +115,7 @@ class Mask(_Step):
         document.text = mask_personal_data(document.text, self.ledger.edits)
 
 
-class Sign(PipelineStep):  # type: ignore[misc]
+class WriteSignatures(PipelineStep):  # type: ignore[misc]
     """Records what the choice of duplicates and of validation documents needs."""
 
     type, name = "DEDUP", "signatures"
@@ -145,7 +145,7 @@ class Sign(PipelineStep):  # type: ignore[misc]
         write_keys(self._folder, rank, near=self._near)
 
 
-class Select(PipelineStep):  # type: ignore[misc]
+class DropDuplicatesAndHoldOut(PipelineStep):  # type: ignore[misc]
     """Drops the duplicates and holds out the validation documents. What it passes on is trained on."""
 
     type, name = "DEDUP", "deduplicate"

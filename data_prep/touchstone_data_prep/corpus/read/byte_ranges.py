@@ -1,4 +1,4 @@
-"""A large JSON Lines file in stretches of whole lines, so that many shards can read it at once."""
+"""A large JSON Lines file in byte ranges of whole lines, so that many shards can read it at once."""
 
 import io
 import json
@@ -11,19 +11,19 @@ from touchstone_core.reading.record import Rows
 from touchstone_core.reading.streams import Stream, open_bytes
 from touchstone_data_prep.corpus.layout import Input
 
-STRETCH_BYTES = 2**28
+RANGE_BYTES = 2**28
 
 
-def in_stretches(item: Input) -> list[Input]:
+def byte_ranges(item: Input) -> list[Input]:
     """Compressed files and other formats have no place to start but the beginning, and stay whole."""
-    if item.path is None or item.left_out or item.size <= STRETCH_BYTES:
+    if item.path is None or item.left_out or item.size <= RANGE_BYTES:
         return [item]
     starts = {0, item.size}
     try:
         with Path(item.path).open("rb") as file:
-            if not isinstance(json.loads(file.readline(STRETCH_BYTES).decode("utf-8-sig")), dict):
+            if not isinstance(json.loads(file.readline(RANGE_BYTES).decode("utf-8-sig")), dict):
                 return [item]
-            for offset in range(STRETCH_BYTES, item.size, STRETCH_BYTES):
+            for offset in range(RANGE_BYTES, item.size, RANGE_BYTES):
                 file.seek(offset)
                 while (rest := file.readline(2**18)) and not rest.endswith(b"\n"):
                     pass
@@ -38,8 +38,8 @@ def in_stretches(item: Input) -> list[Input]:
     ]
 
 
-def stretch_rows(item: Input, tell: Callable[[str], object]) -> Rows:
-    """Lines are numbered from the stretch's start."""
+def range_rows(item: Input, tell: Callable[[str], object]) -> Rows:
+    """Lines are numbered from the start of the range."""
     assert item.path is not None and item.offset is not None
     path = Path(item.path)
     with open_bytes(path) as whole:

@@ -9,7 +9,7 @@ from touchstone_core.progress import printable
 from touchstone_core.reading import RECORD_SUFFIXES, format_suffix
 from touchstone_core.store.fingerprint import visible_files
 from touchstone_data_prep.corpus.layout import Input, SourcePlan
-from touchstone_data_prep.corpus.read.byte_ranges import in_stretches
+from touchstone_data_prep.corpus.read.byte_ranges import byte_ranges
 from touchstone_data_prep.corpus.read.hub import hub_inputs
 from touchstone_data_prep.corpus.settings import CorpusSettings, Domain
 
@@ -59,7 +59,7 @@ def discover(settings: CorpusSettings, out: Path) -> tuple[dict[str, SourcePlan]
                         f"The source '{source_name}' under {root} has the name of another source, and not "
                         "its settings. Rename one of them."
                     )
-    return sources, [piece for item in inputs for piece in in_stretches(item)]
+    return sources, [piece for item in inputs for piece in byte_ranges(item)]
 
 
 def _domain(name: str) -> Domain:

@@ -17,7 +17,7 @@ from touchstone_core.reading.streams import BAD_BYTE, BAD_BYTE_PROBLEM, Stream, 
 from touchstone_data_prep.corpus.clean.pages import PAGE_BREAK
 from touchstone_data_prep.corpus.layout import Input, SourcePlan
 from touchstone_data_prep.corpus.ledger import READ_AS, Ledger
-from touchstone_data_prep.corpus.read.byte_ranges import stretch_rows
+from touchstone_data_prep.corpus.read.byte_ranges import range_rows
 from touchstone_data_prep.corpus.read.hub import hub_records
 from touchstone_data_prep.corpus.read.markup import is_markup, markup_text
 from touchstone_data_prep.corpus.read.rows import MAX_DOCUMENT_CHARACTERS, header_names, row_documents
@@ -44,10 +44,10 @@ class ReadInputs(PipelineStep):  # type: ignore[misc]
             if item.left_out:
                 self._ledger.drop("read", item.left_out, item.name)
             else:
-                yield from _Reading(item, self._sources[item.source], self._ledger).documents()
+                yield from _InputReader(item, self._sources[item.source], self._ledger).documents()
 
 
-class _Reading:
+class _InputReader:
     """One input, and how much of it was lost."""
 
     def __init__(self, item: Input, source: SourcePlan, ledger: Ledger) -> None:
@@ -96,7 +96,7 @@ class _Reading:
         if self._item.hub:
             yield from self._row_texts(hub_records(self._item.name, self._item.hub))
         elif self._item.offset is not None:
-            yield from self._row_texts(stretch_rows(self._item, self._count_encoding))
+            yield from self._row_texts(range_rows(self._item, self._count_encoding))
         elif not path.is_file():
             raise UserError("it is a broken link, or not a plain file.")
         elif suffix in RECORD_SUFFIXES:

@@ -26,7 +26,7 @@ _BODIES = (
 )
 # The sections of a filing, as edgar-crawler names them.
 _SECTION = re.compile(r"(part \d )?(item|section) \d[\d.]*[a-z]?")
-_PAGE_FURNITURE = {"页眉", "页脚", "header", "footer"}
+_HEADER_AND_FOOTER_TYPES = {"页眉", "页脚", "header", "footer"}
 
 
 def header_names(source: SourcePlan) -> list[tuple[str, ...]]:
@@ -66,7 +66,7 @@ def row_documents(
             joined = None
         if not is_fragment:
             yield place, text
-        elif str(record.get("type")).lower() in _PAGE_FURNITURE:
+        elif str(record.get("type")).lower() in _HEADER_AND_FOOTER_TYPES:
             edits["page headers and footers removed"] += 1
         elif text.strip():
             joined = joined or _Joined(place, group)

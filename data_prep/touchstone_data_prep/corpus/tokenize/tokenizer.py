@@ -97,7 +97,7 @@ def _is_reproduced(backend: Any, encoder: "Encoder") -> bool:
 
 
 @cache
-def _is_settled(character: str) -> bool:
+def _is_old_unicode(character: str) -> bool:
     """The two libraries know different versions of Unicode, so they disagree on its newer letters."""
     if unicodedata.ucd_3_2_0.category(character) != "Cn":
         return True
@@ -123,7 +123,7 @@ class Encoder:
     def is_fast_for(self, text: str) -> bool:
         if not self._is_fast or self._added_tokens.search(text):
             return False
-        return text.isascii() or all(map(_is_settled, set(_UNCOMMON.findall(text))))
+        return text.isascii() or all(map(_is_old_unicode, set(_UNCOMMON.findall(text))))
 
     def _encode_fast(self, text: str) -> Any:
         if self._fast is None or self._characters > _CHARACTERS_PER_CACHE:
