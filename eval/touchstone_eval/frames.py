@@ -23,7 +23,7 @@ def scores_frame(*results: Results | str | Path) -> pd.DataFrame:
         for id, task in found.tasks.items():
             about = task.model_dump(include=_TASK_FIELDS) | {"marks": "; ".join(task.marks)}
             for protocol in get_args(Protocol):
-                for metric, value in getattr(task, protocol).items():
+                for metric, value in task.scores(protocol).items():
                     low, high = task.intervals.get(protocol, {}).get(metric, (None, None))
                     headline = protocol == "strict" and metric == task.headline
                     lines.append(

@@ -1,6 +1,8 @@
 """A results folder: `results.json`, and for each task `<id>/scored.jsonl` beside its replies."""
 
+from collections.abc import Iterable
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel
@@ -136,6 +138,14 @@ class TaskResult(BaseModel):
     def interval(self) -> Interval:
         return self.intervals["strict"][self.headline]
 
+    def scores(self, protocol: Protocol) -> dict[str, float]:
+        return self.strict if protocol == "strict" else self.paper
+
+    def headline_under(self, protocol: Protocol) -> str:
+        """The headline metric, or under an official scorer that lacks it, that scorer's first."""
+        scores = self.scores(protocol)
+        return self.headline if self.headline in scores else next(iter(scores), self.headline)
+
     @property
     def limited(self) -> bool:
         return self.n < self.split_rows
@@ -207,6 +217,11 @@ class Results(Stored):
         """The strict average over whatever was scored: the number to rank checkpoints by."""
         return self.averages["overall"].strict if "overall" in self.averages else None
 
+    def inferred(self, tasks: Iterable[str]) -> float | None:
+        """The share of inferred answers, over those of `tasks` that tell it."""
+        telling = [(task.inferred, task.n) for id in tasks if (task := self.tasks[id]).inferred is not None]
+        return fmean(*zip(*telling, strict=True)) if telling else None
+
     def scalars(self) -> dict[str, float]:
         """Every score under a flat name, for curves and trackers."""
         flat = {f"average/{name}": average.strict for name, average in self.averages.items()}
@@ -261,11 +276,6 @@ class ScoredRow(BaseModel):
     # What the row adds to the totals that the strict and the paper metrics are computed from.
     counts: dict[str, float] = {}
     paper_counts: dict[str, float] = {}
-
-    @property
-    def gold_digest(self) -> str:
-        """Of the gold answer as `strict` read it, so that a label's code and its name agree."""
-        return fingerprint(self.gold)
 
     @property
     def correct(self) -> bool:

@@ -12,7 +12,7 @@ from touchstone_eval.report.sources import ScoredModel
 from touchstone_eval.report.table import Conclusion, Mark, Number
 from touchstone_eval.results import Protocol
 from touchstone_eval.statistics import Comparison, Difference, compare
-from touchstone_eval.statistics.comparison import BY_LINE
+from touchstone_eval.statistics.comparison import BY_LINE, NOT_SCORED
 
 NOT_ALIKE = Conclusion("not measured alike", "unclear")
 METHOD_NOTE = (
@@ -91,8 +91,13 @@ def caveats(comparison: Comparison) -> list[str]:
             if _mark(remark) is Mark.UNLIKE:
                 tasks.setdefault(remark, []).append(id)
     sentences = [f"{remark.capitalize()} in {some_tasks(ids)}." for remark, ids in tasks.items()]
-    if comparison.skipped:
-        sentences.append(f"Left out, for lack of shared scored rows: {some_tasks(list(comparison.skipped))}.")
+    left_out: dict[str, list[str]] = {}
+    for id, reason in comparison.skipped.items():
+        # That reason goes on to name folders, which mean nothing to a report's readers.
+        left_out.setdefault("one side has no score" if reason.startswith(NOT_SCORED) else reason, []).append(
+            id
+        )
+    sentences += [f"Left out, as {reason}: {some_tasks(ids)}." for reason, ids in left_out.items()]
     return sentences
 
 

@@ -19,7 +19,6 @@ from touchstone_eval.report.sources import ScoredModel, scorer_versions
 from touchstone_eval.report.table import Column, Line, Number, Table, columns, counted
 from touchstone_eval.results import Protocol
 from touchstone_eval.statistics import holm
-from touchstone_eval.statistics.comparison import headline_metric, task_scores
 from touchstone_eval.statistics.paired import SIGNIFICANCE
 
 
@@ -91,13 +90,9 @@ def _tasks(
     measures, known = [], set[str]()
     for id in ids:
         results = (model.results.tasks[id] for model in models if id in model.results.tasks)
-        if task := next((task for task in results if task_scores(task, protocol)), None):
-            known |= set(task_scores(task, protocol))
-            name = (
-                metric
-                if metric and metric in task_scores(task, protocol)
-                else headline_metric(task, protocol)
-            )
+        if task := next((task for task in results if task.scores(protocol)), None):
+            known |= set(task.scores(protocol))
+            name = metric if metric and metric in task.scores(protocol) else task.headline_under(protocol)
             scores = {model: task_score(model, id, protocol, models, name) for model in models}
             measures.append(_Measure(task_title(id, task), [id], name, scores))
         else:
@@ -162,8 +157,8 @@ def _notes(
             "(p under 0.05, with Holm's correction for the number of tasks)."
         )
     if average:
-        how = "weighs task types and languages evenly" if protocol == "strict" else "is the authors' own"
-        notes.append(f"The average {how}, and is not the mean of the figures shown.")
+        how = "weighted as the overall score is" if protocol == "strict" else "the authors' own"
+        notes.append(f"The average is {how}, so it may differ from the mean of the figures shown.")
         if len(average[0].tasks) < len(measures):
             notes.append(
                 f"It covers only {listed([m.title for m in measures if m.tasks[0] in average[0].tasks], 22)}."

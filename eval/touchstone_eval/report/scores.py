@@ -7,7 +7,6 @@ from touchstone_eval.benchmarks import BENCHMARKS, OWN, TASKS, benchmark_of, pap
 from touchstone_eval.report.sources import ScoredModel
 from touchstone_eval.report.table import Mark, Number, RowFilter, counted
 from touchstone_eval.results import Protocol, TaskResult
-from touchstone_eval.statistics.comparison import headline_metric, task_scores
 
 # Settings that change what a score measures. A template or a token limit belongs to the model.
 _WAYS_OF_ASKING = (
@@ -94,7 +93,7 @@ def task_score(
     task = model.results.tasks.get(id)
     if task is None:
         return None
-    scores, metric = task_scores(task, protocol), metric or headline_metric(task, protocol)
+    scores, metric = task.scores(protocol), metric or task.headline_under(protocol)
     if metric not in scores:
         return None
     marks = _row_marks(id, task)
@@ -123,7 +122,7 @@ def average_score(
     marks = {}
     sampled = [id for id, task in tasks.items() if Mark.PARTIAL in _row_marks(id, task)]
     lacks = [
-        f"It lacks {some_tasks(average.missing)}." if average.missing else "",
+        f"The average lacks {some_tasks(average.missing)}." if average.missing else "",
         f"Only some of the rows of {some_tasks(sampled)}." if sampled else "",
     ]
     if any(lacks):
@@ -137,10 +136,7 @@ def average_score(
         marks[Mark.UNLIKE] = f"Other rows, prompts or scoring than {first.name} in {some_tasks(unlike)}."
     rows = RowFilter(model.name, average.tasks)
     if protocol == "strict":
-        telling = [task for task in tasks.values() if task.inferred is not None]
-        inferred = (
-            sum((t.inferred or 0) * t.n for t in telling) / sum(t.n for t in telling) if telling else None
-        )
+        inferred = model.results.inferred(tasks)
         return Number(average.strict, average.low, average.high, marks=marks, inferred=inferred, rows=rows)
     if incomparable := [id for id, task in tasks.items() if task.not_comparable]:
         marks.setdefault(
@@ -185,9 +181,7 @@ def _unlike(model: ScoredModel, id: str, peers: Sequence[ScoredModel]) -> str | 
         "another way of asking": any(
             ours.settings.get(key) != theirs.settings.get(key) for key in _WAYS_OF_ASKING
         ),
-        "another judge": any(
-            (ours.judge or {}).get(key) != (theirs.judge or {}).get(key) for key in ("name", "weights")
-        ),
+        "another judge": ours.judge_identity != theirs.judge_identity,
         "another task definition": ours.task_digest != theirs.task_digest,
         "another scorer version": model.results.scorer_version != first.results.scorer_version,
     }

@@ -108,7 +108,7 @@ def _to_store(comparison: Comparison) -> Comparison:
     """Without the ids of flipped rows, which are many, and the reasons for skipping, which name folders."""
     tasks = {id: d.model_copy(update={"fixed": [], "broken": []}) for id, d in comparison.tasks.items()}
     return comparison.model_copy(
-        update={"tasks": tasks, "skipped": dict.fromkeys(comparison.skipped, "no shared scored rows")}
+        update={"tasks": tasks, "skipped": dict.fromkeys(comparison.skipped, "the arms share no scored rows")}
     )
 
 

@@ -29,6 +29,7 @@ _ASKING = (
     *("temperature", "top_p", "samples", "dropped_parameters"),
 )
 BY_LINE = "paired by line"
+NOT_SCORED = "not scored in"
 
 
 class Difference(BaseModel):
@@ -144,7 +145,7 @@ def compare(
             )
             tallies = [Tally.of(run, groups) for run in counts]
             # The authors' averages take the mean of several of a task's metrics.
-            averaged = summaries[id].paper_figure_metrics if protocol == "paper" else [name]
+            averaged = summaries[id].paper_figure_metrics if protocol == "paper" and not metric else [name]
             by_metric = {
                 each: draw_pairs(tallies[:split], tallies[split:], each, resamples, _rng(seed, id))
                 for each in {name, *averaged}
@@ -186,16 +187,6 @@ def compare(
     )
 
 
-def headline_metric(task: TaskResult, protocol: Protocol) -> str:
-    """The task's headline, or under a `paper` scorer that lacks it, that scorer's first metric."""
-    scores = task_scores(task, protocol)
-    return task.headline if task.headline in scores else next(iter(scores), "paper score")
-
-
-def task_scores(task: TaskResult, protocol: Protocol) -> dict[str, float]:
-    return task.strict if protocol == "strict" else task.paper
-
-
 def _load(folders: Folders) -> list[_Run]:
     paths = [Path(folders)] if isinstance(folders, str | Path) else [Path(folder) for folder in folders]
     if not paths:
@@ -221,15 +212,15 @@ def _shared_tasks(
         if wanted is not None and id not in wanted:
             continue
         if lacking := [str(run.folder) for run in runs if id not in run.results.tasks]:
-            skipped[id] = f"not scored in {', '.join(lacking)}"
+            skipped[id] = f"{NOT_SCORED} {', '.join(lacking)}"
             continue
-        scores = [task_scores(run.results.tasks[id], protocol) for run in runs]
+        scores = [run.results.tasks[id].scores(protocol) for run in runs]
         known |= set(scores[0])
-        name = metric or headline_metric(runs[0].results.tasks[id], protocol)
+        name = metric or runs[0].results.tasks[id].headline_under(protocol)
         if all(name in each for each in scores):
             metrics[id] = name
         else:
-            skipped[id] = f"has no {name}"
+            skipped[id] = f"it has no {name}"
     if not metrics and metric and known:
         raise UserError(f"No shared task has the metric '{metric}'. {did_you_mean(metric, sorted(known))}")
     if not metrics:
@@ -239,14 +230,13 @@ def _shared_tasks(
 
 def _conflicts(runs: list[_Run], id: str, pairings: list[Pairing]) -> list[str]:
     tasks = [run.results.tasks[id] for run in runs]
-    judges = {(judge.get("name"), judge.get("weights")) for judge in (task.judge or {} for task in tasks)}
     same_rows = len({task.split for task in tasks}) == 1 and all(pairing.same_rows for pairing in pairings)
     differ = {
         "different rows": not same_rows,
         "different prompts": not all(pairing.same_prompts for pairing in pairings),
         "different scorer versions": len({run.results.scorer_version for run in runs}) > 1,
         "different task definitions": len({task.task_digest for task in tasks}) > 1,
-        "different judges": len(judges) > 1,
+        "different judges": len({task.judge_identity for task in tasks}) > 1,
     }
     return [what for what, applies in differ.items() if applies]
 

@@ -18,10 +18,9 @@ def print_results(results: "Results") -> None:
         rows = [_task_row(id, task) for id, task in results.tasks.items()]
         print_table(f"Scores of {results.name}", header, rows)
     if len(results.tasks) > 1:
-        header = ["average", "tasks", "strict", "95% interval", "paper", "marks"]
-        print_table(
-            "Averages", header, [_average_row(*named) for named in _distinct_averages(results).items()]
-        )
+        header = ["average", "tasks", "strict", "95% interval", "inferred", "paper", "marks"]
+        rows = [_average_row(results, name) for name in _distinct_averages(results)]
+        print_table("Averages", header, rows)
     if results.perplexity:
         texts = [
             [
@@ -42,8 +41,12 @@ def _figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.4f}"
 
 
+def _share(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1%}"
+
+
 def _task_row(id: str, task: "TaskResult") -> list[str]:
-    paper_metric = task.headline if task.headline in task.paper else next(iter(task.paper), task.headline)
+    paper_metric = task.headline_under("paper")
     return [
         id,
         f"{task.n:,}",
@@ -52,32 +55,42 @@ def _task_row(id: str, task: "TaskResult") -> list[str]:
         "{:.3f} to {:.3f}".format(*task.interval),
         _figure(task.baseline.value if task.baseline else None),
         f"{task.unparsed:.1%}",
-        "-" if task.inferred is None else f"{task.inferred:.1%}",
+        _share(task.inferred),
         _figure(task.paper.get(paper_metric)) + (f" {paper_metric}" if paper_metric != task.headline else ""),
         "; ".join(task.marks),
     ]
 
 
 def _distinct_averages(results: "Results") -> dict[str, "Average"]:
-    """The terminal leaves out each type within a language, and an average that repeats a wider one."""
+    """The terminal leaves out each type within a part, and an average that repeats a wider one."""
+    from touchstone_eval.benchmarks import BENCHMARKS
+
+    narrow = {f"{part}/{type}" for b in BENCHMARKS.values() for part in b.parts for type in b.task_types}
     shown: dict[str, Average] = {}
     for name, average in results.averages.items():
         repeats = any(
             (average.tasks, average.missing) == (other.tasks, other.missing) for other in shown.values()
         )
-        if not (repeats or name.startswith(("en/", "zh/"))):
+        if not (repeats or name in narrow):
             shown[name] = average
     return shown
 
 
-def _average_row(name: str, average: "Average") -> list[str]:
+def _average_row(results: "Results", name: str) -> list[str]:
+    average = results.averages[name]
     missing = [id.rpartition("/")[2] for id in average.missing]
     marks = [f"lacks {listed(missing, 2)}"] if missing else []
     marks += [f"{len(average.partial)} partial or sampled"] if average.partial else []
     marks += ["see note"] if average.notes else []
     counted = f"{len(average.tasks)} of {len(average.tasks) + len(average.missing)}"
     interval = f"{average.low:.3f} to {average.high:.3f}"
-    return [name, counted, _figure(average.strict), interval, _figure(average.paper), "; ".join(marks)]
+    scores = [
+        _figure(average.strict),
+        interval,
+        _share(results.inferred(average.tasks)),
+        _figure(average.paper),
+    ]
+    return [name, counted, *scores, "; ".join(marks)]
 
 
 def _notes(results: "Results") -> list[str]:

@@ -12,7 +12,9 @@ from touchstone_pipeline.commands._shared import EXISTING_FOLDER
 @click.option(
     "--protocol", type=click.Choice(["strict", "paper"]), default="strict", help="How replies are scored."
 )
-@click.option("--format", "layout", type=click.Choice(["latex", "markdown", "csv"]), default="latex")
+@click.option(
+    "--format", "layout", type=click.Choice(["latex", "markdown", "csv"]), default="latex", help="The markup."
+)
 @click.option("--tasks", multiple=True, help="Tasks and suites, separated by commas.  [default: all scored]")
 @click.option("--metric", help="A metric to show where a task has it, in place of its headline metric.")
 @click.option(

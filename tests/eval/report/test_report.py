@@ -264,6 +264,28 @@ def test_the_corpus_cards_counts_add_up(tmp_path):
     assert "Unreadable files and lines (700)" in words(tmp_path)
 
 
+def test_a_shuffled_copy_is_alike_and_a_file_without_prompts_is_marked(tmp_path):
+    def file(name, rows, **changes):
+        replies = [row.model_copy(update={"id": str(line), **changes}) for line, row in enumerate(rows, 1)]
+        return write_results(tmp_path / name, name, {"cfa": replies})
+
+    rows = label_replies("cfa", 50)
+    write_report(
+        [
+            file("a", rows),
+            file("b", rows[::-1]),
+            file("c", rows, prompt=""),
+            file("d", rows[::-1], prompt=""),
+        ],
+        tmp_path,
+    )
+    shuffled = table(tmp_path, "differences")[1]
+    assert (shuffled["Verdict"], shuffled["Rows fixed"]) == ("no clear difference", "0")
+    assert table(tmp_path, "scores")[0]["b: Strict marks"] == "partial"
+    assert "Paired by line in cfa." in words(tmp_path)
+    assert "cannot be compared with a" in words(tmp_path) and "do not agree line by line" in words(tmp_path)
+
+
 def test_a_run_that_trains_nothing_leaves_the_users_readme_alone(tmp_path):
     run = write_run(tmp_path / "run", {("base", 0): 30})
     (run / "model" / "README.md").write_text("mine")

@@ -88,7 +88,7 @@ def leaderboard(ranking: Ranking, models: Sequence[ScoredModel], name: str = "le
         title = f"The {len(ranking.models)} models that share {tasks}, best first"
     elif more := [model for model in shared if shared[model] is not model]:
         title = f"Models, best first on the {tasks} that they share"
-        have = ", ".join(f"{model.name} has {len(model.results.tasks)}" for model in more)
+        have = ", ".join(f"{model.name} has {counted(len(model.results.tasks), 'task')}" for model in more)
         notes.append(f"The ranking covers only {some_tasks(ranking.tasks)}, though {have}.")
     notes += [f"{model.name} is not ranked: {reason}." for model, reason in ranking.unranked.items()]
     peers = [*(shared[model] for model in models if model in shared), *ranking.unranked]
@@ -116,7 +116,7 @@ def _averages_table(
             RowsLink(sum(task.n for task in tasks), rows),
         ]
         lines.append(Line(cells))
-    header = [Column("Model"), *[Column("Rank")] * ranked]
+    header = [Column("Model"), *[Column("Rank", minor=True)] * ranked]
     for average, with_paper in shown.items():
         header.append(Column("Strict", titles[average], bars=average == next(iter(shown))))
         header += [Column("Paper", titles[average])] * with_paper
@@ -130,7 +130,13 @@ def _averages_table(
 def scores_by_task(models: Sequence[ScoredModel]) -> Table | None:
     tasks = {id: task for id, task in all_tasks(models).items() if not has_own_section(task)}
     sections = {id: task_section(id, task) for id, task in tasks.items()}
-    return task_table("scores", "Scores by task", models, sections, "Suite") if tasks else None
+    judges = [
+        f"{task.title} was judged for {model.name} by {task.judge.get('name', 'an unnamed judge')}."
+        for model in models
+        for id, task in model.results.tasks.items()
+        if id in tasks and task.judge
+    ]
+    return task_table("scores", "Scores by task", models, sections, "Suite", judges) if tasks else None
 
 
 def task_table(

@@ -37,12 +37,9 @@ def summary_section(sources: Sources, contrasts: Sequence[Contrast]) -> Section:
     blocks: list[Block] = [status for run in sources.runs if (status := run_status(run))]
     cards = [contrast_card(contrast) for contrast in contrasts] or [score_card(m) for m in sources.main]
     blocks += filter(None, [scorer_versions(sources.models)])
-    if len(sources.rivals) > 2:
-        # A run's first question is whether training helped, and several folders' which of them is best.
-        best = [best_card(ranking) for ranking in rankings(sources.rivals)[:2] if len(ranking.models) > 1]
-        blocks += [*best, *cards[:_OPEN_CARDS]] if len(sources.main) > 2 else [*cards[:_OPEN_CARDS], *best]
-    else:
-        blocks += cards[:_OPEN_CARDS]
+    best = _best_cards(sources.rivals) if len(sources.rivals) > 2 else []
+    # A run's first question is whether training helped, and that of several folders is which is best.
+    blocks += [*best, *cards[:_OPEN_CARDS]] if len(sources.main) > 2 else [*cards[:_OPEN_CARDS], *best]
     if rest := cards[_OPEN_CARDS:]:
         blocks.append(Fold(counted(len(rest), "more comparison"), rest))
     return Section("summary", "Summary", blocks)
@@ -83,7 +80,17 @@ def score_card(model: ScoredModel, warnings: Sequence[str] = ()) -> Card:
     )
 
 
-def best_card(ranking: Ranking) -> Card:
+def _best_cards(models: Sequence[ScoredModel]) -> list[Card]:
+    """For all the models, and for the more complete ones if their tasks tell something else."""
+    ranked = [ranking for ranking in rankings(models)[:2] if len(ranking.models) > 1]
+    return [
+        _best_card(ranking)
+        for ranking in ranked
+        if ranking is ranked[0] or len(ranking.models) > 2 or ranking.models[0] is not ranked[0].models[0]
+    ]
+
+
+def _best_card(ranking: Ranking) -> Card:
     models = [model.on(ranking.tasks) for model in ranking.models]
     best, second = models[:2]
     found = lead(ranking.models, ranking.tasks)
@@ -195,7 +202,7 @@ def _listing(text: str, model: ScoredModel, details: dict[str, str], show: str) 
 def _cautions(model: ScoredModel) -> list[str]:
     overall = average_score(model, "overall", "strict")
     marks = overall.marks if overall else {}
-    cautions = [marks[mark] for mark in (Mark.PARTIAL, Mark.LEAKED) if mark in marks]
+    cautions = [f"{model.name}: {marks[mark]}" for mark in (Mark.PARTIAL, Mark.LEAKED) if mark in marks]
     if model.results.not_scored:
         cautions.append(f"Not scored: {counted(len(model.results.not_scored), 'task')}; see the leaderboard.")
     return cautions
