@@ -25,7 +25,10 @@ _CAUSE = re.compile(r"Error\b|Exception\b|Signal \d|exitcode")
 
 @contextlib.contextmanager
 def child_process(
-    command: Sequence[str], log: Path, environment: Mapping[str, str] | None = None
+    command: Sequence[str],
+    log: Path,
+    environment: Mapping[str, str] | None = None,
+    pass_fds: Sequence[int] = (),
 ) -> Iterator["subprocess.Popen[bytes]"]:
     """Start `command`, deaf to the stop signals. It and its descendants end with the block at the latest."""
     prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
@@ -45,6 +48,7 @@ def child_process(
                 stdout=output,
                 stderr=subprocess.STDOUT,
                 env=environment,
+                pass_fds=pass_fds,
                 start_new_session=True,
                 preexec_fn=prepare,
             )

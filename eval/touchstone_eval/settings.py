@@ -1,17 +1,34 @@
 """How a model is run, what it is asked, and who judges it."""
 
-import shutil
+from collections.abc import Collection
+from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from urllib.parse import parse_qs, urlsplit
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from touchstone_core.errors import UserError, did_you_mean, require_extra
+from touchstone_core.errors import did_you_mean
 from touchstone_core.progress import warn
 from touchstone_core.secrets import holds_secret, is_secret_name
 from touchstone_core.settings import InputPath, Operational, Settings
+from touchstone_eval.backends.record import Backend
+from touchstone_eval.backends.registry import BACKENDS
 from touchstone_eval.prompts.templates import TEMPLATE_NAMES
+from touchstone_eval.solvers import SOLVERS
+
+# The config reference lists a Literal's values. The validators below look in the tables themselves.
+if TYPE_CHECKING:
+    BackendName = str
+    SolverName = str
+else:
+    BackendName, SolverName = Literal[*BACKENDS], Literal[*SOLVERS]
+
+
+def _one_of(names: Collection[str], name: object, info: ValidationInfo) -> str:
+    if not isinstance(name, str) or name not in names:
+        raise ValueError(f"no {info.field_name} is named '{name}'. {did_you_mean(str(name), list(names))}")
+    return name
 
 
 class ApiSettings(Settings):
@@ -26,7 +43,7 @@ class ApiSettings(Settings):
     concurrency: Annotated[int, Operational] = Field(8, ge=1, le=1024)
     """Requests in flight at once."""
     attempts: Annotated[int, Operational] = Field(6, ge=1)
-    """Tries for each request, with growing waits between them."""
+    """Tries for each request, with growing waits between them. Those that meet a rate limit do not count."""
     timeout_seconds: Annotated[float, Operational] = Field(300, gt=0)
     """How long one request may take."""
 
@@ -45,9 +62,10 @@ class ApiSettings(Settings):
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
             raise ValueError("give an address that starts with http:// or https://.")
-        if parts.username or parts.password or parts.query:
+        if parts.username or parts.password or parse_qs(parts.query, True).keys() - {"api-version"}:
             raise ValueError("the address is stored with the results: put the key in the environment.")
-        return url.rstrip("/").removesuffix("/chat/completions")
+        address = url.partition("?")[0].rstrip("/").removesuffix("/chat/completions")
+        return f"{address}?{parts.query}" if parts.query else address
 
 
 class VllmSettings(Settings):
@@ -58,16 +76,22 @@ class VllmSettings(Settings):
 
 
 class ModelSettings(Settings):
-    backend: Literal["transformers", "vllm", "api"] = "transformers"
+    backend: BackendName = "transformers"
     """What runs the model."""
     template: str | None = None
     """A chat template by name; `plain` suits base models. By default, the tokenizer's own."""
+    template_date: date | None = None
+    """What a chat template is told that today is. By default 2024-07-26, so that prompts never change."""
+    thinking: Literal["auto", "on", "off"] = "auto"
+    """Whether the model may think before it answers. `auto` leaves that to its template or server."""
+    thinking_tokens: int = Field(8192, ge=1)
+    """The longest reasoning. It is stored apart from the answer, and is never scored."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """`auto` is float32 on a CPU and the checkpoint's own type on a GPU."""
     context_tokens: int | None = Field(None, ge=2)
     """The most tokens in a prompt and its reply together. By default, what the model supports."""
     max_new_tokens: int | None = Field(None, ge=1)
-    """The longest reply. By default each task has its own limit, 512 more under chain of thought."""
+    """The longest answer. By default each task has its own limit, 512 more under chain of thought."""
     remote_code: bool = False
     """Run the Python code that comes with a model."""
     batch_tokens: Annotated[int | None, Operational] = Field(None, ge=1)
@@ -81,35 +105,35 @@ class ModelSettings(Settings):
 
     @field_validator("template")
     @classmethod
-    def _known_template(cls, name: str | None) -> str | None:
-        if name is not None and name not in TEMPLATE_NAMES:
-            raise ValueError(f"no template is named '{name}'. {did_you_mean(name, TEMPLATE_NAMES)}")
-        return name
+    def _known_template(cls, name: str | None, info: ValidationInfo) -> str | None:
+        return None if name is None else _one_of(TEMPLATE_NAMES, name, info)
+
+    @field_validator("backend", mode="plain")
+    @classmethod
+    def _known_backend(cls, name: object, info: ValidationInfo) -> str:
+        return _one_of(BACKENDS, name, info)
+
+    @field_validator("thinking", mode="before")
+    @classmethod
+    def _as_people_type_it(cls, value: object) -> str:
+        word = str(value).lower()
+        return {"true": "on", "false": "off", "automatic": "auto"}.get(word, word)
+
+    @property
+    def runs_on(self) -> Backend:
+        return BACKENDS[self.backend]
 
     @model_validator(mode="after")
     def _consistent_backend(self) -> Self:
-        if self.backend == "api" and not self.api.url:
-            raise ValueError("the api backend needs the server's address in api.url (--api-url).")
-        if self.backend != "api" and self.api.url:
+        if self.api.url and self.runs_on.local:
             raise ValueError("api.url is set, so set backend to 'api' too.")
-        if self.backend == "api" and not self.api.tokenizer and (self.template or self.context_tokens):
-            raise ValueError(
-                "through an API, template and context_tokens need api.tokenizer (the served model's "
-                "folder or hub name). Without them the server applies its own template and limit."
-            )
-        if self.backend == "vllm" and self.gpus == 0:
-            raise ValueError("vLLM needs a GPU. Use the transformers backend on a CPU.")
+        self.runs_on.check_settings(self)
         if self.context_tokens and (self.max_new_tokens or 0) >= self.context_tokens:
             raise ValueError("max_new_tokens leaves no room for a prompt: set it below context_tokens.")
         return self
 
     def check_installation(self) -> None:
-        if self.backend == "transformers":
-            require_extra("models", "The transformers backend", "torch", "transformers")
-        elif self.backend == "vllm" or self.api.tokenizer:
-            require_extra("data", "Tokenizing prompts", "transformers")
-        if self.backend == "vllm" and self.vllm.python and not shutil.which(self.vllm.python):
-            raise UserError(f"vllm.python is {self.vllm.python}, which is not a program.")
+        self.runs_on.check_installation(self)
 
 
 class JudgeSettings(ModelSettings):
@@ -148,13 +172,23 @@ class EvalSettings(ModelSettings):
     limit: int | None = Field(None, ge=1)
     """Ask a seeded sample of this many rows of each task."""
     seed: int = 0
-    """Decides the sample and the shots."""
+    """Decides which rows are asked, the shots, and the draws of sampled replies."""
     shots: int = Field(0, ge=0)
     """Answered examples from the train split, put before each question."""
     chain_of_thought: bool = False
     """Ask for step-by-step reasoning before the answer."""
-    method: Literal["generate", "likelihood"] = "generate"
+    method: SolverName = "generate"
     """`likelihood` picks the likeliest label where a task has labels, and generates elsewhere."""
+    system_prompt: str | None = None
+    """A system message before each question. By default, the template's own if it has one."""
+    temperature: float = Field(0, ge=0, le=2)
+    """0 is greedy decoding."""
+    top_p: float = Field(1, gt=0, le=1)
+    """Draw only from the likeliest tokens that together have this probability."""
+    samples: int = Field(1, ge=1, le=1024)
+    """Seeded replies to each row. More than one needs a temperature."""
+    cut_reasoning_share: Annotated[float, Operational] = Field(0.5, ge=0, le=1)
+    """Stop when more than this share of the replies is cut while thinking. 1 never stops."""
     judge: JudgeSettings | None = None
     """The model that scores judged tasks. Without one they are answered and not scored."""
     perplexity: PerplexitySettings | None = None
@@ -168,11 +202,29 @@ class EvalSettings(ModelSettings):
             return tasks
         return [name.strip() for names in listed for name in str(names).split(",") if name.strip()]
 
+    @field_validator("method", mode="plain")
+    @classmethod
+    def _known_method(cls, name: object, info: ValidationInfo) -> str:
+        return _one_of(SOLVERS, name, info)
+
     @model_validator(mode="after")
     def _consistent_method(self) -> Self:
-        if self.method == "likelihood" and self.chain_of_thought:
-            raise ValueError("chain_of_thought needs written replies: use method 'generate'.")
-        if self.backend == "api" and (self.method == "likelihood" or self.perplexity):
+        chooses = SOLVERS[self.method].by_likelihood
+        written = {
+            "chain_of_thought": self.chain_of_thought,
+            "thinking": self.thinking == "on",
+            "temperature": self.temperature,
+        }
+        if chooses and (key := next(filter(written.get, written), None)):
+            raise ValueError(f"{key} needs written replies: use method 'generate'.")
+        if not self.temperature and (self.samples > 1 or self.top_p < 1):
+            key = "samples" if self.samples > 1 else "top_p"
+            raise ValueError(f"{key} has no effect on greedy decoding: set temperature too, such as 0.7.")
+        if (self.temperature and "temperature" in self.api.extra_body) or (
+            self.samples > 1 and "seed" in self.api.extra_body
+        ):
+            raise ValueError("api.extra_body would override the sampling: remove its temperature and seed.")
+        if not self.runs_on.local and (chooses or self.perplexity):
             raise ValueError(
                 "likelihoods and perplexity need the transformers or vllm backend: "
                 "APIs do not give the probabilities of a prompt's tokens."

@@ -3,13 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from touchstone_core.errors import TouchstoneError
 from touchstone_core.store.fingerprint import fingerprint
 from touchstone_eval.prompts.question import Question
+from touchstone_eval.prompts.reasoning import Thought, split_reasoning
 from touchstone_eval.prompts.token_ids import Encoder, Prompt
+from touchstone_eval.settings import ModelSettings
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,23 @@ class Answer:
     prompt_tokens: int | None = None
     reply_tokens: int | None = None
     likelihoods: dict[str, float] | None = None
+    reasoning: str = ""
+    reasoning_tokens: int | None = None
+    reasoning_cut: bool = False
+    filtered: bool = False
+    dropped_parameters: list[str] = field(default_factory=list)
+
+    @property
+    def thought(self) -> bool:
+        return bool(self.reasoning or self.reasoning_tokens or self.reasoning_cut)
+
+    def split(self, thought: Thought) -> "Answer":
+        cut = self.reply_cut and thought.end is None
+        reasoning = f"{self.reasoning}\n{thought.reasoning}".strip()
+        tokens = self.reasoning_tokens or (None if reasoning else 0)
+        return replace(
+            self, reply=thought.answer, reasoning=reasoning, reasoning_cut=cut, reasoning_tokens=tokens
+        )
 
 
 class RequestsFailed(TouchstoneError):
@@ -32,14 +51,14 @@ class RequestsFailed(TouchstoneError):
 class Model(ABC):
     """Loads nothing heavy until it is first asked, and frees it when the `with` block ends."""
 
-    # Stored with the results: name, backend, weights and library versions.
-    description: dict[str, Any]
     # The digest of all in the model that decides a reply.
     identity: str
     dtype: str | None = None
     encoder: Encoder | None = None
 
-    def __init__(self) -> None:
+    def __init__(self, name: str, settings: ModelSettings, weights: str) -> None:
+        self.name, self.settings, self._weights = name, settings, weights
+        self.versions: dict[str, str] = {}
         self._resources = ExitStack()
 
     def __enter__(self) -> Self:
@@ -48,12 +67,33 @@ class Model(ABC):
     def __exit__(self, *error: object) -> None:
         self._resources.close()
 
+    @property
+    def description(self) -> dict[str, Any]:
+        """Stored with the results."""
+        backend = self.settings.backend
+        return {"name": self.name, "backend": backend, "weights": self._weights, "versions": self.versions}
+
     def prompt(self, question: Question) -> Prompt:
-        return self.encoder.fit(question) if self.encoder else Prompt(question)
+        if self.encoder:
+            return self.encoder.fit(question)
+        return Prompt(question, thinking_tokens=self.settings.thinking_tokens)
 
     def request(self, prompt: Prompt) -> str:
         """Two requests with one digest get the same answer."""
-        return fingerprint([self.identity, prompt.identity])
+        # Release 0.1.0 stored such a model's reasoning and answer with no mark between them.
+        unmarked = self.encoder and self.encoder.thinks and self.encoder.has_special_marks
+        return fingerprint([self.identity, prompt.identity, *(["marks kept"] if unmarked else [])])
+
+    def reusable(self, prompt: Prompt, stored: Answer) -> Answer | None:
+        """The stored answer to this request, unless today's limit on reasoning would give another."""
+        if stored.likelihoods or stored.filtered or stored.thought or stored.reasoning_tokens == 0:
+            return stored
+        # Release 0.1.0 left reasoning in the reply, and counted it against the answer's limit.
+        opened = bool(self.encoder and self.encoder.opens_thought)
+        thought = split_reasoning(stored.reply, opened=opened, cut=stored.reply_cut)
+        if stored.reply_cut and (thought or not (stored.reply or self.encoder)):
+            return None
+        return stored.split(thought) if thought else stored
 
     @abstractmethod
     def answer(self, prompts: Sequence[Prompt]) -> Iterator[dict[int, Answer]]:

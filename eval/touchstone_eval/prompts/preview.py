@@ -50,11 +50,11 @@ def show_prompt(
         )
     question = Asker(task, data, settings).question(row)
     prompt, template, text = Prompt(question), "server", None
-    if source := (settings.api.tokenizer if settings.backend == "api" else model):
+    if source := (model if settings.runs_on.local else settings.api.tokenizer):
         require_extra("data", "Tokenizing prompts", "transformers")
         encoder = ModelFiles.locate(source, remote_code=settings.remote_code, weights=False).encoder(settings)
         prompt, template = encoder.fit(question), encoder.chat.name
-        text = encoder.chat.render(encoder.tokenizer, prompt.question.messages)
+        text = encoder.render(prompt.question)
     return ShownPrompt(
         task=task.id,
         row=row.id,

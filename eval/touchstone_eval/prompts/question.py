@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import NamedTuple
 
 from touchstone_core.errors import UserError
 
@@ -19,6 +20,12 @@ _CLOSING_QUESTION = re.compile(
 _CLOSING_SEARCH_CHARACTERS = 2500
 # Other tasks put what they ask about at one end, unmarked: FinRE's entities, FinESE's event type.
 _KEPT_AT_EACH_END = 24
+
+
+class Sampling(NamedTuple):
+    temperature: float
+    top_p: float
+    seed: int
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,11 @@ class Question:
     # Whether a good reply can hold a blank line.
     paragraphs: bool = True
     cut: bool = False
+    system_prompt: str = ""
+    # The turns since the question: what the model answered, and what it was told next.
+    follow_ups: tuple[tuple[str, str], ...] = ()
+    # None is greedy decoding.
+    sampling: Sampling | None = None
 
     @property
     def text(self) -> str:
@@ -44,8 +56,13 @@ class Question:
 
     @property
     def messages(self) -> list[dict[str, str]]:
-        turns = [turn for shot in self.shots for turn in zip(("user", "assistant"), shot, strict=True)]
-        return [{"role": role, "content": content} for role, content in (*turns, ("user", self.text))]
+        turns = [("system", self.system_prompt)] if self.system_prompt else []
+        for asked, answered in self.shots:
+            turns += [("user", asked), ("assistant", answered)]
+        turns.append(("user", self.text))
+        for answered, asked in self.follow_ups:
+            turns += [("assistant", answered), ("user", asked)]
+        return [{"role": role, "content": content} for role, content in turns]
 
     @property
     def spare_characters(self) -> int:

@@ -8,8 +8,9 @@ from touchstone_core.formats.rows import Row, load_dataset, load_rows
 from touchstone_core.progress import warn
 from touchstone_core.store.fingerprint import fingerprint
 from touchstone_eval.benchmarks import asking_of
-from touchstone_eval.prompts.question import Question
+from touchstone_eval.prompts.question import Question, Sampling
 from touchstone_eval.settings import EvalSettings
+from touchstone_eval.solvers import solver_for
 from touchstone_eval.task import Task
 
 _REASONING_TOKENS = 512
@@ -35,11 +36,11 @@ class Asker:
     """Turns the rows of one task into questions."""
 
     def __init__(self, task: Task, data: Path, settings: EvalSettings) -> None:
-        self._task = task
+        self.task, self._settings = task, settings
         self._kind, zero_shot = task.answer_kind, asking_of(task).zero_shot or task.answer_kind.judged
         self.shots = 0 if zero_shot else settings.shots
         self.chain_of_thought = settings.chain_of_thought and not zero_shot
-        self.method = settings.method if self._kind.choices(task, {}) else "generate"
+        self.solver = solver_for(task, settings.method)
         self.max_new_tokens = settings.max_new_tokens or (
             task.max_new_tokens + _REASONING_TOKENS * self.chain_of_thought
         )
@@ -49,35 +50,44 @@ class Asker:
         # All rows share their shots, and so their prefix, unless a shot would give the row away.
         examples = islice((other for other in self._examples if not _related(row, other)), self.shots)
         shots = tuple(map(self._shot, examples))
-        return Question(
-            where=f"{self._task.id}, row {row.id}",
+        question = Question(
+            where=f"{self.task.id}, row {row.id}",
             instruction=row.instruction if row.input else "",
             context=row.input or row.instruction,
             closing=self._closing,
             shots=shots,
             max_new_tokens=self.max_new_tokens,
-            choices=self._kind.choices(self._task, row.meta) if self.method == "likelihood" else (),
+            system_prompt=self._settings.system_prompt or "",
             paragraphs=self.chain_of_thought
             or (self._kind.is_prose and not shots)
             or any("\n\n" in answer for _, answer in shots),
         )
+        return self.solver.first_question(self.task, row, question)
+
+    def sampling(self, row: Row, sample: int) -> Sampling | None:
+        """A sample's seed depends on no other row or sample, so more of either reuses what is stored."""
+        settings = self._settings
+        if not settings.temperature:
+            return None
+        # Some servers take only 32-bit signed seeds.
+        seed = (int(fingerprint([settings.seed, self.task.id, row.id]), 16) + sample) % 2**31
+        return Sampling(float(settings.temperature), float(settings.top_p), seed)
 
     @property
     def _closing(self) -> str:
-        return _REQUEST_TO_REASON[self._task.language] if self.chain_of_thought else ""
+        return _REQUEST_TO_REASON[self.task.language] if self.chain_of_thought else ""
 
     def _load_examples(self, data: Path, seed: int) -> list[Row]:
-        rows = load_rows(data, self._task.id, "train")
+        rows = load_rows(data, self.task.id, "train")
         if not rows:
-            why = load_dataset(data, self._task.id).partial.get("train", "none was imported")
-            warn(f"{self._task.id} has no train split to take shots from ({why}), so it is asked zero-shot.")
-        # FinEval's publisher chose the shots and their order.
-        return rows if self._task.benchmark == "fineval" else _shuffled(rows, seed)
+            why = load_dataset(data, self.task.id).partial.get("train", "none was imported")
+            warn(f"{self.task.id} has no train split to take shots from ({why}), so it is asked zero-shot.")
+        return rows if asking_of(self.task).shots_in_order else _shuffled(rows, seed)
 
     def _shot(self, row: Row) -> tuple[str, str]:
         if not self.chain_of_thought:
             return row.prompt, row.output
-        cue = _ANSWER_CUE[self._task.language]
+        cue = _ANSWER_CUE[self.task.language]
         answer = cue + row.output.removeprefix(cue.strip()).strip()
         return f"{row.prompt}\n{self._closing}", f"{row.meta.get('explanation', '')}\n{answer}".strip()
 

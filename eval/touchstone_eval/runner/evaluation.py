@@ -10,9 +10,9 @@ from touchstone_core.formats.rows import Split, imported_tasks, load_dataset
 from touchstone_core.progress import listed, say, warn
 from touchstone_core.store.locking import exclusive
 from touchstone_eval.backends.local.model import LocalModel
-from touchstone_eval.backends.model import Model, RequestsFailed
+from touchstone_eval.backends.model import Model
 from touchstone_eval.backends.registry import open_model
-from touchstone_eval.benchmarks import resolve_tasks
+from touchstone_eval.benchmarks import SUITES, dataset_of, resolve_tasks
 from touchstone_eval.judge.grade import judge_task
 from touchstone_eval.replies import REPLIES_FILE, RepliesHeader, Reply, read_replies
 from touchstone_eval.results import RESULTS_FILE, SCORED_FILE, Results
@@ -24,6 +24,7 @@ from touchstone_eval.runner.perplexity import (
     sample_texts,
 )
 from touchstone_eval.runner.request_journal import Journal
+from touchstone_eval.runner.rounds import answer_all
 from touchstone_eval.scoring import score
 from touchstone_eval.settings import EvalSettings
 from touchstone_eval.submission import write_submissions
@@ -86,23 +87,24 @@ def evaluate_splits(
         judge = _open_judge(settings, plans, logs)
         setups = {split: setup_digest(candidate, settings, split) for split in plans}
         work = [
-            (assignment, Answering(assignment, candidate, settings, data, setups[split]))
+            Answering(assignment, candidate, settings, data, setups[split])
             for split, plan in plans.items()
             for assignment in plan
         ]
         for split, plan in plans.items():
             stack.enter_context(exclusive(outs[split]))
             _clear_other_work(outs[split], plan, setups[split], candidate)
-        reused = [answering.start() for _, answering in work]
-        if any(reused) and settings.backend == "api":
+        for answering in work:
+            answering.start()
+        if any(answering.replies for answering in work) and not settings.runs_on.local:
             say("Stored replies are reused. If the server's weights have changed, use a new --out.")
         with candidate:
-            answered = _answer_all(work)
+            answer_all(work, candidate, settings)
             if texts and settings.perplexity and isinstance(candidate, LocalModel):
                 measure_perplexity(candidate, texts, settings.perplexity.window_tokens, outs[first])
         if judge and settings.judge:
             with judge:
-                for assignment, replies in answered:
+                for assignment, replies in ((each.assignment, each.replies) for each in work):
                     if _needs_judge(assignment):
                         judge_task(assignment.task, replies, judge, settings.judge, assignment.folder)
         for split in plans:
@@ -126,9 +128,12 @@ def _imported(names: list[str], data: Path) -> list[Task]:
 
 def _assign(tasks: list[Task], split: Split, data: Path, out: Path, leaked: Leaked) -> list[Assignment]:
     plan, lacking, unanswered = [], [], []
-    if split == "validation" and any(task.id.startswith("fineval/academic/") for task in tasks):
-        # Its validation rows are rows that FinEval's academic part reports.
-        tasks = [task for task in tasks if task.id != "fineval-mc"]
+    if split == "validation":
+        # Rows that another task of this command reports must not also pick checkpoints.
+        asked = {task.id for task in tasks}
+        tasks = [
+            t for t in tasks if asked.isdisjoint(SUITES.get(dataset_of(t).validation_reported_in or "", ()))
+        ]
     for task in tasks:
         rows = load_dataset(data, task.id).rows
         if rows.get(split):
@@ -172,7 +177,7 @@ def _clear_other_work(out: Path, plan: list[Assignment], setup: str, model: Mode
             raise UserError(
                 f"{out} holds other results, such as {path.parent}. Give --out a folder of its own."
             )
-        if header.setup != setup or set(header.row_ids) - {reply.id for reply in replies}:
+        if header.setup != setup or len(replies) < len(header.row_ids) * header.samples:
             retired.append(header.task)
     # Only now, so that a refusal leaves the folder as it was.
     (out / RESULTS_FILE).unlink(missing_ok=True)
@@ -186,17 +191,3 @@ def _clear_other_work(out: Path, plan: list[Assignment], setup: str, model: Mode
         )
     if (perplexity := read_perplexity(out)) and perplexity.identity != model.identity:
         (out / PERPLEXITY_FILE).unlink()
-
-
-def _answer_all(work: list[tuple[Assignment, Answering]]) -> list[tuple[Assignment, list[Reply]]]:
-    """A few failed requests in one task do not hold up the others."""
-    answered, failures = [], []
-    while work:
-        assignment, answering = work.pop(0)
-        try:
-            answered.append((assignment, answering.finish()))
-        except RequestsFailed as failure:
-            failures.append(str(failure))
-    if failures:
-        raise RequestsFailed("\n".join(failures))
-    return answered

@@ -1,19 +1,31 @@
-"""Putting one task to a model, and storing each reply as it arrives."""
+"""One task's conversations with a model, and the files that keep each reply as it arrives."""
 
-from collections.abc import Collection
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from touchstone_core.formats.rows import Row, Split, load_dataset, load_rows
-from touchstone_core.progress import progress, say
+from touchstone_core.formats.rows import Split, load_dataset, load_rows
+from touchstone_core.progress import say
 from touchstone_core.store.fingerprint import fingerprint
+from touchstone_core.store.stored import Stored
 from touchstone_eval.backends.model import Answer, Model
 from touchstone_eval.prompts.selection import Asker, sample_rows
 from touchstone_eval.replies import REPLIES_FILE, RepliesHeader, Reply
+from touchstone_eval.runner.conversation import Conversation
 from touchstone_eval.runner.request_journal import Journal
 from touchstone_eval.settings import EvalSettings
 from touchstone_eval.task import Task
+
+_TURNS_FILE = "turns.jsonl"
+# Recorded and compared only where they are set, so that results of the first release stay comparable.
+_LATER_SETTINGS = {"thinking", "template_date", "system_prompt", "temperature", "top_p", "samples"}
+
+
+class _TurnsHeader(Stored):
+    """The replies before each row's last, from which a stopped conversation goes on."""
+
+    FORMAT = "touchstone-turns"
 
 
 @dataclass(frozen=True)
@@ -27,92 +39,108 @@ class Assignment:
 
 def setup_digest(model: Model, settings: EvalSettings, split: Split) -> str:
     way_of_asking = [settings.template, settings.shots, settings.chain_of_thought, settings.method]
-    return fingerprint([model.identity, way_of_asking, split])
+    later = _later_settings(settings)
+    return fingerprint([model.identity, way_of_asking, split, *([later] if later else [])])
+
+
+def _later_settings(settings: EvalSettings) -> dict[str, Any]:
+    return settings.model_dump(mode="json", include=_LATER_SETTINGS, exclude_defaults=True)
 
 
 class Answering:
-    """Building one makes every prompt, so that one which cannot fit is refused before any work is done."""
+    """Building one makes every first prompt, so one that cannot fit is refused before any work is done."""
 
     def __init__(
         self, assignment: Assignment, model: Model, settings: EvalSettings, data: Path, setup: str
     ) -> None:
         task, split = assignment.task, assignment.split
         dataset, asker = load_dataset(data, task.id), Asker(task, data, settings)
-        self._assignment, self._model = assignment, model
-        self._rows = sample_rows(load_rows(data, task.id, split), settings.limit, settings.seed)
-        self._prompts = [model.prompt(asker.question(row)) for row in self._rows]
-        self._requests = [model.request(prompt) for prompt in self._prompts]
+        self.assignment, self._model = assignment, model
+        rows = sample_rows(load_rows(data, task.id, split), settings.limit, settings.seed)
+        self._conversations = [
+            Conversation(row, sample, prompt.sampled(asker.sampling(row, sample)), asker, model)
+            for row, prompt in ((row, model.prompt(asker.question(row))) for row in rows)
+            for sample in range(settings.samples)
+        ]
         leaked = set(assignment.leaked)
         self._header = RepliesHeader(
             task=task.id,
             definition=dataset.definition,
             split=split,
-            row_ids=[row.id for row in self._rows],
+            row_ids=[row.id for row in rows],
+            samples=settings.samples,
             split_rows=dataset.rows[split],
             partial=dataset.partial.get(split),
-            leaked=[row.id for row in self._rows if row.id in leaked],
+            leaked=[row.id for row in rows if row.id in leaked],
             model=model.description,
             settings=_recorded_settings(model, settings, asker),
             setup=setup,
         )
 
-    def start(self) -> int:
-        """Leave in the folder only the replies that these very prompts would get, and count them."""
-        self._journal = Journal(self._assignment.folder / REPLIES_FILE, RepliesHeader, Reply)
-        self._replies: dict[int, Reply] = {}
-        for index, (row, request) in enumerate(zip(self._rows, self._requests, strict=True)):
-            if stored := self._journal.find(row.id, request):
-                # The row is read afresh, since a gold answer can be corrected without changing the prompt.
-                answer = Answer(**{field.name: getattr(stored, field.name) for field in fields(Answer)})
-                self._replies[index] = _reply(row, request, answer)
-        self._journal.rewrite(self._header, list(self._replies.values()))
-        return len(self._replies)
+    def start(self) -> None:
+        """Leave in the folder only the replies that these very prompts would get."""
+        self._journal = Journal(self.assignment.folder / REPLIES_FILE, RepliesHeader, Reply)
+        self._turns = Journal(self.assignment.folder / _TURNS_FILE, _TurnsHeader, Reply)
+        for conversation in self._conversations:
+            conversation.resume(self._journal, self._turns)
+        self.rewrite()
+        if stored := len(self.replies):
+            say(f"{self.title}: {stored:,} of {len(self._conversations):,} replies are already stored.")
 
-    def finish(self) -> list[Reply]:
-        title = self._assignment.task.id + (
-            "" if self._header.split == "eval" else f" ({self._header.split})"
-        )
-        missing = [index for index in range(len(self._rows)) if index not in self._replies]
-        if self._replies:
-            say(f"{title}: {len(self._replies):,} of {len(self._rows):,} replies are already stored.")
-        if missing:
-            with progress(title, len(missing)) as advance:
-                for answers in self._model.answer([self._prompts[index] for index in missing]):
-                    arrived = {missing[number]: answer for number, answer in answers.items()}
-                    replies = {i: _reply(self._rows[i], self._requests[i], a) for i, a in arrived.items()}
-                    self._journal.append(list(replies.values()))
-                    self._replies |= replies
-                    advance(len(replies))
-        in_order = [self._replies[index] for index in range(len(self._rows))]
-        if missing:
-            self._journal.rewrite(self._header, in_order)
-        return in_order
+    @property
+    def title(self) -> str:
+        return self._header.task + ("" if self._header.split == "eval" else f" ({self._header.split})")
 
+    @property
+    def waiting(self) -> list[Conversation]:
+        return [conversation for conversation in self._conversations if not conversation.finished]
 
-def _reply(row: Row, request: str, answer: Answer) -> Reply:
-    return Reply(
-        id=row.id,
-        prompt=row.prompt,
-        input=row.input,
-        gold=row.output,
-        group=row.group,
-        meta=row.meta,
-        request=request,
-        **asdict(answer),
-    )
+    @property
+    def replies(self) -> list[Reply]:
+        return [conversation.replies[-1] for conversation in self._conversations if conversation.finished]
+
+    def store(self, answers: Sequence[tuple[Conversation, Answer]]) -> list[Reply]:
+        """Returns the replies that end their conversations."""
+        last: list[Reply] = []
+        earlier: list[Reply] = []
+        for conversation, answer in answers:
+            reply = conversation.add(answer)
+            (last if conversation.finished else earlier).append(reply)
+        if earlier and not self._turns.path.exists():
+            self._turns.rewrite(_TurnsHeader(), [])
+        self._turns.append(earlier)
+        self._journal.append(last)
+        return last
+
+    def rewrite(self) -> None:
+        """In the rows' order, under a header that says what the replies show of how they were asked."""
+        earlier = [
+            reply for each in self._conversations for reply in each.replies[: -1 if each.finished else None]
+        ]
+        if earlier or self._turns.path.exists():
+            self._turns.rewrite(_TurnsHeader(), earlier)
+        replies = self.replies
+        if dropped := sorted({name for reply in replies for name in reply.dropped_parameters}):
+            self._header.settings["dropped_parameters"] = dropped
+        if any(reply.reasoning or reply.reasoning_tokens or reply.reasoning_cut for reply in replies):
+            self._header.settings["thinking_tokens"] = self._model.settings.thinking_tokens
+        self._journal.rewrite(self._header, replies)
 
 
 def _recorded_settings(model: Model, settings: EvalSettings, asker: Asker) -> dict[str, Any]:
+    chat = model.encoder.chat if model.encoder else None
     return {
-        "template": model.encoder.chat.name if model.encoder else "server",
+        "template": chat.name if chat else "server",
         "shots": asker.shots,
         "chain_of_thought": asker.chain_of_thought,
-        "method": asker.method,
+        "method": asker.solver.name,
         "max_new_tokens": asker.max_new_tokens,
         "context_tokens": model.encoder.context_tokens if model.encoder else None,
         "dtype": model.dtype,
         "limit": settings.limit,
         "seed": settings.seed,
+        **_later_settings(settings),
+        **({"template_date": chat.date} if chat and "strftime_now" in chat.jinja else {}),
         # It can turn greedy decoding off, so a reader of the result must see it.
         **({"extra_body": settings.api.extra_body} if settings.api.extra_body else {}),
     }

@@ -22,7 +22,7 @@ class Journal(Generic[Record]):
     """Records have an `id` and a `request`. Those of other requests are kept in a file beside it."""
 
     def __init__(self, path: Path, header_type: type[Stored], record_type: type[Record]) -> None:
-        self._path, self._superseded_path = path, path.with_name(f"superseded-{path.name}")
+        self.path, self._superseded_path = path, path.with_name(f"superseded-{path.name}")
         self._current = _read(path, header_type, record_type)
         self._superseded = _read(self._superseded_path, _SupersededHeader, record_type)
 
@@ -31,18 +31,18 @@ class Journal(Generic[Record]):
 
     def rewrite(self, header: Stored, records: Sequence[Record]) -> None:
         self._supersede({_key(record) for record in records})
-        write_journal(self._path, header, map(_document, records))
+        write_journal(self.path, header, map(_document, records))
         self._current = {_key(record): record for record in records}
 
     def append(self, records: Sequence[Record]) -> None:
         if records:
-            append_to_journal(self._path, map(_document, records))
+            append_to_journal(self.path, map(_document, records))
             self._current |= {_key(record): record for record in records}
 
     def retire(self) -> None:
         """Take the journal out of the results."""
         self._supersede(set())
-        self._path.unlink(missing_ok=True)
+        self.path.unlink(missing_ok=True)
 
     def _supersede(self, kept: set[Key]) -> None:
         leaving = {key: record for key, record in self._current.items() if key not in kept}

@@ -106,8 +106,10 @@ class Recipe(_WithStages):
             )
         held_out = any(stage.held_out_text for stage in self.stage_types)
         for settings in (self.evaluation(tuned=True), self.evaluation(tuned=False)):
-            if settings.backend == "api":
-                raise ValueError("a run evaluates its own checkpoints, so eval.backend cannot be 'api'.")
+            if not settings.runs_on.local:
+                raise ValueError(
+                    f"a run evaluates its own checkpoints, so eval.backend cannot be '{settings.backend}'."
+                )
             if settings.perplexity and not settings.perplexity.texts and not held_out:
                 raise ValueError("without pretraining there is no held-out text: set eval.perplexity.texts.")
         return self

@@ -220,7 +220,7 @@ def cancel_runs(runs: Sequence[Run], *, save: bool) -> list[str]:
 def _download_judge(recipe: Recipe) -> None:
     """Now, on the login node: compute nodes often have no internet."""
     judge = recipe.eval.judge
-    if judge and judge.backend != "api":
+    if judge and judge.runs_on.local:
         locate_model(judge.model, remote_code=judge.remote_code)
 
 

@@ -72,7 +72,7 @@ def test_likelihood_offers_the_rows_own_options_and_leaves_open_tasks_to_generat
     by_likelihood = EvalSettings(method="likelihood")
     assert Asker(TASKS["cfa"], data, by_likelihood).question(three).choices == ("A", "B", "C")
     for task in ("finqa", "ner", "finnl"):
-        assert Asker(TASKS[task], data, by_likelihood).method == "generate"
+        assert Asker(TASKS[task], data, by_likelihood).solver.name == "generate"
 
 
 def test_shots_are_dropped_whole_before_the_context_is_touched():

@@ -1,32 +1,36 @@
-"""Requests to an OpenAI-compatible server: retries, waits, and what each kind of failure means."""
+"""Requests to an OpenAI-compatible server: what is tried again, for how long, and what ends the command."""
 
+import json
 import os
+import random
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Mapping
+from dataclasses import replace
 from email.utils import parsedate_to_datetime
-from typing import Any, TypeVar
-from urllib.parse import urlsplit
+from typing import Any, assert_never
+from urllib.parse import parse_qsl, urlsplit
 
-import httpx
-from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential, wait_random
+import openai
 
 from touchstone_core.errors import TouchstoneError, UserError
 from touchstone_core.progress import duration, say
 from touchstone_core.store.atomic import encode_json
+from touchstone_eval.backends.api import parameters
+from touchstone_eval.backends.api.completion import joined, read_completion
+from touchstone_eval.backends.api.parameters import Body, Changes
+from touchstone_eval.backends.api.refusals import Refusal, classify
+from touchstone_eval.backends.model import Answer
 from touchstone_eval.settings import ApiSettings
-
-Parsed = TypeVar("Parsed")
 
 FIRST_WAIT_SECONDS = 1.0
 _LONGEST_BACK_OFF_SECONDS = 60
 _LONGEST_RETRY_AFTER_SECONDS = 900
-_TOO_LONG = re.compile(
-    r"context[ _](length|size|window|limit)|maximum (model|context) length|"
-    r"(prompt|input|message)s? (is |are )?too (long|large)|too many tokens",
-    re.IGNORECASE,
-)
+# With the growing waits, these take 15 minutes and 2 minutes.
+_RATE_LIMIT_WAITS = 20
+_QUOTA_WAITS = 7
+_ADD_CREDIT = "Add credit and run the same command; the replies so far are kept."
 
 
 class RequestFailed(Exception):
@@ -37,8 +41,18 @@ class PromptTooLong(RequestFailed):
     pass
 
 
+class LimitTooHigh(RequestFailed):
+    pass
+
+
 class _TryAgain(RequestFailed):
     pass
+
+
+class _RateLimited(RequestFailed):
+    def __init__(self, said: str, waits: int, then: Exception) -> None:
+        super().__init__(said)
+        self.waits, self.then = waits, then
 
 
 class ApiClient:
@@ -49,106 +63,144 @@ class ApiClient:
         self._key = os.environ.get(settings.key_variable, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise UserError(f"{settings.key_variable} holds characters that cannot be part of a key.")
-        self._http = httpx.Client(
-            headers={"Content-Type": "application/json"}
-            | ({"Authorization": f"Bearer {self._key}"} if self._key else {}),
+        self._url, _, query = (settings.url or "").partition("?")
+        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        if query and self._key:
+            # Azure's addresses with an api-version take the key here.
+            headers["api-key"] = self._key
+        self._openai = openai.OpenAI(
+            base_url=self._url,
+            # It insists on a key and would look for its own, so ours, if any, goes in the headers.
+            api_key="unused",
+            default_query=dict(parse_qsl(query)),
             timeout=settings.timeout_seconds,
-            limits=httpx.Limits(max_connections=settings.concurrency),
-            # A proxy from the environment cannot reach this machine's loopback.
-            trust_env=urlsplit(settings.url or "").hostname not in ("localhost", "127.0.0.1", "::1"),
+            # Its retries cannot tell an empty account from a rate limit, nor make all requests wait.
+            max_retries=0,
+            http_client=openai.DefaultHttpxClient(
+                headers=headers,
+                follow_redirects=False,
+                # A proxy from the environment cannot reach this machine's loopback.
+                trust_env=urlsplit(self._url).hostname not in ("localhost", "127.0.0.1", "::1"),
+            ),
         )
         self._resume_at = 0.0
-        # Our keys that this server turned out to refuse, and what it takes in their place.
-        self._replaced: dict[str, str | None] = {}
+        self._has_answered = False
+        self._changes: Changes = {}
         self.stopping = threading.Event()
 
     def close(self) -> None:
         self.stopping.set()
-        self._http.close()
+        self._openai.close()
 
-    def post(self, path: str, body: dict[str, Any], parse: Callable[[Any], Parsed]) -> Parsed:
-        retrying = Retrying(
-            retry=retry_if_exception_type(_TryAgain),
-            stop=stop_after_attempt(self._settings.attempts),
-            wait=wait_exponential(FIRST_WAIT_SECONDS, _LONGEST_BACK_OFF_SECONDS)
-            + wait_random(0, FIRST_WAIT_SECONDS),
-            sleep=self._sleep,
-            reraise=True,
+    def complete(self, path: str, body: Body) -> Answer:
+        failures = waits = 0
+        while True:
+            while (left := self._resume_at - time.monotonic()) > 0:
+                self._sleep(left)
+            try:
+                return self._attempt(path, body, self._changes)
+            except _RateLimited as limited:
+                if (waits := waits + 1) > limited.waits:
+                    raise limited.then from None
+                self._pause_all(_back_off(waits))
+            except _TryAgain:
+                if (failures := failures + 1) == self._settings.attempts:
+                    raise
+                self._sleep(_back_off(failures))
+
+    def _attempt(self, path: str, body: Body, changes: Changes) -> Answer:
+        sent = parameters.changed(body, changes, self._settings.extra_body)
+        try:
+            answer = self._post(path, sent)
+        except openai.APIStatusError as error:
+            status, text = error.status_code, error.response.text
+            refusal = classify(status, text)
+            adaptable = status in (400, 422) and refusal in (Refusal.OTHER, Refusal.LIMIT_TOO_HIGH)
+            if adaptable and (change := parameters.next_change(sent, text, self._settings.extra_body)):
+                return self._attempt(path, body, changes | change)
+            said = f"{self._url}{path} answered {status}: {self._excerpt(text)}"
+            answer = self._refused(refusal, said, _retry_after(error.response.headers))
+        except openai.APIError as error:
+            cause = error.__cause__ or error
+            raise _TryAgain(self._excerpt(f"{type(cause).__name__} at {self._url}{path}: {cause}")) from None
+        else:
+            # Kept only once they have helped, so that one bad row cannot change how the others are asked.
+            self._changes, self._has_answered = self._changes | changes, True
+        return replace(answer, dropped_parameters=parameters.dropped(changes))
+
+    def _post(self, path: str, sent: Body) -> Answer:
+        streamed = bool(sent.get("stream"))
+        response: Any = self._openai.post(
+            path,
+            # Servers add fields of their own, and not all say that they send JSON.
+            cast_to=object if streamed else bytes,
+            content=encode_json(sent),
+            options={"headers": {"Authorization": openai.omit}},
+            stream=streamed,
+            stream_cls=openai.Stream[object],
         )
-        return retrying(lambda: self._attempt(f"{self._settings.url}{path}", body, parse))
+        try:
+            return read_completion(joined(response) if streamed else json.loads(response))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            said = "a broken stream" if streamed else self._excerpt(response.decode(errors="replace"))
+            raise _TryAgain(f"{self._url}{path} sent no completion: {said}") from None
+
+    def _refused(self, refusal: Refusal, said: str, wait: float) -> Answer:
+        """Two refusals are answers. The others raise."""
+        variable = self._settings.key_variable
+        no_credit = TouchstoneError(f"{said}\n{_ADD_CREDIT}")
+        match refusal:
+            case Refusal.FILTERED:
+                return Answer("", 0, False, filtered=True)
+            case Refusal.STILL_THINKING:
+                return Answer("", 0, False, reply_cut=True)
+            case Refusal.KEY:
+                raise UserError(f"{said}\n{'Check' if self._key else 'Put'} the key in {variable}.")
+            case Refusal.ADDRESS:
+                raise UserError(f"{said}\nCheck the model's name and api.url, which usually ends in /v1.")
+            case Refusal.NO_CREDIT:
+                raise no_credit
+            case Refusal.QUOTA:
+                raise _RateLimited(said, _QUOTA_WAITS * self._has_answered, no_credit)
+            case Refusal.TOO_LONG:
+                raise PromptTooLong(said)
+            case Refusal.LIMIT_TOO_HIGH:
+                raise LimitTooHigh(said)
+            case Refusal.OTHER:
+                raise RequestFailed(said)
+            case Refusal.RATE_LIMIT | Refusal.PASSING:
+                if wait > _LONGEST_RETRY_AFTER_SECONDS:
+                    raise TouchstoneError(
+                        f"{said}\nIt asks for a wait of {duration(wait)}. "
+                        "Run the same command then; the replies so far are kept."
+                    )
+                self._pause_all(wait)
+                if refusal is Refusal.PASSING:
+                    raise _TryAgain(said)
+                raise _RateLimited(said, _RATE_LIMIT_WAITS, RequestFailed(f"the rate limit lasts. {said}"))
+            case _:
+                assert_never(refusal)
+
+    def _pause_all(self, seconds: float) -> None:
+        if seconds > 10 and self._resume_at < time.monotonic():
+            say(f"The server is at its limit: waiting {duration(seconds)}.")
+        self._resume_at = max(self._resume_at, time.monotonic() + seconds)
 
     def _sleep(self, seconds: float) -> None:
         if self.stopping.wait(seconds):
             raise RequestFailed("stopped before it was answered")
 
-    def _attempt(self, url: str, body: dict[str, Any], parse: Callable[[Any], Parsed]) -> Parsed:
-        while (left := self._resume_at - time.monotonic()) > 0:
-            self._sleep(left)
-        ours = {name: value for key, value in body.items() if (name := self._replaced.get(key, key))}
-        sent = {key: value for key, value in (ours | self._settings.extra_body).items() if value is not None}
-        try:
-            response = self._http.post(url, content=encode_json(sent))
-        except httpx.RequestError as error:
-            raise _TryAgain(self._masked(f"{type(error).__name__} at {url}: {error}")) from None
-        if response.is_success:
-            try:
-                return parse(response.json())
-            except (ValueError, LookupError, TypeError, AttributeError):
-                raise _TryAgain(f"{url} sent no completion: {self._excerpt(response)}") from None
-        if response.status_code in (400, 422) and self._adapt(sent, response.text):
-            return self._attempt(url, body, parse)
-        raise self._failure(response)
-
-    def _adapt(self, sent: dict[str, Any], complaint: str) -> bool:
-        """vLLM needs to be told not to use a checkpoint's penalty; OpenAI refuses to be told."""
-        for key, clue, replacement in (
-            ("repetition_penalty", "repetition_penalty", None),
-            ("max_tokens", "max_completion_tokens", "max_completion_tokens"),
-        ):
-            refused = key in sent and key not in self._settings.extra_body and clue in complaint
-            if refused and not _TOO_LONG.search(complaint):
-                self._replaced[key] = replacement
-                return True
-        return False
-
-    def _failure(self, response: httpx.Response) -> Exception:
-        status, variable = response.status_code, self._settings.key_variable
-        said = f"{response.url} answered {status}: {self._excerpt(response)}"
-        if status in (401, 403):
-            return UserError(
-                f"{said}\n"
-                + (f"Check the key in {variable}." if self._key else f"Put the key in {variable}.")
-            )
-        if status in (404, 405) or response.is_redirect:
-            return UserError(f"{said}\nCheck the model's name and api.url, which usually ends in /v1.")
-        if status == 402 or "insufficient_quota" in response.text:
-            return TouchstoneError(
-                f"{said}\nAdd credit and run the same command; the replies so far are kept."
-            )
-        if status == 413 or (status in (400, 422, 500) and _TOO_LONG.search(response.text)):
-            return PromptTooLong(said)
-        if status not in (408, 409, 425, 429) and status < 500:
-            return RequestFailed(said)
-        wait = _retry_after(response.headers)
-        if wait > _LONGEST_RETRY_AFTER_SECONDS:
-            return TouchstoneError(
-                f"{said}\nIt asks for a wait of {duration(wait)}. "
-                "Run the same command then; the replies so far are kept."
-            )
-        if wait > 10 and self._resume_at < time.monotonic():
-            say(f"The server asks for a wait of {duration(wait)}.")
-        self._resume_at = max(self._resume_at, time.monotonic() + wait)
-        return _TryAgain(said)
-
-    def _excerpt(self, response: httpx.Response) -> str:
-        return " ".join(self._masked(response.text).split())[:300]
-
-    def _masked(self, text: str) -> str:
+    def _excerpt(self, said: object) -> str:
         """Some servers quote the key that they reject, and messages end up in logs."""
-        return text.replace(self._key, "<key>") if self._key else text
+        masked = str(said).replace(self._key, "<key>") if self._key else str(said)
+        return " ".join(masked.split())[:300]
 
 
-def _retry_after(headers: httpx.Headers) -> float:
+def _back_off(tries: int) -> float:
+    return FIRST_WAIT_SECONDS * (min(2.0 ** min(tries - 1, 10), _LONGEST_BACK_OFF_SECONDS) + random.random())
+
+
+def _retry_after(headers: Mapping[str, str]) -> float:
     """The header holds seconds or a date."""
     value = headers.get("retry-after", "").strip()
     if re.fullmatch(r"\d{1,9}(\.\d+)?", value):

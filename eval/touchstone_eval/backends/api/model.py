@@ -4,43 +4,59 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from queue import SimpleQueue
-from typing import Any
 
 from touchstone_core.errors import TouchstoneError
-from touchstone_core.progress import say
+from touchstone_core.progress import say, warn
 from touchstone_core.store.fingerprint import fingerprint
-from touchstone_eval.backends.api.client import ApiClient, PromptTooLong, RequestFailed
+from touchstone_eval.backends.api.client import ApiClient, LimitTooHigh, PromptTooLong, RequestFailed
+from touchstone_eval.backends.api.parameters import Body, thinking_switches
+from touchstone_eval.backends.api.truncation import SMALLEST_CONTEXT, Messages, TruncationCheck
 from touchstone_eval.backends.local.model_files import ModelFiles
 from touchstone_eval.backends.model import Answer, Model, RequestsFailed, before_stop
+from touchstone_eval.prompts.reasoning import split_reasoning
 from touchstone_eval.prompts.token_ids import Prompt
 from touchstone_eval.settings import ModelSettings
 
 # This many requests in a row that used up their attempts mean that the server is down.
 _FAILURES_IN_OUTAGE = 8
 _SHARE_KEPT_WHEN_TOO_LONG = 0.7
+# Where a prompt and its room to think do not fit together, that room is halved down to this first.
+_LEAST_THINKING_TOKENS = 512
+# How many cut replies are let run on, to see whether they are thoughts that carry no opening mark.
+_PROBES = 2
 _TRY_AGAIN = "Run the same command again: it asks only for what is missing."
 
 
+class _CutSilently(PromptTooLong):
+    pass
+
+
 class ApiModel(Model):
-    def __init__(self, served_name: str, settings: ModelSettings, name: str) -> None:
-        super().__init__()
+    def __init__(self, served_name: str, settings: ModelSettings) -> None:
         api = self._api = settings.api
+        super().__init__(served_name, settings, f"{served_name} at {api.url}")
         self._served_name = served_name
         if api.tokenizer:
             files = ModelFiles.locate(api.tokenizer, remote_code=settings.remote_code, weights=False)
             self.encoder = files.encoder(settings)
+        self._switches: Body = {}
+        if not self.encoder and settings.thinking != "auto":
+            self._switches = thinking_switches(settings.thinking == "on")
         # A server does not say which weights it has, so its address and the name must stand for them.
-        self.identity = fingerprint(["api", api.url, served_name, api.extra_body])
-        self.description = {
-            "name": name,
-            "backend": "api",
-            "weights": f"{served_name} at {api.url}",
-            "versions": {},
-        }
+        thinking = [settings.thinking] if self._switches else []
+        self.identity = fingerprint(["api", api.url, served_name, api.extra_body, *thinking])
+        # Without the template, these two are learnt from the replies.
+        self._thinks = self.encoder.thinks if self.encoder else settings.thinking == "on"
+        self._opens_thought = bool(self.encoder and self.encoder.opens_thought)
+        self._probing, self._probes_left = threading.Lock(), 0 if self.encoder else _PROBES
+        self._truncation = TruncationCheck()
+        self._warned_of_truncation = False
         self._client = ApiClient(api)
         self._resources.callback(self._client.close)
         self._resources.callback(self._report_usage)
+        self._counting = threading.Lock()
         self._prompt_tokens = self._reply_tokens = 0
 
     def answer(self, prompts: Sequence[Prompt]) -> Iterator[dict[int, Answer]]:
@@ -50,8 +66,6 @@ class ApiModel(Model):
         for index, outcome in self._ask_all(prompts):
             if isinstance(outcome, Answer):
                 in_a_row = 0
-                self._prompt_tokens += outcome.prompt_tokens or 0
-                self._reply_tokens += outcome.reply_tokens or 0
                 yield {index: outcome}
                 continue
             if isinstance(outcome, RequestFailed):
@@ -91,12 +105,44 @@ class ApiModel(Model):
             yield from iter(outcomes.get, None)
 
     def _ask(self, prompt: Prompt) -> Answer:
-        """Only the server knows its limit for certain, so a prompt shrinks until it is accepted."""
+        """A model gets room to think once it shows that it does, as one that rambles would fill it."""
+        had_room = self._thinks
+        answer = self._ask_what_fits(prompt, think=had_room)
+        if answer.reply_cut and not had_room:
+            if not answer.thought:
+                with self._probing:
+                    if not self._thinks:
+                        return self._probe(prompt) or answer
+            self._thinks = True
+            answer = self._ask_what_fits(prompt, think=True)
+        return answer
+
+    def _probe(self, prompt: Prompt) -> Answer | None:
+        """Where the server's template opens the thought, only a reply that reaches its end shows one."""
+        if not self._probes_left:
+            return None
+        self._probes_left -= 1
+        with suppress(RequestFailed):
+            answer = self._ask_what_fits(prompt, think=True)
+            if answer.thought:
+                self._thinks = True
+                return answer
+            self._probes_left *= answer.reply_cut
+        return None
+
+    def _ask_what_fits(self, prompt: Prompt, *, think: bool) -> Answer:
+        """Only the server knows its limits for certain, so a request shrinks until it is accepted."""
         question, kept = prompt.question, None
+        thinking_tokens = prompt.thinking_tokens * think
         while True:
             try:
-                return self._request(prompt)
-            except PromptTooLong as error:
+                return self._request(prompt, thinking_tokens)
+            except (PromptTooLong, LimitTooHigh) as error:
+                if thinking_tokens > _LEAST_THINKING_TOKENS and not isinstance(error, _CutSilently):
+                    thinking_tokens //= 2
+                    continue
+                if isinstance(error, LimitTooHigh):
+                    raise
                 if question.shots:
                     shorter = question = question.without_last_shot()
                 elif kept := question.spare_characters if kept is None else kept:
@@ -108,56 +154,73 @@ class ApiModel(Model):
                     ) from None
                 prompt = self.prompt(shorter)
 
-    def _request(self, prompt: Prompt) -> Answer:
+    def _request(self, prompt: Prompt, thinking_tokens: int) -> Answer:
         question = prompt.question
-        body = {
+        body: Body = {
             "model": self._served_name,
             "temperature": 0,
+            # vLLM would take the checkpoint's own.
             "repetition_penalty": 1.0,
-            "max_tokens": question.max_new_tokens,
+            "max_tokens": question.max_new_tokens + thinking_tokens,
         }
+        if question.sampling:
+            body |= question.sampling._asdict()
+        stops = []
         if self.encoder:
             stops = [self.encoder.chat.end_of_turn, *prompt.stop_texts]
-            path, body = "/completions", body | {"prompt": prompt.ids, "stop": stops}
+            # A thought may hold the text that ends an answer.
+            body |= {"prompt": prompt.ids, "stop": stops[:1] if thinking_tokens else stops}
+            if self.encoder.has_special_marks:
+                body["skip_special_tokens"] = False
         else:
-            stops = []
-            path, body = "/chat/completions", body | {"messages": question.messages}
+            body |= {"messages": question.messages, **self._switches}
+        answer = self._complete(body)
+        self._check_whole(prompt, body, answer.prompt_tokens)
+        answer = self._without_reasoning(replace(answer, shots=len(question.shots), prompt_cut=question.cut))
+        text, stopped = before_stop(answer.reply, stops)
+        text = self.encoder.without_special(text) if self.encoder and answer.thought else text
+        return replace(answer, reply=text, reply_cut=answer.reply_cut and not stopped)
 
-        def parse(completion: Any) -> Answer:
-            choice, usage = completion["choices"][0], completion.get("usage") or {}
-            text, stopped = before_stop(_text(choice), stops)
-            return Answer(
-                text,
-                shots=len(question.shots),
-                prompt_cut=question.cut,
-                reply_cut=choice.get("finish_reason") == "length" and not stopped,
-                prompt_tokens=_count(usage.get("prompt_tokens")),
-                reply_tokens=_count(usage.get("completion_tokens")),
-            )
+    def _complete(self, body: Body) -> Answer:
+        answer = self._client.complete("/completions" if self.encoder else "/chat/completions", body)
+        with self._counting:
+            self._prompt_tokens += answer.prompt_tokens or 0
+            self._reply_tokens += answer.reply_tokens or 0
+        return answer
 
-        return self._client.post(path, body, parse)
+    def _without_reasoning(self, answer: Answer) -> Answer:
+        # Under `on`, a cut reply with no sign of a thought before it is that thought.
+        opened = (self._opens_thought or self.settings.thinking == "on") and not answer.thought
+        if thought := split_reasoning(answer.reply, opened=opened, cut=answer.reply_cut):
+            self._opens_thought |= bool(thought.reasoning) and not thought.marked and not self.encoder
+            return answer.split(thought)
+        # A server that hides the reasoning sends nothing at all when it is cut.
+        empty = answer.reply_cut and not answer.reply.strip()
+        return replace(answer, reply="", reasoning_cut=True) if empty else answer
+
+    def _check_whole(self, prompt: Prompt, body: Body, tokens: int | None) -> None:
+        def count(messages: Messages) -> int | None:
+            with suppress(RequestFailed):
+                return self._complete(body | {"messages": messages, "max_tokens": 16}).prompt_tokens
+            return None
+
+        if not tokens:
+            return
+        if prompt.ids:
+            # Servers differ on whether they count a start token.
+            cut = SMALLEST_CONTEXT <= tokens < len(prompt.ids) - 2
+        else:
+            cut = self._truncation.was_cut(prompt.question.messages, tokens, count)
+        if cut:
+            if not self._warned_of_truncation:
+                self._warned_of_truncation = True
+                warn(
+                    f"The server silently truncates long prompts: it read {tokens:,} tokens of "
+                    f"{prompt.question.where}. Such prompts are shortened here instead, and counted as cut. "
+                    "Raise its context (Ollama: OLLAMA_CONTEXT_LENGTH), and then use a new --out."
+                )
+            raise _CutSilently(f"The server read only {tokens:,} tokens of it.")
 
     def _report_usage(self) -> None:
         if self._prompt_tokens:
             say(f"{self._served_name} read {self._prompt_tokens:,} tokens and wrote {self._reply_tokens:,}.")
-
-
-def _text(choice: dict[str, Any]) -> str:
-    """Raises for a choice that holds a server's failure and not the model's answer."""
-    reason = choice.get("finish_reason")
-    if choice.get("error") or reason in ("error", "abort", "insufficient_system_resource"):
-        raise ValueError(reason)
-    text = choice["text"] if "text" in choice else choice["message"].get("content")
-    if text is None:
-        # A refusal is an answer, and so is thinking until the limit.
-        text = choice["message"].get("refusal") or ("" if reason in ("length", "content_filter") else None)
-    if isinstance(text, list):
-        text = "".join(part["text"] for part in text if part.get("type") == "text")
-    if not isinstance(text, str):
-        raise TypeError(text)
-    # JSON can carry half of a surrogate pair, which no tokenizer takes.
-    return text.encode(errors="replace").decode()
-
-
-def _count(value: object) -> int | None:
-    return value if isinstance(value, int) else None

@@ -27,6 +27,9 @@ _MOST_BATCH_TOKENS = {"cpu": 1 << 14, "cuda": 1 << 18}
 _MOST_STEP_TOKENS = {"cpu": 1024, "cuda": 8192}
 _MOST_ROWS = 512
 _FEWEST_BATCH_TOKENS = 32
+# A batch sets memory aside for all that its rows may write, which for a thought is mostly far too much.
+# So a longer reply is written in parts, each as long as those before it together.
+_FIRST_PART_TOKENS = 1024
 
 
 class TransformersEngine:
@@ -39,6 +42,22 @@ class TransformersEngine:
         self.batch_tokens = spec.batch_tokens or _affordable_tokens(self._model)
 
     def generate(self, jobs: Sequence[Generation]) -> Iterator[dict[int, list[int]]]:
+        return self._go_on(jobs, {index: [] for index in range(len(jobs))})
+
+    def _go_on(
+        self, jobs: Sequence[Generation], begun: dict[int, list[int]]
+    ) -> Iterator[dict[int, list[int]]]:
+        indices = list(begun)
+        unfinished: dict[int, list[int]] = {}
+        parts = [_next_part(jobs[index], reply) for index, reply in begun.items()]
+        for written in self._write(parts):
+            replies = {indices[part]: begun[indices[part]] + ids for part, ids in written.items()}
+            unfinished |= {i: reply for i, reply in replies.items() if not self._finished(jobs[i], reply)}
+            yield {index: reply for index, reply in replies.items() if index not in unfinished}
+        if unfinished:
+            yield from self._go_on(jobs, unfinished)
+
+    def _write(self, jobs: Sequence[Generation]) -> Iterator[dict[int, list[int]]]:
         def run(batch: list[int], as_tree: bool) -> Iterator[dict[int, list[int]]]:
             chosen = [jobs[index] for index in batch]
             if as_tree:
@@ -97,10 +116,9 @@ class TransformersEngine:
         ids, room = shapes[batch[0]]
         # A padded batch runs all its prompts in one step, so activations bound it, and not only the cache.
         rows = min(self.batch_tokens, 4 * self._step_tokens) // (len(ids) + room)
-        pads = padded_batch.tolerates_padding(self._model)
         while waiting and len(batch) < rows:
             other_ids, other_room = shapes[waiting[0]]
-            if other_room != room or not (pads or len(other_ids) == len(ids)):
+            if other_room != room or not (self._tolerates_padding or len(other_ids) == len(ids)):
                 break
             batch.append(waiting.popleft())
         return batch
@@ -131,8 +149,17 @@ class TransformersEngine:
         return any(stop in recent for stop in job.stop_texts)
 
     @cached_property
+    def _tolerates_padding(self) -> bool:
+        return padded_batch.tolerates_padding(self._model)
+
+    @cached_property
     def _tokenizer(self) -> Any:
         return load_tokenizer(Path(self._spec.tokenizer), remote_code=self._spec.remote_code)
+
+
+def _next_part(job: Generation, reply: list[int]) -> Generation:
+    room = min(job.max_new_tokens - len(reply), max(_FIRST_PART_TOKENS, len(reply)))
+    return job._replace(ids=job.ids + reply, max_new_tokens=room)
 
 
 def _without_gradients(steps: Iterator[Result]) -> Iterator[Result]:

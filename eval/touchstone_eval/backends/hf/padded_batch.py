@@ -6,13 +6,22 @@ from typing import Any
 
 import torch
 
-from touchstone_eval.backends.hf.tree_batch import Finished, is_stateful, rescales_positions
+from touchstone_eval.backends.hf.sampling import next_tokens
+from touchstone_eval.backends.hf.tree_batch import Finished, is_stateful, nearly_equal, rescales_positions
 from touchstone_eval.backends.local.engine import Continuation, Generation
 
 
 def tolerates_padding(model: Any) -> bool:
-    takes_positions = "position_ids" in inspect.signature(model.forward).parameters
-    return takes_positions and not is_stateful(model) and not rescales_positions(model)
+    """Some recurrent layers skip padding and others take it in, so those are tried."""
+    if "position_ids" not in inspect.signature(model.forward).parameters or rescales_positions(model):
+        return False
+    if not is_stateful(model):
+        return True
+    ids = torch.tensor([[3, 4, 5, 6, 7, 8], [9, 9, 9, 9, 10, 11]], device=model.device)
+    mask = (ids != 9).long()
+    positions = (mask.cumsum(1) - 1).clamp(min=0)
+    padded = model(input_ids=ids, attention_mask=mask, position_ids=positions, use_cache=False).logits[1, 4:]
+    return nearly_equal(padded, model(input_ids=ids[1:, 4:], use_cache=False).logits[0], model.dtype)
 
 
 def generate(
@@ -29,6 +38,11 @@ def generate(
                 replies[row] = reply
         return torch.tensor([row in replies for row in range(len(jobs))], device=so_far.device)
 
+    def choose(so_far: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+        positions = [len(job.ids) + so_far.shape[1] - width for job in jobs]
+        tokens = torch.tensor(next_tokens(logits, [job.sampling for job in jobs], positions))
+        return torch.full_like(logits, -torch.inf).scatter_(1, tokens.to(logits.device)[:, None], 0.0)
+
     model.generate(
         input_ids=torch.tensor(ids, device=model.device),
         attention_mask=torch.tensor(mask, device=model.device),
@@ -36,6 +50,7 @@ def generate(
         max_new_tokens=max(job.max_new_tokens for job in jobs),
         eos_token_id=stop_ids,
         pad_token_id=stop_ids[0],
+        logits_processor=[choose],
         stopping_criteria=[stop],
     )
     yield replies

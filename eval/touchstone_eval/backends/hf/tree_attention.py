@@ -20,7 +20,7 @@ _IMPLEMENTATION = "touchstone_tree"
 # Fused attention kernels want the mask's rows aligned.
 _KEY_ALIGNMENT = 16
 # Inputs to attention that some architectures have, and that this function would ignore.
-_FOREIGN_INPUTS = ("s_aux", "sinks", "position_bias", "head_mask", "alibi")
+_FOREIGN_INPUTS = ("s_aux", "sinks", "position_bias", "head_mask", "alibi", "softcap")
 _running: ContextVar["TreeRun"] = ContextVar("tree_run")
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from touchstone_core.errors import TouchstoneError
 from touchstone_eval.backends.hf.prefix_tree import Ints, PrefixTree
+from touchstone_eval.backends.hf.sampling import next_tokens
 from touchstone_eval.backends.hf.tree_attention import TreeRun
 from touchstone_eval.backends.local.engine import Continuation, Generation
 
@@ -26,10 +26,15 @@ def generate(
     tree = PrefixTree([job.ids for job in jobs], [job.max_new_tokens - 1 for job in jobs])
     run = TreeRun(model, tree)
     rows = np.arange(len(jobs))
+    replies: list[list[int]] = [[] for _ in jobs]
+
+    def choose(logits: Tensor, rows: Ints) -> Ints:
+        positions = [len(jobs[row].ids) + len(replies[row]) for row in rows]
+        return np.array(next_tokens(logits, [jobs[row].sampling for row in rows], positions), dtype=np.int64)
+
     latest = np.zeros(len(jobs), dtype=np.int64)
     for which, logits in _read_prompts(run, tree, tree.paths[rows, tree.lengths - 1], step_tokens):
-        latest[which] = _greedy(logits)
-    replies: list[list[int]] = [[] for _ in jobs]
+        latest[which] = choose(logits, which)
     block_size = min(round(2 * tree.sharing - 1), _MOST_ROWS_IN_BLOCK)
     while True:
         for row, token in zip(rows, latest.tolist(), strict=True):
@@ -41,7 +46,7 @@ def generate(
         if not len(rows):
             return
         slots = tree.paths[rows, tree.lengths[rows] + len(replies[rows[0]]) - 1]
-        latest = _greedy(run.logits(latest, slots, np.arange(len(rows)), block_size))
+        latest = choose(run.logits(latest, slots, np.arange(len(rows)), block_size), rows)
 
 
 def score(model: Any, jobs: Sequence[Continuation], step_tokens: int) -> Iterator[dict[int, float]]:
@@ -70,16 +75,6 @@ def _read_prompts(
         yield which, run.logits(tree.tokens[slots], slots, distinct, _PROMPT_BLOCK)[run.tensor(back)]
 
 
-def _greedy(logits: Tensor) -> Ints:
-    best = logits.max(-1)
-    if not best.values.isfinite().all():
-        raise TouchstoneError(
-            "The model's outputs are not finite: its weights have diverged, or overflow in this dtype. "
-            "Try dtype float32 or bfloat16."
-        )
-    return best.indices.cpu().numpy()
-
-
 def obstacle(model: Any) -> str | None:
     """Why this model cannot be run over a tree, if it cannot. Ends with a trial against its own attention."""
     config = model.config.get_text_config()
@@ -94,17 +89,21 @@ def obstacle(model: Any) -> str | None:
     tree = PrefixTree(sequences, [0, 0, 0])
     run, slots = TreeRun(model, tree), np.arange(len(tree.tokens))
     try:
-        ours = run.logits(tree.tokens, slots, slots, block_size=4).float()
+        ours = run.logits(tree.tokens, slots, slots, block_size=4)
     except Exception as error:  # Any architecture may come here, and the usual path still serves it.
         return str(error)
     if run.layers_run < config.num_hidden_layers:
         return "not every layer is an attention layer"
-    tolerance = 1e-3 if model.dtype == torch.float32 else 5e-2
     for row, sequence in enumerate(sequences):
-        theirs = model(input_ids=run.tensor(np.array([sequence])), use_cache=False).logits[0].float()
-        if (ours[tree.paths[row, : len(sequence)]] - theirs).norm() > tolerance * theirs.norm():
+        theirs = model(input_ids=run.tensor(np.array([sequence])), use_cache=False).logits[0]
+        if not nearly_equal(ours[tree.paths[row, : len(sequence)]], theirs, model.dtype):
             return "a trial gave other logits than its own attention"
     return None
+
+
+def nearly_equal(ours: Tensor, theirs: Tensor, dtype: torch.dtype) -> bool:
+    tolerance = 1e-3 if dtype == torch.float32 else 5e-2
+    return bool((ours.float() - theirs.float()).norm() <= tolerance * theirs.float().norm())
 
 
 def attention_window(model: Any) -> float:

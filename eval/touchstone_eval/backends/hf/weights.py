@@ -1,6 +1,7 @@
 """Loading weights with transformers, and refusing those that would load only in part."""
 
 import platform
+import re
 import warnings
 from functools import partial
 from pathlib import Path
@@ -8,21 +9,56 @@ from typing import Any
 
 import psutil
 import torch
-from safetensors import SafetensorError
-from transformers import AutoModelForCausalLM, GenerationConfig
+from safetensors import SafetensorError, safe_open
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, GenerationConfig
+from transformers.models.auto.modeling_auto import (
+    MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
+)
 from transformers.utils import logging
 
 from touchstone_core.errors import UserError, require_extra
+from touchstone_core.models import read_model_config
 from touchstone_eval.backends.local.engine import EngineSpec
 
 
 def load_model(spec: EngineSpec) -> Any:
+    model = _load(spec)
+    # The checkpoint's own would bring its sampling and repetition penalty.
+    model.generation_config = GenerationConfig()
+    if not spec.gpus and spec.dtype == "float32":
+        _pack_for_cpu(model)
+    return model
+
+
+def save_merged(spec: EngineSpec, out: Path) -> None:
+    """The base with its adapter as one model. It is merged on the CPU."""
+    model = _load(spec.model_copy(update={"gpus": 0}))
+    # An adapter may hold trained copies of tied embeddings, which loading must not tie again.
+    tied = torch.equal(model.get_input_embeddings().weight, model.get_output_embeddings().weight)
+    for config in (model.config, model.config.get_text_config()):
+        config.tie_word_embeddings = tied and getattr(config, "tie_word_embeddings", False)
+    model.save_pretrained(out)
+
+
+def _load(spec: EngineSpec) -> Any:
     logging.disable_progress_bar()
+    config = read_model_config(Path(spec.weights))
+    kind = config.get("model_type")
+    # A model that also reads images, such as Mistral 3, may have no class for text alone.
+    with_images = (
+        kind in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES and kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    )
+    # The fused kernel would leave out Gemma 2's cap on attention scores.
+    capped = (config.get("text_config") or config).get("attn_logit_softcapping")
     try:
-        model, loaded = AutoModelForCausalLM.from_pretrained(
+        model, loaded = (
+            AutoModelForImageTextToText if with_images else AutoModelForCausalLM
+        ).from_pretrained(
             spec.weights,
             dtype=getattr(torch, spec.dtype),
             device_map={"": "cuda:0"} if spec.gpus else None,
+            attn_implementation="eager" if capped else None,
             trust_remote_code=spec.remote_code,
             use_safetensors=True,
             output_loading_info=True,
@@ -35,6 +71,10 @@ def load_model(spec: EngineSpec) -> Any:
         cure = "Restore or download it again."
         if "trust_remote_code" in str(error):
             cure = "If you trust its code, set remote_code (--remote-code)."
+        elif re.search("does not recognize this architecture|Unrecognized configuration class", str(error)):
+            cure = (
+                f"The installed transformers cannot generate text with a '{kind}' model: try another backend."
+            )
         raise UserError(f"Cannot load {spec.weights}: {str(error).splitlines()[0]} {cure}") from None
     if missing := sorted(loaded["missing_keys"]):
         raise UserError(
@@ -43,12 +83,7 @@ def load_model(spec: EngineSpec) -> Any:
         )
     if spec.adapter:
         model = _merge_adapter(model, Path(spec.adapter))
-    # The checkpoint's own would bring its sampling and repetition penalty.
-    model.generation_config = GenerationConfig()
-    model.eval().requires_grad_(False)
-    if not spec.gpus and spec.dtype == "float32":
-        _pack_for_cpu(model)
-    return model
+    return model.eval().requires_grad_(False)
 
 
 def _pack_for_cpu(model: Any) -> None:
@@ -67,11 +102,23 @@ def _packed_linear(weight: torch.Tensor, bias: torch.Tensor | None, states: torc
     return torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
 
 
+def _add_tokens(model: Any, adapter: Path) -> None:
+    """An adapter that was trained with added tokens holds embeddings of another size than its base."""
+    with safe_open(next(adapter.glob("*.safetensors")), "pt") as tensors:
+        names = filter(
+            re.compile(r"(embed_tokens|lm_head|wte)(\.base_layer)?\.weight\Z").search, tensors.keys()
+        )
+        tokens = max((tensors.get_slice(name).get_shape()[0] for name in names), default=0)
+    if tokens:
+        model.resize_token_embeddings(tokens, mean_resizing=False)
+
+
 def _merge_adapter(model: Any, adapter: Path) -> Any:
     require_extra("models", "A LoRA adapter", "peft")
     from peft import PeftModel
 
     try:
+        _add_tokens(model, adapter)
         with warnings.catch_warnings():
             warnings.filterwarnings("error", message=".*missing adapter keys")
             return PeftModel.from_pretrained(model, adapter).merge_and_unload()

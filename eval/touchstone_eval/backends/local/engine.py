@@ -5,6 +5,8 @@ from typing import NamedTuple, Protocol
 
 from pydantic import BaseModel
 
+from touchstone_eval.prompts.question import Sampling
+
 
 class EngineSpec(BaseModel):
     weights: str
@@ -16,13 +18,13 @@ class EngineSpec(BaseModel):
     remote_code: bool = False
     batch_tokens: int | None = None
     gpus: int = 0
-    memory_share: float = 0.9
 
 
 class Generation(NamedTuple):
     ids: list[int]
     max_new_tokens: int
     stop_texts: Sequence[str] = ()
+    sampling: Sampling | None = None
 
 
 class Continuation(NamedTuple):
@@ -36,6 +38,6 @@ class Engine(Protocol):
     """Both methods yield results by the index of their job, as they are ready."""
 
     def generate(self, jobs: Sequence[Generation]) -> Iterator[dict[int, list[int]]]:
-        """The greedy tokens, with the stop token if one came."""
+        """The tokens that the model wrote, with the stop token if one came."""
 
     def score(self, jobs: Sequence[Continuation]) -> Iterator[dict[int, float]]: ...

@@ -1,91 +1,110 @@
-"""A model whose weights are on this machine, run by transformers or vLLM."""
+"""A model whose weights are on this machine. A backend adds the engine that runs them."""
 
-import gc
 import math
-import os
-import sys
-from collections.abc import Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Generator, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from touchstone_core.errors import TouchstoneError, UserError
+from touchstone_core.errors import TouchstoneError
+from touchstone_core.models import looks_like_path
 from touchstone_core.store.fingerprint import fingerprint
-from touchstone_eval.backends.local import workers
+from touchstone_eval.backends.local.decoding import decode_answer
 from touchstone_eval.backends.local.engine import Continuation, Engine, EngineSpec, Generation
 from touchstone_eval.backends.local.model_files import ModelFiles
-from touchstone_eval.backends.model import Answer, Model, before_stop
+from touchstone_eval.backends.model import Answer, Model
 from touchstone_eval.prompts.token_ids import Encoder, Prompt
 from touchstone_eval.settings import ModelSettings
+
+# The first thoughts are run apart, so that a limit that is too low shows before a whole task is paid for.
+_FIRST_THOUGHTS = 16
 
 
 class LocalModel(Model):
     encoder: Encoder
 
-    def __init__(self, source: str | Path, settings: ModelSettings, name: str, logs: Path) -> None:
-        super().__init__()
-        self._settings, self._logs = settings, logs
-        self._engine: Engine | None = None
-        self._python = settings.vllm.python or sys.executable
-        if settings.backend == "vllm":
-            versions, gpus = {"vllm": workers.vllm_version(self._python)}, settings.gpus
-        else:
-            versions, gpus = {"torch": version("torch")}, _usable_gpus(settings.gpus)
-        files = ModelFiles.locate(source, remote_code=settings.remote_code)
-        self.config = files.config
-        weights = files.digest()
-        self.encoder = files.encoder(settings)
+    def __init__(self, source: str | Path, settings: ModelSettings, gpus: int | None) -> None:
+        """`gpus` is None for all that there are."""
+        self.files = ModelFiles.locate(source, remote_code=settings.remote_code)
+        self.config = self.files.config
+        weights = self.files.digest()
+        super().__init__(_short_name(source), settings, weights)
+        self.versions["transformers"] = version("transformers")
+        self.encoder = self.files.encoder(settings)
         self.dtype = settings.dtype
         if settings.dtype == "auto":
             own = self.config.get("dtype") or self.config.get("torch_dtype") or "float32"
             self.dtype = "float32" if gpus == 0 else own
         self._spec = EngineSpec(
-            weights=str(files.weights),
-            adapter=str(files.adapter) if files.adapter else None,
-            tokenizer=str(files.tokenizer),
+            weights=str(self.files.weights),
+            adapter=str(self.files.adapter) if self.files.adapter else None,
+            tokenizer=str(self.files.tokenizer),
             dtype=self.dtype,
-            stop_ids=files.stop_ids(self.encoder),
+            stop_ids=self.files.stop_ids(self.encoder),
             context_tokens=self.encoder.context_tokens,
             remote_code=settings.remote_code,
             batch_tokens=settings.batch_tokens,
             gpus=gpus or 0,
-            memory_share=settings.vllm.memory_share,
         )
-        versions["transformers"] = version("transformers")
-        self.description = {
-            "name": name,
-            "backend": settings.backend,
-            "weights": weights,
-            "versions": versions,
-        }
         self.identity = fingerprint([settings.backend, weights, self.dtype, self._spec.stop_ids])
+        self._thinks_at_length = False
+
+    @abstractmethod
+    def _engine(self, context_tokens: int) -> Engine:
+        """The running engine, which holds at least this many tokens of a row."""
+
+    def reusable(self, prompt: Prompt, stored: Answer) -> Answer | None:
+        too_long = (stored.reasoning_tokens or 0) > prompt.thinking_tokens and not stored.reasoning_cut
+        return None if too_long else super().reusable(prompt, stored)
 
     def answer(self, prompts: Sequence[Prompt]) -> Iterator[dict[int, Answer]]:
         writing = [index for index, prompt in enumerate(prompts) if not prompt.choice_ids]
-        if writing:
-            jobs = [_generation(prompts[index]) for index in writing]
-            for replies in self._started().generate(jobs):
-                yield {
-                    writing[job]: self._written(prompts[writing[job]], ids) for job, ids in replies.items()
-                }
         if len(writing) < len(prompts):
             yield from self._choose(prompts)
+        apart = _FIRST_THOUGHTS * (self.encoder.thinks and not self._thinks_at_length)
+        for group in filter(None, (writing[:apart], writing[apart:])):
+            # A model gets room to think once it shows that it does, as one that never stops would fill it.
+            thinking = yield from self._write(prompts, group, again=False)
+            self._thinks_at_length |= len(thinking) > len(group) / 2
+            for part in filter(None, (thinking[:_FIRST_THOUGHTS], thinking[_FIRST_THOUGHTS:])):
+                yield from self._write(prompts, part, again=True)
+
+    def _write(
+        self, prompts: Sequence[Prompt], indices: list[int], *, again: bool
+    ) -> Generator[dict[int, Answer], None, list[int]]:
+        """Returns the prompts to ask again: those whose thought met the answer's limit or stop text."""
+        jobs = [
+            Generation(
+                prompt.ids or [],
+                prompt.question.max_new_tokens + prompt.thinking_tokens * (again or self._thinks_at_length),
+                () if again else prompt.stop_texts,
+                prompt.question.sampling,
+            )
+            for prompt in map(prompts.__getitem__, indices)
+        ]
+        unfinished = []
+        for written in self._engine(max(len(job.ids) + job.max_new_tokens for job in jobs)).generate(jobs):
+            answers = {}
+            for job, ids in written.items():
+                prompt = prompts[indices[job]]
+                answer = decode_answer(self.encoder, prompt, ids, self._spec.stop_ids)
+                thinking_tokens = min(answer.reasoning_tokens or 0, prompt.thinking_tokens)
+                has_room = len(ids) < thinking_tokens + prompt.question.max_new_tokens
+                if answer.thought and answer.reply_cut and has_room and not again:
+                    unfinished.append(indices[job])
+                else:
+                    answers[indices[job]] = answer
+            yield answers
+        return sorted(unfinished)
 
     def log_likelihoods(self, jobs: Sequence[Continuation]) -> Iterator[dict[int, float]]:
-        for scores in self._started().score(jobs) if jobs else ():
+        for scores in self._engine(max(len(job.ids) for job in jobs) + 1).score(jobs) if jobs else ():
             if not all(map(math.isfinite, scores.values())):
                 raise TouchstoneError(
-                    f"{self.description['name']} gives likelihoods that are not finite: its weights have "
+                    f"{self.name} gives likelihoods that are not finite: its weights have "
                     "diverged, or overflow in this dtype. Try dtype float32 or bfloat16."
                 )
             yield scores
-
-    def _written(self, prompt: Prompt, ids: list[int]) -> Answer:
-        ended = bool(ids) and ids[-1] in self._spec.stop_ids
-        text = self.encoder.tokenizer.decode(
-            ids[: len(ids) - ended], skip_special_tokens=True, clean_up_tokenization_spaces=False
-        )
-        text, stopped = before_stop(text, prompt.stop_texts)
-        return _answer(prompt, text, len(ids), reply_cut=not (ended or stopped))
 
     def _choose(self, prompts: Sequence[Prompt]) -> Iterator[dict[int, Answer]]:
         owners, jobs = [], []
@@ -104,60 +123,18 @@ class LocalModel(Model):
                     # Rounded, so that the last bits, which depend on the batch, are not stored.
                     likelihoods = {label: round(known[index][label], 4) for label in labels}
                     best = max(labels, key=known.pop(index).__getitem__)
-                    answers[index] = _answer(prompts[index], best, 0, likelihoods=likelihoods)
+                    question, tokens = prompts[index].question, len(prompts[index].ids or ())
+                    answers[index] = Answer(
+                        best, len(question.shots), question.cut, False, tokens, 0, likelihoods
+                    )
             yield answers
 
-    def _started(self) -> Engine:
-        if self._engine is None:
-            self._resources.callback(self._release)
-            if self._settings.backend == "vllm":
-                self._engine = self._resources.enter_context(
-                    workers.vllm(self._python, self._spec, self._logs)
-                )
-            elif self._spec.gpus > 1:
-                visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-                devices = visible.split(",") if visible else [str(gpu) for gpu in range(self._spec.gpus)]
-                replicas = workers.replicas(devices[: self._spec.gpus], self._spec, self._logs)
-                self._engine = self._resources.enter_context(replicas)
-            else:
-                from touchstone_eval.backends.hf.engine import TransformersEngine
 
-                self._engine = TransformersEngine(self._spec)
-        return self._engine
-
-    def _release(self) -> None:
-        """A judge may need the memory next."""
-        self._engine = None
-        if self._settings.backend == "transformers" and self._spec.gpus == 1:
-            import torch
-
-            gc.collect()
-            torch.cuda.empty_cache()
-
-
-def _generation(prompt: Prompt) -> Generation:
-    return Generation(prompt.ids or [], prompt.question.max_new_tokens, prompt.stop_texts)
-
-
-def _answer(
-    prompt: Prompt,
-    text: str,
-    tokens: int,
-    reply_cut: bool = False,
-    likelihoods: dict[str, float] | None = None,
-) -> Answer:
-    question = prompt.question
-    return Answer(
-        text, len(question.shots), question.cut, reply_cut, len(prompt.ids or ()), tokens, likelihoods
-    )
-
-
-def _usable_gpus(asked: int | None) -> int:
-    import torch
-
-    present = torch.cuda.device_count()
-    if asked and asked > present:
-        raise UserError(
-            f"gpus is {asked}, and PyTorch sees {present}. Lower it, or check CUDA_VISIBLE_DEVICES."
-        )
-    return present if asked is None else asked
+def _short_name(source: str | Path) -> str:
+    if isinstance(source, str) and not looks_like_path(source):
+        return source
+    folder = Path(source).expanduser().absolute()
+    # The hub's cache keeps a model under models--<owner>--<name>/snapshots/<commit>.
+    if folder.parent.name == "snapshots":
+        return folder.parents[1].name.removeprefix("models--").replace("--", "/")
+    return folder.name

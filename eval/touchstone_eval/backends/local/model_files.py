@@ -53,6 +53,10 @@ class ModelFiles:
         config = read_model_config(self.weights)
         return config | (config.get("text_config") or {})
 
+    @property
+    def adapter_config(self) -> dict[str, Any]:
+        return _read_json(self.adapter / _ADAPTER_CONFIG) if self.adapter else {}
+
     def digest(self) -> str:
         folders = [self.weights, *filter(None, [self.adapter])]
         for folder in folders:
@@ -69,7 +73,7 @@ class ModelFiles:
         tokenizer = load_tokenizer(self.tokenizer, remote_code=settings.remote_code)
         # We cut prompts ourselves; the tokenizer would warn of each long one before we do.
         tokenizer.model_max_length = 1 << 62
-        return Encoder(tokenizer, settings.template, context_tokens)
+        return Encoder(tokenizer, settings, context_tokens)
 
     def stop_ids(self, encoder: Encoder) -> list[int]:
         """The template's end of turn, and every token that the checkpoint says ends a text."""
@@ -89,9 +93,12 @@ class ModelFiles:
             return asked
         config = self.config
         stated: int | None = next((config[key] for key in _CONTEXT_KEYS if config.get(key)), None)
-        stretched = "yarn" in str(config.get("rope_parameters") or config.get("rope_scaling"))
-        if asked and stated and asked > stated and not stretched:
-            raise UserError(f"context_tokens is {asked:,}, and {self.weights} takes at most {stated:,}.")
+        most, rope = stated, config.get("rope_parameters") or config.get("rope_scaling") or {}
+        if stated and "yarn" in (rope.get("rope_type"), rope.get("type")):
+            trained = rope.get("original_max_position_embeddings") or stated
+            most = max(stated, int(trained * (rope.get("factor") or 1)))
+        if asked and most and asked > most:
+            raise UserError(f"context_tokens is {asked:,}, and {self.weights} takes at most {most:,}.")
         return asked or stated or _ASSUMED_CONTEXT
 
 

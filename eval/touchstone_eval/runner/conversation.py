@@ -1,0 +1,71 @@
+"""One sample of one row, from its first question to its last reply."""
+
+from dataclasses import asdict, fields, replace
+
+from touchstone_core.formats.rows import Row
+from touchstone_core.store.fingerprint import fingerprint
+from touchstone_eval.backends.model import Answer, Model
+from touchstone_eval.prompts.selection import Asker
+from touchstone_eval.prompts.token_ids import Prompt
+from touchstone_eval.replies import Reply, Turn
+from touchstone_eval.runner.request_journal import Journal
+
+
+class Conversation:
+    def __init__(self, row: Row, sample: int, first: Prompt, asker: Asker, model: Model) -> None:
+        self._row, self._sample, self._asker, self._model = row, sample, asker, model
+        # What the model is to answer next.
+        self.prompt = first
+        # Its replies so far, as they are stored.
+        self.replies: list[Reply] = []
+        self.finished = False
+        self._turns: list[Turn] = []
+
+    def resume(self, *journals: Journal[Reply]) -> None:
+        """Go through the turns that are stored."""
+        while not self.finished:
+            requests = (self._request(reasoning_cut=True), self._request(reasoning_cut=False))
+            found = (journal.find(self._row.id, request) for request in requests for journal in journals)
+            # Only the answer is taken, since a gold answer can be corrected without changing the prompt.
+            answers = (self._model.reusable(self.prompt, _answer(reply)) for reply in found if reply)
+            if (answer := next(filter(None, answers), None)) is None:
+                return
+            self.add(answer)
+
+    def add(self, answer: Answer) -> Reply:
+        row, question, asker = self._row, self.prompt.question, self._asker
+        reply = Reply(
+            id=row.id,
+            sample=self._sample,
+            prompt=row.prompt,
+            input=row.input,
+            gold=row.output,
+            group=row.group,
+            meta=row.meta,
+            request=self._request(answer.reasoning_cut),
+            earlier_turns=self._turns,
+            **asdict(answer),
+        )
+        if self.replies:
+            reply.prompt_cut |= self.replies[-1].prompt_cut
+        self.replies.append(reply)
+        asked = question.follow_ups[-1][1] if question.follow_ups else row.prompt
+        self._turns = [*self._turns, Turn(asked=asked, reply=answer.reply, reasoning=answer.reasoning)]
+        unanswered = answer.filtered or answer.reasoning_cut
+        follow_up = None if unanswered else asker.solver.follow_up(asker.task, row, self._turns)
+        if follow_up is None:
+            self.finished = True
+        else:
+            follow_ups = (*question.follow_ups, (answer.reply, follow_up))
+            whole = replace(asker.question(row), follow_ups=follow_ups, sampling=question.sampling)
+            self.prompt = self._model.prompt(whole)
+        return reply
+
+    def _request(self, reasoning_cut: bool) -> str:
+        """A cut thought holds for its own limit only, so a higher limit asks just those rows again."""
+        request = self._model.request(self.prompt)
+        return fingerprint([request, self.prompt.thinking_tokens]) if reasoning_cut else request
+
+
+def _answer(reply: Reply) -> Answer:
+    return Answer(**{field.name: getattr(reply, field.name) for field in fields(Answer)})
