@@ -17,7 +17,7 @@ import psutil
 
 from touchstone_core.errors import UserError
 
-# The signals that ask training to save and stop. Slurm sends them to every process of a job step.
+# The signals that ask training to save and stop. Some clusters send them to every process of a job step.
 STOP_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM)
 _PR_SET_PDEATHSIG = 1
 _CAUSE = re.compile(r"Error\b|Exception\b|Signal \d|exitcode")
@@ -30,7 +30,7 @@ def child_process(
     environment: Mapping[str, str] | None = None,
     pass_fds: Sequence[int] = (),
 ) -> Iterator["subprocess.Popen[bytes]"]:
-    """Start `command`, deaf to the stop signals. It and its descendants end with the block at the latest."""
+    """Start `command`, which ignores the stop signals. Leaving the block kills it and its descendants."""
     prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
     def prepare() -> None:
@@ -70,7 +70,7 @@ def _kill_tree(process: "subprocess.Popen[bytes]") -> None:
 
 
 def exit_with_parent(parent: int) -> None:
-    """For a worker. Orphaned, it would hold its GPU and write into the folder of the run that replaces it."""
+    """End this worker when `parent` ends. An orphan would keep its GPU and go on writing into the run."""
 
     def watch() -> None:
         while os.getppid() == parent:

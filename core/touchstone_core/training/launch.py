@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import assert_never
 
 from pydantic import BaseModel
 
@@ -71,21 +72,28 @@ def run_workers(
                     break
                 if launch.node_rank == 0:
                     display.refresh(final=process.returncode is not None)
-    for failure in _failures(exchange):
-        if failure.state == "refused":
-            raise UserError(failure.message)
-        raise StageFailed(stage, failure.message, log)
     outcomes = _outcomes(exchange)
-    if process.returncode or len(outcomes) < launch.processes_per_node:
+    failures = _failures(exchange)
+    if not failures and (process.returncode or len(outcomes) < launch.processes_per_node):
         raise StageFailed(stage, last_error(log), log)
-    if outcomes[0].state == "paused":
-        raise Paused(outcomes[0].message)
+    outcome = (failures or outcomes)[0]
+    match outcome.state:
+        case "finished":
+            return
+        case "paused":
+            raise Paused(outcome.message)
+        case "refused":
+            raise UserError(outcome.message)
+        case "failed":
+            raise StageFailed(stage, outcome.message, log)
+        case _:
+            assert_never(outcome.state)
 
 
 def _torchrun(launch: Launch) -> list[str]:
-    meeting = [f"--master-addr={launch.master_address}", f"--master-port={launch.master_port}"]
+    rendezvous = [f"--master-addr={launch.master_address}", f"--master-port={launch.master_port}"]
     if not launch.master_port:
-        meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+        rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     return [
         *(launch.python, "-m", "torch.distributed.run"),
         f"--nnodes={launch.nodes}",
@@ -93,7 +101,7 @@ def _torchrun(launch: Launch) -> list[str]:
         f"--nproc-per-node={launch.processes_per_node}",
         # Without SIGTERM, which must leave the workers time to save.
         "--signals-to-handle=SIGINT,SIGHUP,SIGQUIT",
-        *meeting,
+        *rendezvous,
     ]
 
 
