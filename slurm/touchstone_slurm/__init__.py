@@ -1,6 +1,6 @@
 """Render, submit and watch Slurm jobs. Knows commands and resources, not models. Internal."""
 
-from touchstone_slurm.checks import check_profile, test_only
+from touchstone_slurm.checks import check_profile
 from touchstone_slurm.environment import array_index
 from touchstone_slurm.job import Job
 from touchstone_slurm.profile import Allocation, ClusterProfile, Resources
@@ -23,6 +23,5 @@ __all__ = [
     "launch_from_environment",
     "render",
     "submit",
-    "test_only",
     "write_scripts",
 ]

@@ -56,7 +56,8 @@ def stopping_in_time(stage: Path, margin: int, pause_is_due: Callable[[], bool])
 
     It must end on a stop signal, and `margin` seconds before the time limit, or earlier if it is slow.
     """
-    clock = _Clock(log_file(stage), margin)
+    # The script names a shorter margin when the job has been given less time than it asked for.
+    clock = _Clock(log_file(stage), min(margin, int(os.environ.get("TOUCHSTONE_JOB_MARGIN", margin))))
     last_pause = float(os.environ.get("TOUCHSTONE_JOB_LAST_PAUSE", math.inf))
     began = time.monotonic()
     asked = False
@@ -84,8 +85,13 @@ def stopping_in_time(stage: Path, margin: int, pause_is_due: Callable[[], bool])
             stop_file(stage).touch()
 
     _leave("watching")
-    with _polling(check):
-        yield
+    try:
+        with _polling(check):
+            yield
+    finally:
+        # A script of release 0.1.0 counts a failure when another node has not ended before this one.
+        if asked and "TOUCHSTONE_JOB_ADDRESS" in os.environ:
+            time.sleep(15)
 
 
 class _Clock:

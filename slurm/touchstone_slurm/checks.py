@@ -4,14 +4,12 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from touchstone_core.errors import UserError, did_you_mean
 from touchstone_slurm import units
-from touchstone_slurm.client import NoSlurm, SlurmError, sbatch, slurm, table
-from touchstone_slurm.job import Job, in_order
+from touchstone_slurm.client import NoSlurm, SlurmError, slurm, table
+from touchstone_slurm.job import Job
 from touchstone_slurm.profile import Allocation, ClusterProfile
-from touchstone_slurm.scripts import write_scripts
 
 # Each partition's settings, by its name.
 _Partitions = dict[str, dict[str, str]]
@@ -32,12 +30,6 @@ class _Node:
     def fits(self, resources: Allocation) -> bool:
         sizes = zip(self.size(resources.gpu_type), _asked(resources), strict=True)
         return all(has >= needs for has, needs in sizes)
-
-
-def test_only(jobs: Sequence[Job], profile: ClusterProfile, folder: Path) -> dict[str, str]:
-    """Slurm's answer to each script, with nothing submitted."""
-    scripts = zip(in_order(jobs), write_scripts(jobs, profile, folder), strict=True)
-    return {job.name: sbatch(script, profile, job.stage, "--test-only") for job, script in scripts}
 
 
 def check_profile(profile: ClusterProfile, jobs: Sequence[Job]) -> list[str]:

@@ -85,7 +85,7 @@ def read_queue(folder: Path, names: Collection[str]) -> Queue:
 
 
 def job_states(folder: Path, *, certain: bool = False) -> dict[str, JobState]:
-    """With `certain`, a controller that does not answer is an error, and not a reason to guess."""
+    """With `certain`, a controller that does not answer is an error. Else the scripts' notes serve."""
     ledger = Ledger.of(folder)
     try:
         queue = read_queue(folder, ledger.jobs)

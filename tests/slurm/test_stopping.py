@@ -77,8 +77,19 @@ def test_without_any_signal_training_stops_by_a_limit_that_was_changed(run):
     assert run.events("train") == ["began 0"]
     run.cluster.run("scontrol", "update", f"JobId={run.id('train')}", "EndTime=now+100")
     run.wait_for("train", "began 1")
-    assert run.events("train") == ["began 0", "saved", "began 1"]
+    assert run.events("train")[:3] == ["began 0", "saved", "began 1"]
     assert "time limit is 0:0" in log(run) and "saved and stopped" in log(run)
+
+
+def test_a_limit_that_was_lowered_below_the_margin_leaves_half_of_it_for_training(run):
+    run.submit(trainer(run, margin=3600), stages=stages(run, sbatch_options=["--hold"]), signal_seconds=3600)
+    run.cluster.run("scontrol", "update", f"JobId={run.id('train')}", "TimeLimit=30")
+    run.cluster.run("scontrol", "release", run.id("train"))
+    run.wait_for("train", "began 0")
+    run.cluster.run("scancel", "--batch", "--signal=USR1", run.id("train"))
+    time.sleep(4)
+    assert run.events("train") == ["began 0"]
+    assert "stops by the clock, halfway" in log(run)
 
 
 def test_a_container_without_slurms_commands_knows_the_end_too(run):

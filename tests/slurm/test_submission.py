@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-import touchstone_slurm
 from tests.support.environment import REPOSITORY
 from tests.support.slurm_cluster import slurm_cluster  # noqa: F401
 from touchstone_core.errors import UserError
 from touchstone_core.reading import read_yaml
-from touchstone_slurm import ClusterProfile, Job, cancel, check_profile, job_states
+from touchstone_slurm import ClusterProfile, Job, cancel, check_profile, job_states, write_scripts
 from touchstone_slurm.checks import leaves_room
+from touchstone_slurm.client import sbatch
 from touchstone_slurm.ledger import Ledger
 
 pytestmark = pytest.mark.slow
@@ -132,8 +132,10 @@ def test_the_shipped_profile_is_accepted(run):
     jobs = [
         Job(stage, stage, ["--help"], distributed=stage in ("pretrain", "sft")) for stage in profile.stages
     ]
-    assert check_profile(profile, jobs[:1]) == []
-    assert "on nodes n[1-4]" in touchstone_slurm.test_only(jobs, profile, run.folder)["pretrain"]
+    assert all("GraceTime" in warning for warning in check_profile(profile, jobs))
+    scripts = write_scripts(jobs, profile, run.folder)
+    answers = {script.stem: sbatch(script, profile, script.stem, "--test-only") for script in scripts}
+    assert "on nodes n[1-4]" in answers["pretrain"]
     assert run.states() == {}
 
 

@@ -39,6 +39,8 @@ def main(home, name, margin):
                 note("saved")
                 save.touch()
             time.sleep(0.1)
+    # A real node can take longer to end than the first.
+    time.sleep(launch.node_rank)
     return 75
 
 
