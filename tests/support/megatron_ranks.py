@@ -47,12 +47,12 @@ def _collect(receivers):
 def _rank(rank, count, meeting, sender, work, arguments):
     import torch
 
-    from touchstone_pretrain.engine import cpu_shim
+    from touchstone_pretrain.engine import patches
 
     os.environ |= {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
     torch.cuda.is_available = lambda: False
     torch.compiler.set_stance("force_eager")
-    cpu_shim.install()
+    patches.run_on_cpu()
     torch.distributed.init_process_group("gloo", f"file://{meeting}/store", rank=rank, world_size=count)
     try:
         result = work(*arguments)

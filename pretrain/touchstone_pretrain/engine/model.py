@@ -19,7 +19,7 @@ from touchstone_core.errors import UserError
 from touchstone_core.models import ModelShape, read_model_shape
 from touchstone_pretrain.convert.model_files import Weights
 from touchstone_pretrain.convert.weight_map import Piece, checkpoint_name, padded_vocabulary, pieces
-from touchstone_pretrain.engine.attention import DocumentAttention, restart_positions
+from touchstone_pretrain.engine.kernels.attention import DocumentAttention, restart_positions
 from touchstone_pretrain.engine.world import device, on_gpu
 from touchstone_pretrain.model_config import ModelConfig, RopeScaling
 from touchstone_pretrain.settings import PretrainSettings

@@ -19,8 +19,8 @@ from megatron.core.tensor_parallel import gather_from_tensor_model_parallel_regi
 
 from touchstone_core.errors import TouchstoneError
 from touchstone_core.training.log import StepRecord
-from touchstone_pretrain.engine.attention import describe_documents
 from touchstone_pretrain.engine.data import Data, Sequence
+from touchstone_pretrain.engine.kernels.attention import describe_documents
 from touchstone_pretrain.engine.model import Kernels, build_model, load_hugging_face
 from touchstone_pretrain.engine.optimizer import build_optimizer, build_schedule
 from touchstone_pretrain.engine.world import device, from_all

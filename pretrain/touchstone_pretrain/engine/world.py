@@ -50,9 +50,9 @@ def process_group() -> Iterator[None]:
         torch.cuda.set_device(local_rank)
         dist.init_process_group("nccl", timeout=timeout)
     else:
-        from touchstone_pretrain.engine import cpu_shim
+        from touchstone_pretrain.engine import patches
 
-        cpu_shim.install()
+        patches.run_on_cpu()
         dist.init_process_group("gloo", timeout=timeout)
     yield
     # Not after a failure, when it would wait for peers that are stuck.

@@ -11,7 +11,7 @@ from torch.utils._device import _device_constructors
 
 
 @cache
-def install() -> None:
+def run_on_cpu() -> None:
     # torch remembers these functions on first use. Were it to remember the wrappers below,
     # `with torch.device(...)` would miss them, and transformers would load garbage rotary frequencies.
     _device_constructors()

@@ -1,0 +1,1 @@
+"""The fast paths, and the check that lets a run use them."""
