@@ -11,18 +11,21 @@ import json
 import os
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
 import torch
 
 from touchstone_core.models import ModelShape, read_model_shape
+from touchstone_core.progress import warn
 from touchstone_pretrain.check.random_inputs import (
     QWEN2_HALF_BILLION,
     write_random_corpus,
     write_random_model,
 )
 from touchstone_pretrain.job import Job
+from touchstone_pretrain.model_config import read_pretrainable
 from touchstone_pretrain.settings import PretrainSettings
 from touchstone_pretrain.throughput import flops_per_token, mfu
 
@@ -73,6 +76,7 @@ def seconds(step, batch):
 
 def measure(options, work):
     from touchstone_pretrain.engine.data import Data
+    from touchstone_pretrain.engine.kernels.comparison import confirm_kernels
     from touchstone_pretrain.engine.trainer import Trainer
     from touchstone_pretrain.engine.world import device_name, model_parallel, process_group
 
@@ -88,9 +92,12 @@ def measure(options, work):
     shape = read_model_shape(base)
     write_random_corpus(work / "corpus", shape.vocab_size, settings.tokens_per_step, settings.sequence_length)
     os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
-    with process_group(), model_parallel(settings, 0):
+    config = read_pretrainable(base)
+    with process_group(), ExitStack() as stack:
+        kernels = confirm_kernels(config, settings, warn)
+        stack.enter_context(model_parallel(settings, 0))
         data = Data(Job(settings=settings, base=base, blend=work / "corpus", out=work, seed=0))
-        trainer = Trainer(base, settings, data.steps)
+        trainer = Trainer(config, settings, kernels, data.steps, base)
         loops = (trainer.train_step, plain_step(base, settings))
         # In turns, so that both meet the same conditions. The first turn warms up.
         turns = [[seconds(loop, data.batch(step)) for loop in loops] for step in range(1, data.steps + 1)][1:]
@@ -100,7 +107,8 @@ def measure(options, work):
         "threads": torch.get_num_threads(),
         "parameters": shape.parameters,
         "precision": settings.precision,
-        "transformer_engine": trainer.kernels.transformer_engine,
+        "transformer_engine": kernels.transformer_engine,
+        "kernels": kernels.names,
         "tokens_per_step": settings.tokens_per_step,
         "tokens_per_second": ours,
         "plain_tokens_per_second": plain,
@@ -114,7 +122,7 @@ def measure(options, work):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument(
-        "--model", type=Path, help="a Qwen2 folder; default: random weights, 0.5B or on a CPU 135M"
+        "--model", type=Path, help="a model's folder; default: random weights, 0.5B or on a CPU 135M"
     )
     parser.add_argument("--sequence-length", type=int, default=4096 if GPU else 256)
     parser.add_argument("--batch-size", type=int, default=8 if GPU else 2)

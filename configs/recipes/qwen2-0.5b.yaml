@@ -10,7 +10,6 @@ blend:
 pretrain:
   sequence_length: 2048
   global_batch_size: 128
-  tensor_parallel: 1
   learning_rate: 2.0e-5
 mix:
   max_length: 2048

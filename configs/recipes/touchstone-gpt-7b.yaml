@@ -20,7 +20,7 @@ pretrain:
   sequence_length: 4096        # ours; packing is the paper's
   global_batch_size: 1024      # ours: 4.2M tokens a step
   micro_batch_size: 1          # ours; accumulation is the paper's
-  tensor_parallel: 2           # ours, for 80 GB cards; 4 for 40 GB
+  tensor_parallel: 1           # ours, for 32 cards of 80 GB; 2 for 8 of them, 4 for 40 GB
   pipeline_parallel: 1         # ours
   transformer_engine: null     # ours: used where installed; true refuses to train without it
   recompute_layers: 0          # ours: the paper recomputes, which changes memory and not the result

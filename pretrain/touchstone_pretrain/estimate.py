@@ -2,11 +2,13 @@
 
 from dataclasses import astuple, dataclass
 
+from touchstone_core.gpus import A100
 from touchstone_core.models import ModelShape
 from touchstone_pretrain.layout import check_layout, data_parallel
 from touchstone_pretrain.settings import PretrainSettings
-from touchstone_pretrain.throughput import A100_FLOPS, flops_per_token
+from touchstone_pretrain.throughput import flops_per_token
 
+LOSS_CHUNK_TOKENS = 512
 _FP32 = 4
 # Allowances, not measurements: the CUDA context and NCCL's buffers, and what the allocator wastes.
 _RUNTIME_BYTES = 3 * 2**30
@@ -21,13 +23,17 @@ class Memory:
     gradients: int
     optimizer: int
     activations: int
-    # The logits with the loss's working copies, and the largest weight's gradient before it is accumulated.
+    # The logits, and what else lives only for a moment of the backward pass.
     logits: int
     overhead: int
 
     @property
     def total(self) -> int:
         return sum(astuple(self))
+
+    @property
+    def tensors(self) -> int:
+        return self.total - self.overhead
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ class PretrainEstimate:
     checkpoint_bytes: int
     export_bytes: int
 
-    def gpu_hours(self, mfu: float, peak_flops: float = A100_FLOPS) -> float:
+    def gpu_hours(self, mfu: float, peak_flops: float = A100.peak_flops) -> float:
         return self.flops / (mfu * peak_flops) / 3600
 
 
@@ -67,22 +73,37 @@ def checkpoint_bytes(settings: PretrainSettings, shape: ModelShape) -> int:
 
 
 def stage_memory(settings: PretrainSettings, shape: ModelShape, world_size: int, stage: int) -> Memory:
-    width, split = _width(settings), settings.tensor_parallel
+    width = _width(settings)
     replicas = data_parallel(settings, world_size)
     parameters = _stage_parameters(settings, shape, stage)
     tokens = settings.micro_batch_size * settings.sequence_length
-    last = stage == settings.pipeline_parallel - 1
-    # The loss keeps an fp32 softmax. Beside it lie the logits and, later, their gradient.
-    logits = tokens * shape.vocab_size // split * (_FP32 + 2 * width) if last else 0
-    largest_weight = max(shape.vocab_size, 2 * shape.intermediate_size) * shape.hidden_size // split
     tensors = (
         parameters * width,
         parameters * _FP32,
         parameters * _optimizer_width(settings) // replicas,
         tokens * _activations_per_token(settings, shape, replicas, stage),
-        logits + largest_weight * width,
+        _working_bytes(settings, shape, stage),
     )
     return Memory(*tensors, overhead=_RUNTIME_BYTES + int(_FRAGMENTATION * sum(tensors)))
+
+
+def _working_bytes(settings: PretrainSettings, shape: ModelShape, stage: int) -> int:
+    """The most that the loss or a layer needs beyond what is kept. Each passes a weight's gradient on."""
+    width, tokens = _width(settings), settings.micro_batch_size * settings.sequence_length
+    rows, inner = (size // settings.tensor_parallel for size in (shape.vocab_size, shape.intermediate_size))
+    layer = width * inner * (2 * shape.hidden_size + 2 * tokens)
+    if settings.recompute_layers:
+        # A recomputed layer is whole while its gradients are taken.
+        layer += tokens * _kept_per_token(settings, shape)[0]
+    if stage < settings.pipeline_parallel - 1:
+        return layer
+    # The loss widens bf16 logits to fp32: all at once, or a chunk at a time with a working copy.
+    widened = 0 if settings.precision == "fp32" else 2 * LOSS_CHUNK_TOKENS if _fast(settings) else tokens
+    return max(layer, rows * (width * tokens + max(width * shape.hidden_size, _FP32 * widened)))
+
+
+def _fast(settings: PretrainSettings) -> bool:
+    return settings.fast_kernels and settings.precision == "bf16"
 
 
 def _width(settings: PretrainSettings) -> int:
@@ -95,7 +116,7 @@ def _optimizer_width(settings: PretrainSettings) -> int:
 
 
 def _stage_parameters(settings: PretrainSettings, shape: ModelShape, stage: int) -> int:
-    split, norms = settings.tensor_parallel, 2 * shape.hidden_size
+    split, norms = settings.tensor_parallel, shape.layer_norm_parameters
     first, last = stage == 0, stage == settings.pipeline_parallel - 1
     layers = shape.num_hidden_layers // settings.pipeline_parallel
     embeddings = (first or last) if shape.tie_word_embeddings else first + last
@@ -114,24 +135,28 @@ def _activations_per_token(settings: PretrainSettings, shape: ModelShape, replic
     in_flight = min(settings.pipeline_parallel - stage, micro_batches)
     kept = in_flight * ((layers - recomputed) * layer + recomputed * layer_input)
     final_norm = norm if stage == settings.pipeline_parallel - 1 else 0
-    # A recomputed layer is whole while its gradients are taken.
-    return kept + final_norm + (layer if recomputed else 0)
+    return kept + final_norm
 
 
 def _kept_per_token(settings: PretrainSettings, shape: ModelShape) -> tuple[int, int, int]:
     """The bytes kept for the backward pass by a layer, by a norm, and by a layer that is recomputed."""
     width, split, hidden = _width(settings), settings.tensor_parallel, shape.hidden_size
-    keys = shape.num_key_value_heads * shape.head_size
-    # The joint projection, the rotated queries and keys, and the output.
-    attention = (hidden + 2 * keys) + (hidden + keys) + hidden
-    # In bf16, SwiGLU is fused and keeps only its input and output.
-    mlp = (3 if settings.precision == "bf16" else 5) * shape.intermediate_size
-    if settings.transformer_engine:
-        # Sequence parallelism splits the norms too.
-        norm = 2 * width * hidden // split
-        return 2 * norm + width * (attention + mlp) // split, norm, norm // 2
-    # PyTorch's unfused norm keeps two fp32 copies. The documents' attention outputs are kept again, joined.
-    norm = (2 * _FP32 + width) * hidden
-    rotary = 4 * width * shape.head_size
-    layer = 2 * norm + rotary + width * (attention + hidden + mlp) // split
-    return layer, norm, width * hidden
+    queries, keys = shape.query_size, shape.key_size
+    # The rotated queries and keys, the values, and the output.
+    attention = 2 * (queries + keys)
+    if not _fast(settings) or settings.transformer_engine or shape.architecture.qk_norm:
+        # The joint projection, of which a view is kept.
+        attention += queries + keys
+    if shape.architecture.qk_norm:
+        attention += queries
+    if not _fast(settings) and not settings.transformer_engine:
+        # The documents' outputs again, joined.
+        attention += queries
+    if settings.precision == "fp32":
+        # Its attention kernel takes keys and values for every head, and so keeps no view.
+        attention += queries - 3 * keys
+    # Fused, SwiGLU keeps only its input and output.
+    mlp = (3 if _fast(settings) else 5) * shape.intermediate_size
+    # A norm keeps its input and output. Transformer Engine's sequence parallelism splits them too.
+    norm = 2 * width * hidden // (split if settings.transformer_engine else 1)
+    return 2 * norm + width * (attention + mlp) // split, norm, norm // 2

@@ -62,6 +62,9 @@ class PretrainSettings(Settings):
     transformer_engine: Annotated[bool | None, Operational] = None
     """Use Transformer Engine's layers. Unset: where it is installed, on a GPU, in bf16."""
 
+    fast_kernels: Annotated[bool, Operational] = True
+    """On a GPU in bf16, use the fast paths that pass their check at start-up. False takes the plain path."""
+
     save_every: Annotated[int, Operational] = Field(1000, ge=1)
     """Steps between checkpoints. The last step is always saved."""
 

@@ -1,5 +1,6 @@
 """The pretraining stage: checks its inputs, starts this node's training processes, and sums up."""
 
+import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -22,8 +23,14 @@ from touchstone_pretrain.layout import check_layout
 from touchstone_pretrain.model_config import read_pretrainable
 from touchstone_pretrain.settings import PretrainSettings
 
-# With one queue per GPU, kernels start in the order in which Megatron overlaps them with communication.
-ENVIRONMENT = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
+
+def training_environment() -> dict[str, str]:
+    # With one queue per GPU, kernels start in the order in which Megatron overlaps them with communication.
+    variables = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
+    if not {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"} & os.environ.keys():
+        # Segments that can grow waste less of a nearly full card.
+        variables["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+    return variables
 
 
 def pretrain(
@@ -59,7 +66,9 @@ def pretrain(
         final = checkpoint_at(job.out, settings.total_steps(corpus.token_budget))
         if not final.complete or evident_damage(final):
             with _telling_the_user(job, corpus, speak=launch.node_rank == 0):
-                run_workers("pretrain", "touchstone_pretrain.worker", job, job.out, launch, ENVIRONMENT)
+                run_workers(
+                    "pretrain", "touchstone_pretrain.worker", job, job.out, launch, training_environment()
+                )
     return _summary(job, corpus)
 
 

@@ -25,6 +25,37 @@ def test_built_in_dimensions_are_the_real_configs(shared_data, name, parameters)
     assert (base_shape(f"Qwen/{name}"), shape.parameters) == (shape, parameters)
 
 
+@pytest.mark.parametrize(
+    ("name", "folder"),
+    [
+        ("Qwen/Qwen3-8B", "Qwen3-8B"),
+        ("Qwen/Qwen3-0.6B", "Qwen3-0.6B"),
+        ("meta-llama/Llama-3.1-8B", "Llama-3.1-8B"),
+        ("meta-llama/Llama-3.2-1B", "Llama-3.2-1B-resaved"),
+    ],
+)
+def test_newer_built_in_dimensions_are_the_real_configs(shared_data, name, folder):
+    assert base_shape(name) == read_model_shape(shared_data / "chat-templates" / folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "card"), [("qwen3-8b", 8_190_735_360, 76), ("qwen3-0.6b", 596_049_920, 23)]
+)
+def test_the_qwen3_recipes_fit_their_cards(name, parameters, card):
+    recipe = load_recipe(name, [])
+    planned = plan(recipe, cluster_world_sizes(recipe))
+    assert planned["parameters"] == parameters
+    assert planned["stages"]["pretrain"]["memory_gb"] < card
+
+
+def test_only_pretraining_refuses_an_architecture_without_a_record(shared_data, tmp_path):
+    config = json.loads((shared_data / "chat-templates" / "Llama-3.1-8B" / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"model_type": "mistral"}))
+    assert plan_7b(f"model.base={tmp_path}", "pretrain=null")["parameters"] == 8_030_261_248
+    with pytest.raises(UserError, match=r"'mistral' model.*pretrain=null"):
+        plan_7b(f"model.base={tmp_path}")
+
+
 def test_smollm2s_built_in_dimensions_are_its_real_configs(real_model):
     assert base_shape("HuggingFaceTB/SmolLM2-135M-Instruct") == read_model_shape(real_model)
 

@@ -10,7 +10,16 @@ import pytest
 
 from tests.support import pretraining
 from tests.support.megatron_ranks import on_ranks
-from tests.support.pretraining import changed, curve, documents, plain_training, read_data, train, write_blend
+from tests.support.pretraining import (
+    FAST,
+    changed,
+    curve,
+    documents,
+    plain_training,
+    read_data,
+    train,
+    write_blend,
+)
 from touchstone_core.errors import Paused, TouchstoneError, UserError
 from touchstone_core.models import read_model_shape
 from touchstone_core.training.checkpoints import checkpoint_at, complete_checkpoints
@@ -78,15 +87,24 @@ def test_every_layout_trains_and_exports_as_plain_adamw_does(trained, reference,
     assert read_pretrainable(job.out / "model") == read_pretrainable(job.base)
 
 
-@pytest.mark.parametrize(("layout", "flash"), [("tp2-pp2", True), ("dp2-tp2", False)])
-def test_the_wiring_of_transformer_engine_gives_the_same_run(make_job, reference, copy_run, layout, flash):
+@pytest.mark.parametrize(
+    ("kind", "layout", "kernels"),
+    [
+        ("untied", "dp2", FAST),
+        ("tied", "dp2-tp2", FAST),
+        ("llama", "pp2", FAST),
+        ("qwen3", "tp2-pp2", (*FAST, "transformer_engine", "engine_attention")),
+        ("tied", "dp2-tp2", (*FAST, "transformer_engine")),
+        ("tied", "tp2", ("transformer_engine",)),
+    ],
+)
+def test_the_fast_paths_give_the_same_run(make_job, reference, copy_run, kind, layout, kernels):
     processes, settings = LAYOUTS[layout]
-    kernels = partial(pretraining.use_kernels, transformer_engine=True, flash=flash)
-    job = train(make_job("tied", micro_batch_size=2, **settings), processes, kernels)
-    assert_follows(job, reference("tied")[1])
+    job = make_job(kind, **{"micro_batch_size": 1 + (len(kernels) > len(FAST)), **settings})
+    assert_follows(train(job, processes, partial(pretraining.use_kernels, *kernels)), reference(kind)[1])
     assert exported(job)
     without = train(copy_run(job, until=4, tensor_parallel=1, pipeline_parallel=1))
-    assert_follows(without, reference("tied")[1])
+    assert_follows(without, reference(kind)[1])
 
 
 def test_transformer_engine_is_refused_where_it_cannot_run(make_job):
@@ -105,9 +123,10 @@ def test_an_export_shows_attention_that_crosses_documents_even_in_bf16(make_job)
         exported(job)
 
 
-def test_bf16_with_the_fused_loss_stays_near_fp32(make_job, reference):
+@pytest.mark.parametrize("kernels", [("compiled",), ("compiled", *FAST)])
+def test_bf16_on_a_fast_path_stays_near_fp32(make_job, reference, kernels):
     job = make_job("tied", precision="bf16", tensor_parallel=2)
-    train(job, 2, partial(pretraining.use_kernels, compiled=True))
+    train(job, 2, partial(pretraining.use_kernels, *kernels))
     assert_follows(job, reference("tied")[1], tolerance=2e-2)
     assert {str(tensor.dtype) for tensor in exported(job).values()} == {"torch.bfloat16"}
     assert json.loads((job.out / "model" / "config.json").read_text())["torch_dtype"] == "bfloat16"
@@ -278,10 +297,10 @@ def test_sources_are_blended_by_weight_from_any_number_of_files(make_job, tmp_pa
         (2, {"precision": "bf16"}),
         (2, {"precision": "bf16", "tensor_parallel": 2}),
         (2, {"precision": "bf16", "pipeline_parallel": 2}),
-        (1, {"precision": "bf16", "recompute_layers": "all"}),
     ],
 )
 def test_the_memory_estimate_matches_real_tensors(make_job, make_base, processes, settings):
+    """Activations differ on a GPU, and are left to the rehearsal."""
     split = settings.get("tensor_parallel", 1) * settings.get("pipeline_parallel", 1)
     job = make_job(
         sequence_length=64, micro_batch_size=2, global_batch_size=2 * processes // split, **settings
@@ -295,15 +314,6 @@ def test_the_memory_estimate_matches_real_tensors(make_job, make_base, processes
         memory = stage_memory(job.settings, shape, processes, stage)
         assert (memory.weights, memory.gradients) == (real["weights"], real["gradients"])
         assert memory.optimizer == pytest.approx(real["optimizer"], rel=0.01)
-        softmax = 4 * 128 * shape.vocab_size // job.settings.tensor_parallel * (stage == stages - 1)
-        activations = memory.activations
-        if job.settings.recompute_layers:
-            # The estimate adds the one layer that is whole again in the backward pass.
-            kept_whole = changed(job, recompute_layers=0).settings
-            one, two = (shape.model_copy(update={"num_hidden_layers": layers}) for layers in (1, 2))
-            activations -= stage_memory(kept_whole, two, 1, 0).activations
-            activations += stage_memory(kept_whole, one, 1, 0).activations
-        assert activations + softmax == pytest.approx(real["kept"], rel=0.05)
 
 
 def test_the_disk_estimate_matches_a_checkpoint(make_job, make_base):
@@ -320,7 +330,7 @@ def test_attention_keeps_no_score_matrix_or_mask(make_job, tmp_path):
     assert on_ranks(1, pretraining.measure_step, job)[0]["largest_kept"] < length * length
 
 
-def test_the_cpu_shim_leaves_transformers_rotary_frequencies_alone(make_base):
+def test_the_cpu_patches_leave_transformers_rotary_frequencies_alone(make_base):
     assert on_ranks(1, pretraining.constructors_follow_the_default_device) == ["meta"] * 3
     assert on_ranks(1, pretraining.rotary_frequencies, make_base()) == pytest.approx(
         [1e6 ** (-at / 4) for at in range(4)]

@@ -55,7 +55,7 @@ def test_an_impossible_layout_is_refused_with_the_nearest_valid_values(settings,
 
 
 def test_the_7b_recipe_in_numbers():
-    found = estimate(tensor_parallel=2)
+    found = estimate()
     assert (found.steps, found.tokens) == (23_841, 23_841 * 1024 * 4096)
     assert found.flops / found.tokens == pytest.approx(47e9, rel=0.01)
     assert found.gpu_hours(0.5) / 32 / 24 == pytest.approx(11, rel=0.01)

@@ -7,8 +7,10 @@ from itertools import pairwise
 from tests.support.megatron_ranks import on_ranks
 from touchstone_core.formats.corpus import BLEND_FILE, Blend, BlendPart
 from touchstone_core.training.log import read_log
+from touchstone_pretrain.model_config import read_pretrainable
 
 END = 0
+FAST = ("chunked_loss", "packed_attention", "fused_rope", "fused_accumulation")
 
 
 def documents(lengths, seed, tokens=range(1, 250)):
@@ -65,13 +67,41 @@ def curve(job, key):
     return [value for record in read_log(job.out)[1] if (value := getattr(record, key)) is not None]
 
 
-def use_kernels(**kernels):
-    from tests.support import transformer_engine_stand_in
-    from touchstone_pretrain.engine.model import Kernels
+def offer_kernels(*names):
+    """As a GPU would. They still have to pass their check."""
+    import torch
 
-    if kernels.get("transformer_engine"):
+    from tests.support import transformer_engine_stand_in
+    from touchstone_pretrain.engine.kernels import choice, comparison, loss
+
+    if "transformer_engine" in names:
         transformer_engine_stand_in.install()
-    Kernels.choose = lambda _: Kernels(**kernels)
+    torch.ops.aten._flash_attention_forward = _masked_attention
+    loss.LOSS_CHUNK_TOKENS = 12
+    comparison.offered_kernels = lambda _: choice.Kernels.named(*names)
+
+
+def use_kernels(*names):
+    """Falling back would hide a fault, so here it fails the test."""
+    from touchstone_pretrain.engine import loop
+
+    def fail(_, warning):
+        assert "C compiler" in warning, warning
+
+    offer_kernels(*names)
+    loop.warn_user = fail
+
+
+def _masked_attention(query, key, value, bounds, key_bounds, longest, _, *, is_causal, **__):
+    """What FlashAttention computes on packed rows. PyTorch has that kernel only for CUDA."""
+    import torch
+
+    assert bounds.equal(key_bounds) and bounds[-1] == len(query) and longest >= bounds.diff().max()
+    document = torch.bucketize(torch.arange(len(query)), bounds, right=True)
+    mask = document[:, None] == document
+    heads = (each.transpose(0, 1) for each in (query, key, value))
+    attend = torch.nn.functional.scaled_dot_product_attention
+    return [attend(*heads, mask.tril() if is_causal else mask, enable_gqa=True).transpose(0, 1)]
 
 
 def install_apex():
@@ -83,10 +113,10 @@ def install_apex():
 
 
 def attend_across_documents():
-    from touchstone_pretrain.engine import trainer
+    from touchstone_pretrain.engine import model
 
-    real = trainer.describe_documents
-    trainer.describe_documents = lambda lengths, *rest, **options: real([sum(lengths)], *rest, **options)
+    real = model.describe_documents
+    model.describe_documents = lambda lengths, *rest, **options: real([sum(lengths)], *rest, **options)
 
 
 def poison(step, where):
@@ -213,12 +243,12 @@ def _kept_for_backward(model, sizes):
 def measure_step(job):
     """On each rank: the bytes of real tensors in a step of one micro batch, and the largest that is kept."""
     from touchstone_pretrain.engine.data import Data
+    from touchstone_pretrain.engine.kernels.choice import Kernels
     from touchstone_pretrain.engine.trainer import Trainer
     from touchstone_pretrain.engine.world import from_all, model_parallel
 
-    use_kernels(compiled=job.settings.precision == "bf16")
     with model_parallel(job.settings, 0):
-        trainer, kept = Trainer(job.base, job.settings, 2), {}
+        trainer, kept = Trainer(read_pretrainable(job.base), job.settings, Kernels(), 2, job.base), {}
         with _kept_for_backward(trainer.model, kept):
             trainer.train_step(Data(job).batch(1, trainer.replica, trainer.replicas))
         adam = trainer.optimizer.chained_optimizers[0].optimizer
@@ -228,7 +258,6 @@ def measure_step(job):
             "weights": sum(each.nbytes for each in trainer.model.parameters()),
             "gradients": sum(each.main_grad.nbytes for each in trainer.model.parameters()),
             "optimizer": copies + moments,
-            "kept": sum(kept.values()),
             "largest_kept": max(kept.values()),
         }
         return from_all(measured)

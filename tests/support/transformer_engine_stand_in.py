@@ -66,6 +66,9 @@ class _Provider(backends.LocalSpecProvider):
     def column_parallel_layer_norm_linear(self):
         return _NormLinear
 
+    def layer_norm(self, **_):
+        return _norm
+
     def core_attention(self):
         return _PackedAttention
 

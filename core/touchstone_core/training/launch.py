@@ -19,7 +19,7 @@ from touchstone_core.processes import STOP_SIGNALS, child_process, last_error, u
 from touchstone_core.progress import Advance, duration, progress, say
 from touchstone_core.store.atomic import remove_folder, write_text
 from touchstone_core.training.log import read_log
-from touchstone_core.training.worker import NEEDS_GPU, Outcome, stop_file
+from touchstone_core.training.worker import NEEDS_GPU, Outcome, relay_warnings, stop_file
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,8 @@ def run_workers(
                 process.wait(timeout=0.5)
             # A shared file system that is away for a moment must not end the training.
             with suppress(OSError, UserError):
+                if launch.node_rank == 0:
+                    relay_warnings(out)
                 if _failures(exchange):
                     break
                 if launch.node_rank == 0:

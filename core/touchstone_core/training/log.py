@@ -25,6 +25,7 @@ class StepRecord(BaseModel):
     gradient_norm: float | None = None
     tokens_per_second: float | None = None
     mfu: float | None = None
+    megatron_mfu: float | None = None
     memory_gb: float | None = None
     seconds_left: float | None = None
     validation_loss: float | None = None

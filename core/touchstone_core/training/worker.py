@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +12,8 @@ from pydantic import BaseModel
 
 from touchstone_core.errors import Paused, TouchstoneError, UserError
 from touchstone_core.processes import exit_with_parent
+from touchstone_core.progress import warn
+from touchstone_core.store.atomic import write_text
 from touchstone_core.store.stored import Stored
 
 Job = TypeVar("Job", bound=BaseModel)
@@ -34,6 +37,18 @@ def stop_requested(stage: Path) -> bool:
     The request is a file because torchrun does not pass a signal on to its workers.
     """
     return stop_file(stage).exists()
+
+
+def warn_user(stage: Path, message: str) -> None:
+    """Call on rank 0. Its output goes only to a log, so the launcher repeats this where the user looks."""
+    warn(message)
+    write_text(stage / "logs" / f"{time.time_ns()}.warning", message)
+
+
+def relay_warnings(stage: Path) -> None:
+    for file in sorted((stage / "logs").glob("*.warning")):
+        warn(file.read_text(encoding="utf-8"))
+        file.unlink()
 
 
 def worker_main(job_type: type[Job], work: Callable[[Job], None]) -> None:

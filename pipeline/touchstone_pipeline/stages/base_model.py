@@ -22,7 +22,7 @@ from touchstone_pipeline.checkpoint_eval.exports import TOKENIZER_FILES, model_f
 from touchstone_pipeline.packaged import CONFIGS, LATEST_EDITION, packaged_sample
 from touchstone_pipeline.stages.tiny_model import build_tiny_model, tiny_dimensions
 from touchstone_pipeline.stages.types import BASE_MODEL, BuildStage, Counts, Inputs, Upstream
-from touchstone_pretrain.model_config import read_pretrainable
+from touchstone_pretrain.model_config import ModelConfig, read_pretrainable
 
 if TYPE_CHECKING:
     from touchstone_pipeline.config.recipe import Recipe
@@ -67,10 +67,10 @@ def base_shape(name: str) -> ModelShape:
     return _built_in_shape(name) or read_model_shape(locate_model(name, weights=False))
 
 
-def check_pretrainable(name: str) -> None:
-    """Only pretraining is bound to architectures that it knows."""
-    if not _built_in_shape(name):
-        read_pretrainable(locate_model(name, weights=False))
+def pretrainable_config(name: str) -> ModelConfig:
+    """Refuses what pretraining cannot take. Of a built-in model, only the dimensions are its own."""
+    shape = _built_in_shape(name)
+    return ModelConfig(shape) if shape else read_pretrainable(locate_model(name, weights=False))
 
 
 def _built_in_shape(name: str) -> ModelShape | None:

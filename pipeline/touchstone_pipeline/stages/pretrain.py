@@ -9,7 +9,7 @@ from touchstone_core.models import ModelShape
 from touchstone_core.store.locking import exclusive
 from touchstone_core.training.checkpoints import Checkpoint
 from touchstone_core.training.launch import Launch
-from touchstone_pipeline.stages.base_model import check_pretrainable
+from touchstone_pipeline.stages.base_model import pretrainable_config
 from touchstone_pipeline.stages.blend import STAGE as BLEND
 from touchstone_pipeline.stages.corpus import STAGE as CORPUS
 from touchstone_pipeline.stages.types import (
@@ -48,8 +48,7 @@ class PretrainStage(TrainingStage[PretrainSettings]):
         return Inputs([upstream.model, BLEND.name], also_needs=[BENCHMARK_DATA], values={"seed": recipe.seed})
 
     def check_fit(self, recipe: "Recipe", shape: ModelShape, processes: int) -> None:
-        check_pretrainable(recipe.model.base)
-        check_layout(self.settings(recipe), shape, processes)
+        check_layout(self.settings(recipe), pretrainable_config(recipe.model.base).shape, processes)
 
     def train(self, run: "Run", launch: Launch, holds: Sequence[str]) -> Counts:
         return pretrain(

@@ -47,6 +47,8 @@ class NodeReport:
     processes: int
     parameters: int
     findings: dict[str, Finding]
+    # The fast paths that were measured. None where the training log names them.
+    kernels: list[str] | None = None
 
     @property
     def passed(self) -> bool:

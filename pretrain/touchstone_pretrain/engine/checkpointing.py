@@ -1,6 +1,5 @@
 """Saving and resuming through Megatron's distributed checkpoints."""
 
-import queue
 import shutil
 import time
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import Any
 
 import torch
 from megatron.core import dist_checkpointing, parallel_state
-from megatron.core.dist_checkpointing.strategies import filesystem_async
 from safetensors.torch import save
 from torch.distributed.checkpoint.api import CheckpointException
 
@@ -24,6 +22,7 @@ from touchstone_pretrain.checkpoint_files import DESCRIPTION, MODEL, OPTIMIZER, 
 from touchstone_pretrain.convert.model_files import copy_description
 from touchstone_pretrain.engine.data import Data
 from touchstone_pretrain.engine.optimizer import prepare_to_load, sharded_state
+from touchstone_pretrain.engine.patches import save_without_a_helper_process
 from touchstone_pretrain.engine.trainer import Trainer
 from touchstone_pretrain.engine.world import from_all, my_share, on_first
 from touchstone_pretrain.job import Job
@@ -59,7 +58,7 @@ def save_checkpoint(job: Job, trainer: Trainer, data: Data, *, temporary: bool) 
     # A save connects the first GPU to all others, and NCCL cannot use the memory that PyTorch has cached.
     torch.cuda.empty_cache()
     with trainer.at_rest():
-        _write(_weights(trainer), folder / MODEL)
+        _write(sharded_weights(trainer), folder / MODEL)
         _write(sharded_state(trainer.optimizer, trainer.model, trainer.shape), folder / OPTIMIZER)
     shares = from_all(files.digests_of(folder, my_share(on_first(lambda: files.file_names(folder)))))
     on_first(lambda: finish({name: digest for share in shares for name, digest in share.items()}))
@@ -90,14 +89,13 @@ def resume(job: Job, trainer: Trainer, data: Data) -> TrainingState | None:
 
 def _load_weights(trainer: Trainer, folder: Path) -> None:
     """Megatron joins gate and up in copies of half the model, which must not outlive this call."""
-    loaded = dist_checkpointing.load(_weights(trainer), str(folder))
+    loaded = dist_checkpointing.load(sharded_weights(trainer), str(folder))
     for name, parameter in trainer.model.named_parameters():
         parameter.data.copy_(loaded[name])
 
 
 def _write(shards: dict[str, Any], folder: Path) -> None:
-    # Megatron would start a process to hold this queue, which a synchronous save does not need.
-    filesystem_async._results_queue = queue.Queue()
+    save_without_a_helper_process()
     try:
         dist_checkpointing.save(shards, str(folder))
     except CheckpointException as error:
@@ -109,7 +107,7 @@ def _write(shards: dict[str, Any], folder: Path) -> None:
         ) from error
 
 
-def _weights(trainer: Trainer) -> dict[str, Any]:
+def sharded_weights(trainer: Trainer) -> dict[str, Any]:
     """Without the layers' extra state, which only fp8 needs and which differs between the kinds of layers."""
     group = parallel_state.get_data_parallel_group(with_context_parallel=True)
     state = trainer.model.sharded_state_dict(metadata={"dp_cp_group": group})

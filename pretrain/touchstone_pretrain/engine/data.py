@@ -41,6 +41,12 @@ class Sequence:
         tokens = torch.cat(documents)
         return cls(tokens, tokens, torch.zeros(len(tokens)), [len(document) for document in documents])
 
+    @classmethod
+    def random(cls, random: np.random.Generator, vocabulary: int, length: int, documents: int) -> "Sequence":
+        tokens = torch.from_numpy(random.integers(vocabulary, size=length + 1))
+        cuts = random.choice(np.arange(1, length), min(documents, length) - 1, replace=False)
+        return cls(tokens[:-1], tokens[1:], torch.ones(length), np.diff([0, *sorted(cuts), length]).tolist())
+
 
 class Data:
     def __init__(self, job: Job) -> None:

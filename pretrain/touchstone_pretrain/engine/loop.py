@@ -10,9 +10,11 @@ import torch.distributed as dist
 from touchstone_core.errors import Paused
 from touchstone_core.training.log import StepRecord, log_step, start_log
 from touchstone_core.training.schedule import SaveSchedule
-from touchstone_core.training.worker import stop_requested
+from touchstone_core.training.worker import stop_requested, warn_user
 from touchstone_pretrain.engine.checkpointing import resume, save_checkpoint
-from touchstone_pretrain.engine.data import Data
+from touchstone_pretrain.engine.data import Data, Sequence
+from touchstone_pretrain.engine.kernels.choice import Kernels
+from touchstone_pretrain.engine.kernels.comparison import confirm_kernels
 from touchstone_pretrain.engine.trainer import Trainer
 from touchstone_pretrain.engine.world import (
     device_name,
@@ -24,24 +26,29 @@ from touchstone_pretrain.engine.world import (
 )
 from touchstone_pretrain.estimate import checkpoint_bytes
 from touchstone_pretrain.job import Job
-from touchstone_pretrain.throughput import flops_per_token, mfu
+from touchstone_pretrain.model_config import ModelConfig, read_pretrainable
+from touchstone_pretrain.throughput import flops_per_token, megatron_flops, mfu
 
 # Until a save has been timed, it is taken to write this much a second.
 _ASSUMED_SAVE_BYTES_PER_SECOND = 200e6
 
 
 def train(job: Job) -> None:
+    config = read_pretrainable(job.base)
+    kernels = confirm_kernels(
+        config, job.settings, lambda text: warn_user(job.out, text) if is_first() else None
+    )
     with model_parallel(job.settings, job.seed):
-        pause = _Loop(job).run()
+        pause = _Loop(job, config, kernels).run()
     if pause:
         raise Paused(f"{pause} Run the same command to go on.")
 
 
 class _Loop:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, config: ModelConfig, kernels: Kernels) -> None:
         self._job, self._settings = job, job.settings
         self._data = Data(job)
-        self._trainer = Trainer(job.base, job.settings, self._data.steps)
+        self._trainer = Trainer(config, job.settings, kernels, self._data.steps, job.base)
         self._step_seconds: deque[float] = deque(maxlen=50)
         self._validation_seconds = 0.0
         size = checkpoint_bytes(job.settings, self._trainer.shape)
@@ -53,7 +60,8 @@ class _Loop:
         if state := resume(self._job, trainer, self._data):
             self._save_seconds = state.save_seconds or self._save_seconds
         if is_first():
-            print(f"From step {trainer.step} on {dist.get_world_size()} x {device_name()}, {trainer.kernels}")
+            devices = f"{dist.get_world_size()} x {device_name()}"
+            print(f"From step {trainer.step} on {devices}. Kernels: {trainer.kernels}.")
             start_log(self._job.out, steps, trainer.step)
         if trainer.step == 0:
             self._validate()
@@ -65,7 +73,7 @@ class _Loop:
                 started = time.perf_counter()
                 batch = upcoming.result()
                 upcoming = reader.submit(self._data.batch, min(step + 1, steps), *share)
-                self._log(self._with_speed(trainer.train_step(batch), started))
+                self._log(self._with_speed(trainer.train_step(batch), batch, started))
                 if step % self._settings.validate_every == 0 or step == steps:
                     self._validate()
                 due = on_first(saves.overdue) or saves.scheduled(step)
@@ -98,16 +106,21 @@ class _Loop:
             return "before its time limit"
         return None
 
-    def _with_speed(self, record: StepRecord, started: float) -> StepRecord:
-        memory = max(from_all(peak_memory()))
+    def _with_speed(self, record: StepRecord, batch: list[Sequence], started: float) -> StepRecord:
+        shape, processes = self._trainer.shape, dist.get_world_size()
+        documents = [length for sequence in batch for length in sequence.lengths]
+        memories, counts = zip(*from_all((peak_memory(), megatron_flops(shape, documents))), strict=True)
         self._step_seconds.append(seconds := time.perf_counter() - started)
         speed = self._settings.tokens_per_step / seconds
-        flops = speed * flops_per_token(self._trainer.shape, self._settings.sequence_length)
+        flops = speed * flops_per_token(shape, self._settings.sequence_length)
+        # Every process of a replica has counted that replica's whole batch.
+        masked_flops = sum(counts) * self._trainer.replicas / processes / seconds
         usual = sum(self._step_seconds) / len(self._step_seconds)
         measured = {
             "tokens_per_second": speed,
-            "mfu": mfu(flops / dist.get_world_size(), device_name(), self._settings.precision),
-            "memory_gb": memory / 2**30,
+            "mfu": mfu(flops / processes, device_name(), self._settings.precision),
+            "megatron_mfu": mfu(masked_flops / processes, device_name(), self._settings.precision),
+            "memory_gb": max(memories) / 2**30,
             "seconds_left": usual * (self._data.steps - record.step),
         }
         return record.model_copy(update=measured)

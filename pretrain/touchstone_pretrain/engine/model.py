@@ -1,9 +1,9 @@
-"""A model as megatron-core's GPTModel, and loading Hugging Face weights into it."""
+"""A model as megatron-core's GPTModel, its forward pass, and loading weights into it."""
 
 import math
+import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
-from importlib.util import find_spec
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,42 +15,24 @@ from megatron.core.transformer.enums import AttnBackend
 from megatron.core.transformer.torch_norm import WrappedTorchNorm
 from megatron.core.transformer.transformer_block import TransformerBlockSubmodules
 
-from touchstone_core.errors import UserError
 from touchstone_core.models import ModelShape, read_model_shape
 from touchstone_pretrain.convert.model_files import Weights
 from touchstone_pretrain.convert.weight_map import Piece, checkpoint_name, padded_vocabulary, pieces
-from touchstone_pretrain.engine.kernels.attention import DocumentAttention, restart_positions
-from touchstone_pretrain.engine.world import device, on_gpu
+from touchstone_pretrain.engine.data import Sequence
+from touchstone_pretrain.engine.kernels.attention import (
+    DocumentAttention,
+    describe_documents,
+    restart_positions,
+)
+from touchstone_pretrain.engine.kernels.choice import Kernels
+from touchstone_pretrain.engine.kernels.loss import chunked_loss
+from touchstone_pretrain.engine.patches import accumulate_gradients_in_place
+from touchstone_pretrain.engine.world import device
 from touchstone_pretrain.model_config import ModelConfig, RopeScaling
 from touchstone_pretrain.settings import PretrainSettings
 
 # Far enough below any real logit to get no probability, and still finite for the fused loss.
 _NEVER = -30_000.0
-
-
-@dataclass(frozen=True)
-class Kernels:
-    # Megatron's fused loss and SwiGLU, which torch.compile builds. The loss rounds its gradient to bf16.
-    compiled: bool = False
-    transformer_engine: bool = False
-    # Transformer Engine's attention on packed documents. On an A100 only flash-attn provides it.
-    flash: bool = False
-    # Apex's kernel that adds a weight's gradient straight into the fp32 buffer.
-    fused_accumulation: bool = False
-
-    @classmethod
-    def choose(cls, settings: PretrainSettings) -> "Kernels":
-        compiled = on_gpu() and settings.precision == "bf16"
-        possible = compiled and gpt_layer_specs.HAVE_TE
-        if settings.transformer_engine and not possible:
-            raise UserError(
-                "pretrain.transformer_engine is true, but the training processes find no GPU or no "
-                "transformer_engine. Install it there, or unset the key to use PyTorch's kernels."
-            )
-        if not possible or settings.transformer_engine is False:
-            return cls(compiled)
-        flash, apex = (bool(find_spec(name)) for name in ("flash_attn", "fused_weight_gradient_mlp_cuda"))
-        return cls(compiled, transformer_engine=True, flash=flash, fused_accumulation=apex)
 
 
 def transformer_config(config: ModelConfig, settings: PretrainSettings, kernels: Kernels) -> Any:
@@ -88,7 +70,9 @@ def transformer_config(config: ModelConfig, settings: PretrainSettings, kernels:
         tensor_model_parallel_size=settings.tensor_parallel,
         pipeline_model_parallel_size=settings.pipeline_parallel,
         sequence_parallel=kernels.transformer_engine and settings.tensor_parallel > 1,
-        attention_backend=AttnBackend.flash if kernels.flash else AttnBackend.auto,
+        # Transformer Engine then takes cuDNN or flash-attn, whichever is faster on the card.
+        attention_backend=AttnBackend.auto,
+        # On packed rows, Megatron's unfused rotation would not restart the positions.
         apply_rope_fusion=kernels.transformer_engine,
         bias_activation_fusion=kernels.compiled,
         cross_entropy_loss_fusion=kernels.compiled,
@@ -105,13 +89,15 @@ def build_model(config: ModelConfig, settings: PretrainSettings, kernels: Kernel
     if kernels.compiled:
         # On a node without a C compiler, the same functions then run uncompiled, with a warning.
         torch._dynamo.config.suppress_errors = True
+    if kernels.fused_accumulation:
+        accumulate_gradients_in_place()
     qk_norm = shape.architecture.qk_norm
     if kernels.transformer_engine:
         layer = gpt_layer_specs.get_gpt_layer_with_transformer_engine_spec(qk_layernorm=qk_norm)
     else:
         layer = gpt_layer_specs.get_gpt_layer_local_spec(normalization="RMSNorm", qk_layernorm=qk_norm)
-    if not kernels.flash:
-        layer.submodules.self_attention.submodules.core_attention = DocumentAttention
+    if not kernels.engine_attention:
+        layer.submodules.self_attention.submodules.core_attention = partial(DocumentAttention, kernels)
     decoder = layer
     if not kernels.transformer_engine:
         # Megatron would take the final norm from any library that is installed, and Apex's has no RMSNorm.
@@ -130,8 +116,8 @@ def build_model(config: ModelConfig, settings: PretrainSettings, kernels: Kernel
     )
     if config.rope_scaling:
         model.rotary_pos_emb.inv_freq = _scaled(model.rotary_pos_emb.inv_freq, config.rope_scaling)
-    if not kernels.flash:
-        model.decoder.register_forward_pre_hook(restart_positions, with_kwargs=True)
+    if not kernels.engine_attention:
+        model.decoder.register_forward_pre_hook(partial(restart_positions, kernels), with_kwargs=True)
     if model.post_process and model.vocab_size > shape.vocab_size:
         _hide_padding_rows(model, shape.vocab_size)
     return model.to(device(), model.config.params_dtype)
@@ -152,12 +138,43 @@ def _hide_padding_rows(model: Any, real_rows: int) -> None:
     model.output_layer.register_forward_hook(lambda _, __, out: (out[0].masked_fill(padding, _NEVER), out[1]))
 
 
+def forward_pass(model: Any, kernels: Kernels, batch: list[Sequence], *, labels: bool = True) -> torch.Tensor:
+    """On the last stage each token's loss, or without `labels` its logits. The batch becomes one row."""
+    lengths = [each for sequence in batch for each in sequence.lengths]
+    chunked = labels and kernels.chunked_loss
+    output: torch.Tensor = model(
+        as_row([sequence.tokens for sequence in batch]),
+        None,
+        None,
+        labels=as_row([sequence.labels for sequence in batch]) if labels else None,
+        packed_seq_params=describe_documents(lengths, len(batch[0].tokens), device(), kernels),
+        output_processor=chunked_loss(compiled=kernels.compiled) if chunked else None,
+    )
+    return output
+
+
+def as_row(tensors: list[torch.Tensor]) -> torch.Tensor:
+    return torch.cat(tensors)[None].to(device(), non_blocking=True)
+
+
+def named_parameters(model: Any) -> Iterator[tuple[str, Any]]:
+    """By their names in a checkpoint, which are the same for every layout and kind of layers."""
+    first_layer = model.decoder.layers[0].layer_number - 1
+    return ((checkpoint_name(name, first_layer), parameter) for name, parameter in model.named_parameters())
+
+
 def mapped_parameters(model: Any, shape: ModelShape) -> Iterator[tuple[torch.nn.Parameter, list[Piece]]]:
     """Each parameter of this process, with where its parts lie in the Hugging Face model."""
-    first_layer = model.decoder.layers[0].layer_number - 1
     rank, ranks = parallel_state.get_tensor_model_parallel_rank(), model.config.tensor_model_parallel_size
-    for name, parameter in model.named_parameters():
-        yield parameter, pieces(checkpoint_name(name, first_layer), shape, rank, ranks)
+    return ((parameter, pieces(name, shape, rank, ranks)) for name, parameter in named_parameters(model))
+
+
+def fill_randomly(model: Any) -> None:
+    """For checks. No bias is zero and no norm is one, so that a kernel which ignores one shows."""
+    for name, parameter in named_parameters(model):
+        torch.manual_seed(zlib.crc32(name.encode()))
+        spread = model.config.hidden_size**-0.5 if parameter.dim() == 2 else 0.1
+        parameter.data.normal_(float("norm" in name), spread)
 
 
 def load_hugging_face(model: Any, base: Path) -> None:

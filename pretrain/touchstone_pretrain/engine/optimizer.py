@@ -11,6 +11,7 @@ from megatron.core.optimizer_param_scheduler import OptimizerParamScheduler
 
 from touchstone_core.models import ModelShape
 from touchstone_pretrain.engine.model import mapped_parameters
+from touchstone_pretrain.engine.patches import shard_start
 from touchstone_pretrain.settings import PretrainSettings
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
@@ -110,7 +111,7 @@ def _owned(optimizer: Any, model: Any) -> Iterator[tuple[torch.nn.Parameter, Any
         return
     for parameter, (group, place) in inner.model_param_group_index_map.items():
         main = inner.optimizer.param_groups[group]["params"][place]
-        yield parameter, main, inner._get_model_param_range_map(parameter)["param"].start
+        yield parameter, main, shard_start(inner, parameter)
 
 
 def _adam(optimizer: Any) -> Any:

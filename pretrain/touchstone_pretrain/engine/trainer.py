@@ -20,11 +20,17 @@ from megatron.core.tensor_parallel import gather_from_tensor_model_parallel_regi
 from touchstone_core.errors import TouchstoneError
 from touchstone_core.training.log import StepRecord
 from touchstone_pretrain.engine.data import Data, Sequence
-from touchstone_pretrain.engine.kernels.attention import describe_documents
-from touchstone_pretrain.engine.model import Kernels, build_model, load_hugging_face
+from touchstone_pretrain.engine.kernels.choice import Kernels
+from touchstone_pretrain.engine.model import (
+    as_row,
+    build_model,
+    fill_randomly,
+    forward_pass,
+    load_hugging_face,
+)
 from touchstone_pretrain.engine.optimizer import build_optimizer, build_schedule
 from touchstone_pretrain.engine.world import device, from_all
-from touchstone_pretrain.model_config import read_pretrainable
+from touchstone_pretrain.model_config import ModelConfig
 from touchstone_pretrain.settings import PretrainSettings
 
 _PROBE_POSITIONS = 16
@@ -39,14 +45,19 @@ class Diverged(TouchstoneError):
 
 
 class Trainer:
-    def __init__(self, base: Path, settings: PretrainSettings, steps: int) -> None:
-        config = read_pretrainable(base)
-        self.settings, self.shape, self.kernels = settings, config.shape, Kernels.choose(settings)
+    def __init__(
+        self, config: ModelConfig, settings: PretrainSettings, kernels: Kernels, steps: int, base: Path | None
+    ) -> None:
+        """Without a `base` model's folder the weights are random."""
+        self.settings, self.shape, self.kernels = settings, config.shape, kernels
         self.replica: int = parallel_state.get_data_parallel_rank()
         self.replicas: int = parallel_state.get_data_parallel_world_size()
         self.step = 0
         self.model = build_model(config, settings, self.kernels)
-        load_hugging_face(self.model, base)
+        if base:
+            load_hugging_face(self.model, base)
+        else:
+            fill_randomly(self.model)
         shared = self.replicas > 1
         sharing = DistributedDataParallelConfig(
             grad_reduce_in_fp32=True,
@@ -163,20 +174,10 @@ class Trainer:
         """Megatron's schedule. On the last stage, returns what `finish` kept of each micro batch."""
         micro, length = min(self.settings.micro_batch_size, len(sequences)), len(sequences[0].tokens)
 
-        def row(tensors: list[torch.Tensor]) -> torch.Tensor:
-            return torch.cat(tensors)[None].to(device(), non_blocking=True)
-
         def forward(batches: Iterator[list[Sequence]], model: Any) -> tuple[torch.Tensor, Any]:
             batch = next(batches)
-            lengths = [each for sequence in batch for each in sequence.lengths]
-            output = model(
-                row([sequence.tokens for sequence in batch]),
-                None,
-                None,
-                labels=row([sequence.labels for sequence in batch]) if labels else None,
-                packed_seq_params=describe_documents(lengths, length, device(), flash=self.kernels.flash),
-            )
-            return output, lambda result: finish(result, row([sequence.weights for sequence in batch]))
+            output = forward_pass(model, self.kernels, batch, labels=labels)
+            return output, lambda result: finish(result, as_row([sequence.weights for sequence in batch]))
 
         kept: list[torch.Tensor] = get_forward_backward_func()(
             forward_step_func=forward,

@@ -13,6 +13,7 @@ from megatron.core import parallel_state
 from megatron.core.tensor_parallel.random import model_parallel_cuda_manual_seed
 
 from touchstone_core.errors import UserError
+from touchstone_pretrain.engine import patches
 from touchstone_pretrain.settings import PretrainSettings
 
 T = TypeVar("T")
@@ -39,6 +40,11 @@ def peak_memory() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
+def reset_peak_memory() -> None:
+    if on_gpu():
+        torch.cuda.reset_peak_memory_stats()
+
+
 @contextmanager
 def process_group() -> Iterator[None]:
     """Join the processes that torchrun started."""
@@ -50,8 +56,6 @@ def process_group() -> Iterator[None]:
         torch.cuda.set_device(local_rank)
         dist.init_process_group("nccl", timeout=timeout)
     else:
-        from touchstone_pretrain.engine import patches
-
         patches.run_on_cpu()
         dist.init_process_group("gloo", timeout=timeout)
     yield
