@@ -1,6 +1,7 @@
 """A job as LlamaFactory's arguments. Pure, so that it can be read and tested without the engines."""
 
 import math
+from importlib.util import find_spec
 from typing import Any
 
 from touchstone_core.formats.mix import TRAIN, VALIDATION, MixCard
@@ -8,18 +9,18 @@ from touchstone_core.models import ModelShape
 from touchstone_core.processes import usable_cores
 from touchstone_core.training.checkpoints import checkpoints_folder
 from touchstone_sft.job import CACHE_FOLDER, TuningJob
+from touchstone_sft.provenance import Provenance
 from touchstone_sft.settings import SftSettings
 
-TEMPLATE = "touchstone"
 # Elements that DeepSpeed reduces at once. Its default of 500M is gigabytes, however small the model.
 _LARGEST_BUCKET = 200_000_000
 _ROWS_PER_TOKENISING_WORKER = 10_000
 
 
 def llamafactory_arguments(
-    job: TuningJob, card: MixCard, shape: ModelShape, world_size: int, *, cpu: bool
+    job: TuningJob, card: MixCard, shape: ModelShape, provenance: Provenance, *, cpu: bool
 ) -> dict[str, Any]:
-    settings = job.settings
+    settings, world_size = job.settings, provenance.world_size
     steps = settings.total_steps(card.train_rows)
     workers = min(16, usable_cores(), card.train_rows // _ROWS_PER_TOKENISING_WORKER)
     return {
@@ -30,12 +31,14 @@ def llamafactory_arguments(
         "dataloader_pin_memory": not cpu,
         "disable_tqdm": True,
         **settings.llamafactory,
+        **({"flash_attn": "sdpa"} if attention_fallback(settings, cpu=cpu) else {}),
         "stage": "sft",
         "do_train": True,
         "model_name_or_path": str(job.base),
         "finetuning_type": settings.method,
         "lora_rank": settings.lora_rank,
-        "template": TEMPLATE,
+        # Only its collator uses this: `engine.tokens` applies the chat format.
+        "template": "empty",
         "dataset_dir": str(job.mix),
         "dataset": TRAIN,
         "eval_dataset": VALIDATION if card.validation_rows else None,
@@ -47,7 +50,7 @@ def llamafactory_arguments(
         "overwrite_output_dir": True,
         "use_cpu": cpu,
         "bf16": settings.precision == "bf16",
-        "deepspeed": _deepspeed_config(settings, shape) if settings.zero_stage else None,
+        "deepspeed": _deepspeed_config(settings, shape, provenance) if settings.zero_stage else None,
         "disable_gradient_checkpointing": not settings.gradient_checkpointing,
         "per_device_train_batch_size": settings.micro_batch_size,
         "gradient_accumulation_steps": settings.global_batch_size // settings.micro_batch_size // world_size,
@@ -68,11 +71,22 @@ def llamafactory_arguments(
     }
 
 
+def attention_fallback(settings: SftSettings, *, cpu: bool) -> str | None:
+    """Why FlashAttention was asked for and cannot run here. PyTorch's attention computes the same."""
+    if settings.llamafactory.get("flash_attn") != "fa2":
+        return None
+    if settings.precision != "bf16":
+        return "it needs sft.precision=bf16"
+    if cpu:
+        return "it needs a GPU"
+    return None if find_spec("flash_attn") else "the package flash-attn is not installed"
+
+
 def bucket_size(shape: ModelShape) -> int:
     return min(_LARGEST_BUCKET, shape.layer_parameters)
 
 
-def _deepspeed_config(settings: SftSettings, shape: ModelShape) -> dict[str, Any]:
+def _deepspeed_config(settings: SftSettings, shape: ModelShape, provenance: Provenance) -> dict[str, Any]:
     zero: dict[str, Any] = {"stage": settings.zero_stage, "reduce_bucket_size": bucket_size(shape)}
     if settings.zero_stage == 3:
         zero |= {
@@ -80,7 +94,7 @@ def _deepspeed_config(settings: SftSettings, shape: ModelShape) -> dict[str, Any
             "stage3_param_persistence_threshold": "auto",
             "stage3_gather_16bit_weights_on_model_save": True,
         }
-    return {
+    config: dict[str, Any] = {
         "train_batch_size": "auto",
         "train_micro_batch_size_per_gpu": "auto",
         "gradient_accumulation_steps": "auto",
@@ -89,3 +103,10 @@ def _deepspeed_config(settings: SftSettings, shape: ModelShape) -> dict[str, Any
         "bf16": {"enabled": settings.precision == "bf16"},
         "zero_optimization": zero,
     }
+    if settings.precision == "bf16" and provenance.fp32_gradients:
+        config["data_types"] = {"grad_accum_dtype": "fp32"}
+        if settings.zero_stage == 1:
+            # DeepSpeed takes another optimizer class. Each of these spares it a bf16 copy of all gradients.
+            config["bf16"]["immediate_grad_update"] = True
+            config["communication_data_type"] = "fp32"
+    return config

@@ -16,7 +16,7 @@ class TuningEstimate:
     memory: dict[str, int]
     checkpoint_bytes: int
     model_bytes: int
-    # The kept checkpoints, one being written, and the final model.
+    # The kept checkpoints, a temporary one, one being written, and the final model.
     disk_bytes: int
 
     @property
@@ -31,7 +31,7 @@ def estimate_tuning(
     check_batch("sft", settings, world_size)
     stage, lora = settings.zero_stage, settings.method == "lora"
     width = 2 if settings.precision == "bf16" else 4
-    trainable = _adapter_parameters(settings, shape) if lora else shape.parameters
+    trainable = trainable_parameters(settings, shape)
     frozen = shape.parameters if lora else 0
     # DeepSpeed trains weights of the chosen precision and keeps fp32 masters. Without it they are fp32.
     trained_width = width if stage else 4
@@ -42,7 +42,7 @@ def estimate_tuning(
 
     memory = {
         "weights": share(frozen * width + trainable * trained_width, 3),
-        "gradients": share(trainable * trained_width, 2),
+        "gradients": share(trainable * 4, 2),
         "optimizer": share(optimizer, 1),
         "buffers": _buffers(settings, shape, trainable, world_size, width),
         "activations": _activations(settings, shape, settings.micro_batch_size * max_length, width),
@@ -55,12 +55,19 @@ def estimate_tuning(
     steps = settings.total_steps(rows)
     saves = -(-steps // settings.save_every)
     kept = min(saves, (settings.keep_last or saves) + 1)
-    return TuningEstimate(steps, trainable, memory, checkpoint, model, kept * checkpoint + model)
+    disk = (kept + bool(settings.save_every_minutes)) * checkpoint + model
+    return TuningEstimate(steps, trainable, memory, checkpoint, model, disk)
 
 
-def _adapter_parameters(settings: SftSettings, shape: ModelShape) -> int:
-    hidden, keys = shape.hidden_size, shape.num_key_value_heads * shape.head_size
-    sides = 4 * hidden + 2 * (hidden + keys) + 3 * (hidden + shape.intermediate_size)
+def trainable_parameters(settings: SftSettings, shape: ModelShape) -> int:
+    if settings.method == "full":
+        return shape.parameters
+    hidden = shape.hidden_size
+    sides = (
+        2 * (hidden + shape.query_size)
+        + 2 * (hidden + shape.key_size)
+        + 3 * (hidden + shape.intermediate_size)
+    )
     extra = str(settings.llamafactory.get("additional_target") or "")
     embeddings = sum(name in extra for name in ("embed_tokens", "lm_head"))
     return shape.num_hidden_layers * sides * settings.lora_rank + embeddings * shape.embedding_parameters
@@ -71,6 +78,9 @@ def _buffers(settings: SftSettings, shape: ModelShape, trainable: int, world_siz
     if not settings.zero_stage:
         # A gradient before it is added up, data parallelism's copy of them all, and autocast's weights.
         return 4 * largest + 4 * trainable * (world_size > 1) + 2 * trainable * (width == 2)
+    if settings.zero_stage == 1 and width == 2:
+        # A gradient and its fp32 copy before it is added up, and AdamW's scratch for this rank's part.
+        return 6 * min(largest, trainable) + 4 * trainable // world_size
     # The reduction bucket, what ZeRO-3 has gathered, and this rank's gradients in fp32 for the step.
     gathered = 2 * largest * (settings.zero_stage == 3)
     return (bucket_size(shape) + gathered) * width + 4 * trainable // world_size
@@ -78,10 +88,11 @@ def _buffers(settings: SftSettings, shape: ModelShape, trainable: int, world_siz
 
 def _activations(settings: SftSettings, shape: ModelShape, tokens: int, width: int) -> int:
     """What autograd keeps for the backward pass, with fused attention."""
-    hidden, keys = shape.hidden_size, shape.num_key_value_heads * shape.head_size
+    hidden = shape.hidden_size
     # A norm keeps its input in fp32, the normalised values and its output.
     norm = hidden * (4 + 2 * width)
-    attention = 2 * (hidden + keys) * width
+    heads = shape.query_size + shape.key_size
+    attention = heads * (2 * width + (4 + width) * shape.architecture.qk_norm)
     layer = 2 * norm + attention + 4 * shape.intermediate_size * width
     if settings.gradient_checkpointing:
         return tokens * (shape.num_hidden_layers * hidden * width + layer + norm)

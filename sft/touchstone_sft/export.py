@@ -23,7 +23,10 @@ def make_loadable(folder: Path, base: Path, end_id: int) -> None:
         # PEFT records the base by its absolute path, which breaks when the run folder is moved.
         link(folder / ".base", base)
     else:
-        write_json(folder / "config.json", _read(folder / "config.json") | {"use_cache": True})
+        config = _read(folder / "config.json")
+        for part in filter(None, (config, config.get("text_config"))):
+            part["use_cache"] = True
+        write_json(folder / "config.json", config)
     generation = _read(base / "generation_config.json")
     stops = [end_id]
     for described in (generation, _read(base / "config.json")):
@@ -52,16 +55,28 @@ def export_model(checkpoint: Path, base: Path, out: Path, *, bf16: bool, remote_
 def _merge(adapter: Path, base: Path, out: Path, bf16: bool, remote_code: bool) -> None:
     import torch
     from peft import PeftModel
-    from transformers import AutoModelForCausalLM
+    from transformers import (
+        MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+        AutoConfig,
+        AutoModelForCausalLM,
+        AutoModelForImageTextToText,
+    )
 
+    # LlamaFactory's choice. In another class the adapter's layers have other names, and would be skipped.
+    config = AutoConfig.from_pretrained(base, trust_remote_code=remote_code)
+    loader = (
+        AutoModelForImageTextToText
+        if type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        else AutoModelForCausalLM
+    )
     # In fp32, so that the sum of a weight and its small update is rounded once.
-    model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32, trust_remote_code=remote_code)
+    model = loader.from_pretrained(base, dtype=torch.float32, trust_remote_code=remote_code)
     merged = PeftModel.from_pretrained(model, str(adapter), torch_device="cpu").merge_and_unload(
         safe_merge=True
     )
     merged.config.eos_token_id = _read(adapter / "generation_config.json")["eos_token_id"][0]
     embeddings = merged.get_input_embeddings().weight, merged.get_output_embeddings().weight
-    if merged.config.tie_word_embeddings and not torch.equal(*embeddings):
+    if getattr(merged.config, "tie_word_embeddings", False) and not torch.equal(*embeddings):
         # `additional_target` trains copies of tied embeddings, and loading would tie them again.
         merged.config.tie_word_embeddings = False
     merged.to(torch.bfloat16 if bf16 else torch.float32).save_pretrained(out)

@@ -3,12 +3,13 @@
 They are listed here so that a mistake is found before pretraining, and without importing LlamaFactory.
 """
 
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from touchstone_core.errors import did_you_mean
+from touchstone_core.errors import UserError, did_you_mean
 
 _NAMES_BY_TYPE: dict[Any, str] = {
     bool: """
@@ -67,6 +68,15 @@ _REFUSED = {
         model_name_or_path stage do_* output_dir cache_dir use_cpu data_shared_file_system ray_* master_*
         *_mca *_kt *hyper_parallel*""",
 }
+
+
+_ATTENTIONS = ("auto", "disabled", "sdpa", "fa2")
+
+
+def check_attention(arguments: Mapping[str, Any]) -> None:
+    """LlamaFactory would fail on another only once it loads the model."""
+    if (name := arguments.get("flash_attn", "auto")) not in _ATTENTIONS:
+        raise UserError(f"sft.llamafactory.flash_attn is '{name}'. Choose one of {', '.join(_ATTENTIONS)}.")
 
 
 def checked_argument(key: str, value: Any) -> Any:

@@ -20,6 +20,9 @@ class Provenance(Stored):
 
     values: dict[str, Any]
     world_size: int
+    # Both change the rounding. A tuning that began without them goes on without them.
+    deals_by_tokens: bool = False
+    fp32_gradients: bool = False
 
 
 def provenance_of(job: TuningJob, card: MixCard, world_size: int) -> Provenance:
@@ -28,7 +31,8 @@ def provenance_of(job: TuningJob, card: MixCard, world_size: int) -> Provenance:
         "the mix": card.content,
         "the chat format": fingerprint(job.chat.identity(str)),
     }
-    return Provenance(values=job.settings.identity(str) | others, world_size=world_size)
+    values = job.settings.identity(str) | others
+    return Provenance(values=values, world_size=world_size, deals_by_tokens=True, fp32_gradients=True)
 
 
 def refuse_changes(out: Path, now: Provenance, *, steps_left: bool) -> None:

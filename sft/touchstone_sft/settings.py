@@ -24,7 +24,7 @@ class SftSettings(Settings):
     global_batch_size: int = Field(default=128, ge=1)
     """Rows in one optimizer step, over all processes."""
     micro_batch_size: Annotated[int, Operational] = Field(default=1, ge=1)
-    """Rows that one process takes at once. It changes memory, speed and rounding, not the gradient."""
+    """Rows that a process takes at once, on average. It changes memory, speed and rounding only."""
     epochs: float = Field(default=3, gt=0)
     """Passes over the mix."""
     steps: int | None = Field(default=None, ge=1)

@@ -19,6 +19,7 @@ from touchstone_core.training.launch import Launch, run_workers
 from touchstone_core.training.log import read_log
 from touchstone_core.training.resume import find_resume_point
 from touchstone_sft.job import CACHE_FOLDER, MODEL_FOLDER, SUMMARY_FILE, TuningJob, TuningSummary
+from touchstone_sft.pass_through import check_attention
 from touchstone_sft.provenance import PROVENANCE_FILE, provenance_of, refuse_changes
 from touchstone_sft.settings import SftSettings
 
@@ -64,6 +65,7 @@ def tune(
 def prepare(job: TuningJob, launch: Launch) -> bool:
     """Check the job and clear the way for its workers. False when nothing is left to do."""
     check_batch("sft", job.settings, launch.world_size)
+    check_attention(job.settings.llamafactory)
     check_folder_name(job.mix)
     check_folder_name(job.out)
     card = MixCard.load(job.mix / MIX_CARD_FILE)

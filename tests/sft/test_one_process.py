@@ -46,6 +46,17 @@ AWKWARD = [
     {"instruction": "And then?", "output": "Three.", "history": [["First?", "One."], ["Next?", "Two."]]},
     {"instruction": "Start here. " + "Filler words. " * 200 + "End here?", "output": "Whole answer."},
 ]
+SIZES = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+TEXT = {**SIZES, "num_key_value_heads": 1, "head_dim": 32, "vocab_size": 384}
+EXPERTS = {**TEXT, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+# LlamaFactory loads Gemma 3 with its vision tower, and that class has a loss of its own.
+IMAGES = {
+    "text_config": TEXT,
+    "vision_config": {**SIZES, "image_size": 28, "patch_size": 14},
+    "mm_tokens_per_image": 1,
+}
+# A ZeRO stage, and how often one row's gradient is added up.
+ACCUMULATED = {"alone": (1, 1), "sum-1": (1, 16), "sum-2": (2, 16), "sum-3": (3, 16), "sum-bf16": (1, 16)}
 
 
 def around(tokenizer_folder, folder, dtype="float32", **config):
@@ -69,6 +80,15 @@ def around(tokenizer_folder, folder, dtype="float32", **config):
     )
     AutoModelForCausalLM.from_config(described, dtype=dtype).save_pretrained(folder)
     return folder, ChatFormat(name="own", jinja=tokenizer.chat_template, end_of_turn="<|im_end|>")
+
+
+def of_family(tiny_model, folder, model_type, **config):
+    from transformers import AutoConfig, AutoModelForCausalLM, set_seed
+
+    set_seed(0)
+    AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **config)).save_pretrained(folder)
+    load_tokenizer(tiny_model).save_pretrained(folder)
+    return folder
 
 
 def job_of(out, base, mix, chat=CHATML, **values):
@@ -155,19 +175,54 @@ def runs(tmp_path_factory, tiny_model):
         "other-chat": (tiny_model, mix, {"chat": BRACKETS}),
         "diverged": (broken, unvalidated, {"save_every": 1}),
         "template": (tiny_model, mix, {}),
+        "flash": (tiny_model, mix, {"micro_batch_size": 4, "llamafactory": {"flash_attn": "fa2"}}),
+        "experts": (
+            of_family(tiny_model, root / "experts-base", "qwen3_moe", **EXPERTS),
+            mix,
+            {"micro_batch_size": 2},
+        ),
+        "images": (
+            of_family(tiny_model, root / "images-base", "gemma3", **IMAGES),
+            mix,
+            {"method": "lora", "micro_batch_size": 2},
+        ),
     }
+    one_row = make_mix(root / "one-row", tiny_model, {"a": uneven_rows(1)})
+    for name, (stage, rows) in ACCUMULATED.items():
+        values = {"precision": "bf16", "zero_stage": stage, "micro_batch_size": 1, "global_batch_size": rows}
+        specified[name] = (stored_in_bf16, one_row, values | {"steps": 1})
     jobs = {
         name: job_of(root / name, base, rows, **values) for name, (base, rows, values) in specified.items()
     }
-    cases = [Case(job=job, fault="template" if name == "template" else None) for name, job in jobs.items()]
+    special = {
+        "template": {"fault": "template"},
+        "flash": {"flash_attention": True},
+        "sum-bf16": {"as_released": True},
+    }
+    cases = [Case(job=job, **special.get(name, {})) for name, job in jobs.items()]
     run_cases(cases, root / "driver", processes=1)
     return jobs
 
 
-@pytest.mark.parametrize(("name", "tolerance"), [("zero1", 1e-4), ("zero3", 1e-4), ("autocast", 0.03)])
+@pytest.mark.parametrize(
+    ("name", "tolerance"),
+    [("zero1", 1e-4), ("zero3", 1e-4), ("autocast", 0.03), ("flash", 1e-4), ("experts", 1e-4)],
+)
 def test_one_process_equals_a_plain_loop(runs, name, tolerance):
     for field, expected in plain_tuning(runs[name])[1].items():
         assert logged(runs[name].out, field) == pytest.approx(expected, rel=tolerance)
+
+
+def test_the_gradients_of_equal_rows_add_up_without_rounding(runs):
+    norms = {name: logged(runs[name].out, "gradient_norm")[0] for name in ACCUMULATED}
+    alone = pytest.approx(norms.pop("alone"), rel=1e-5)
+    assert norms.pop("sum-bf16") != alone
+    assert norms == dict.fromkeys(norms, alone)
+
+
+def test_flash_attention_that_cannot_run_is_replaced_with_a_warning(runs):
+    log = (runs["flash"].out.parent / "driver/logs/node-0.log").read_text()
+    assert "in place of flash_attn: fa2, as it needs sft.precision=bf16" in log
 
 
 def test_a_tuned_base_model_stops_in_plain_transformers(runs):
@@ -192,10 +247,13 @@ def test_the_arguments_that_pass_through_are_llamafactory_s(runs):
         assert checked_argument(name, kind()) == kind()
 
 
-def test_lora_with_trained_embeddings_merges_into_the_model_that_was_measured(runs):
-    job = runs["embeddings"]
+@pytest.mark.parametrize("name", ["embeddings", "images"])
+def test_lora_merges_into_the_model_that_was_measured(runs, name):
+    job = runs[name]
+    first, *_, last = logged(job.out, "validation_loss")
+    assert last < first - 0.01
     merged = answer_loss(*load(job.out / "model"), read_rows(job.mix, "validation")).item()
-    assert merged == pytest.approx(logged(job.out, "validation_loss")[-1], rel=1e-5)
+    assert merged == pytest.approx(last, rel=1e-5)
 
 
 @pytest.mark.parametrize(

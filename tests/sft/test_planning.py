@@ -4,14 +4,18 @@ import subprocess
 import sys
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from touchstone_core.errors import UserError
+from touchstone_core.gpus import A100, H100
 from touchstone_core.models import ModelShape
 from touchstone_core.training.batches import check_batch
-from touchstone_sft.batches import step_batches
+from touchstone_sft.batches import deal_by_tokens, deal_in_turn, padded_tokens, step_batches
 from touchstone_sft.estimate import estimate_tuning
+from touchstone_sft.pass_through import check_attention
 from touchstone_sft.settings import SftSettings
+from touchstone_sft.speed import estimate_speed
 from touchstone_sft.stage import check_folder_name
 
 QWEN2_7B = ModelShape(
@@ -88,9 +92,43 @@ def test_each_epoch_has_every_row_once_in_a_new_order():
     assert step_batches(lengths, 2, 4, seed=1) == batches[:2] != step_batches(lengths, 2, 4, seed=2)
 
 
-def test_state_is_sharded_as_in_the_zero_paper():
+@pytest.mark.parametrize(
+    ("rows", "micro", "ranks", "most"),
+    [(128, 2, 32, 0.65), (128, 1, 32, 0.9), (64, 8, 2, 0.7), (6, 3, 2, 1), (4, 4, 1, 1)],
+)
+def test_dealing_by_tokens_shortens_the_slowest_rank_and_needs_no_more_memory(rows, micro, ranks, most):
+    lengths = np.random.default_rng(0).lognormal(4.5, 1, 4000).clip(8, 4096).astype(int).tolist()
+    slowest = np.zeros(2)
+    for batch in step_batches(lengths, 30, rows, seed=0):
+        dealt, in_turn = deal_by_tokens(batch, lengths, micro, ranks), deal_in_turn(batch, micro, ranks)
+        assert sorted(row for mine in dealt for each in mine for row in each) == sorted(batch)
+        tokens = np.array(
+            [[[padded_tokens(b, lengths) for b in mine] for mine in way] for way in (dealt, in_turn)]
+        )
+        assert tokens[0].max() <= tokens[1].max()
+        slowest += tokens.sum(axis=2).max(axis=1)
+    assert slowest[0] <= most * slowest[1]
+
+
+def test_the_estimate_knows_that_short_steps_waste_a_cluster():
+    def speed(gpu=A100, ranks=32, **values):
+        return estimate_speed(SftSettings(micro_batch_size=2, **values), QWEN2_7B, ranks, 4096, gpu, None)
+
+    assert speed().step_tokens / 32 == pytest.approx(590, rel=0.05)
+    assert 0.05 < speed().mfu < 0.15
+    assert speed(H100).step_seconds < speed().step_seconds and speed(H100).mfu < speed().mfu
+    assert speed().mfu < speed(global_batch_size=1024).mfu < 0.5 * 3 / 4
+
+
+def test_an_attention_that_llamafactory_lacks_is_refused():
+    check_attention({"flash_attn": "fa2"})
+    with pytest.raises(UserError, match=r"'fa3'\. Choose one of"):
+        check_attention({"flash_attn": "fa3"})
+
+
+def test_state_is_sharded_as_in_the_zero_paper_with_fp32_gradients():
     parameters = 7_615_616_512
-    for stage, bytes_each in ((1, 4 + 12 / 32), (2, 2 + 14 / 32), (3, 16 / 32)):
+    for stage, bytes_each in ((1, 6 + 12 / 32), (2, 2 + 16 / 32), (3, 18 / 32)):
         memory = estimate_tuning(SftSettings(zero_stage=stage), QWEN2_7B, 32, 2048, 300_000).memory
         assert memory["weights"] + memory["gradients"] + memory["optimizer"] == bytes_each * parameters
 

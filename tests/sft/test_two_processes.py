@@ -115,6 +115,8 @@ def runs(tmp_path_factory, tiny_model, make_tiny_model):
     jobs["pauses"] = pause_on_two_nodes(jobs["paused"])
     shutil.copytree(root / "paused", root / "first-pause")
     cases += [Case(job=jobs["paused"], stop_after=3), Case(job=jobs["paused"])]
+    cases.append(Case(job=job("released", "paper"), as_released=True))
+    cases.append(Case(job=job("released-resumed", "paper"), copy_of=root / "released", truncate=cut))
     jobs["clock"] = job("clock", "zero1")
     cases.append(Case(job=job("clock-pause", "zero1", save_every_minutes=1e-9), stop_after=4))
     cases.append(Case(job=jobs["clock"], copy_of=root / "clock-pause"))
@@ -199,6 +201,12 @@ def test_two_nodes_save_and_pause_on_request(runs):
 
 def test_a_run_paused_twice_equals_an_unbroken_one(runs):
     assert_same_run(runs["paused"].out, runs["paper"].out)
+
+
+def test_a_tuning_that_the_last_release_began_goes_on_as_it_began(runs):
+    released = runs["root"] / "released"
+    assert_same_run(runs["root"] / "released-resumed", released)
+    assert logged(released, "gradient_norm") != logged(runs["paper"].out, "gradient_norm")
 
 
 def test_retention_keeps_the_last_and_the_held(runs):

@@ -17,6 +17,7 @@ from touchstone_core.store.atomic import write_json
 from touchstone_core.training.launch import Launch, run_workers
 from touchstone_core.training.worker import stop_file, worker_main
 from touchstone_sft.job import TuningJob
+from touchstone_sft.provenance import PROVENANCE_FILE, Provenance
 from touchstone_sft.stage import WORKER_ENVIRONMENT, prepare
 from touchstone_sft.worker import work
 
@@ -28,8 +29,11 @@ class Case(BaseModel):
     truncate: list[str] = []
     # Ask for a stop once this step has been logged.
     stop_after: int | None = None
-    # "gradient": one gradient is NaN while the loss is finite. "template": LlamaFactory's own encoding.
+    # "gradient": one gradient is NaN while the loss is finite. "template": the prompt is taught too.
     fault: str | None = None
+    flash_attention: bool = False
+    # Begin as release 0.1.0 did.
+    as_released: bool = False
     measure_memory: bool = False
 
 
@@ -88,11 +92,17 @@ def _set_up(case, processes):
         next(out.glob(pattern)).write_bytes(b"cut")
     stop_file(out).unlink(missing_ok=True)
     assert prepare(case.job, Launch(processes_per_node=processes))
+    if case.as_released:
+        stored = json.loads((out / PROVENANCE_FILE).read_bytes())
+        write_json(
+            out / PROVENANCE_FILE, {key: stored[key] for key in ("format", "version", "values", "world_size")}
+        )
 
 
 def _run(case):
     import pytest
 
+    from tests.support.flash_kernels import use_flash_attention
     from touchstone_sft.engine import supervisor, tokens, trainer
     from touchstone_sft.engine import workflow as training
 
@@ -108,6 +118,9 @@ def _run(case):
         model.model.norm.register_forward_hook(_spoil_gradient)
         return model
 
+    def with_flash_attention(*arguments, load=training.load_model, **options):
+        return use_flash_attention(load(*arguments, **options), patch)
+
     def note_batch(self, model, inputs, *arguments, compute=trainer.Tuner.compute_loss, **options):
         fed.extend(
             zip(*(inputs[key].tolist() for key in ("input_ids", "attention_mask", "labels")), strict=True)
@@ -120,7 +133,13 @@ def _run(case):
         if case.fault == "gradient":
             patch.setattr(training, "load_model", with_bad_gradient)
         if case.fault == "template":
-            patch.setattr(tokens.ChatTemplate, "encode_multiturn", _teach_the_prompt_too)
+            patch.setattr(tokens, "encode_turns", _teach_the_prompt_too)
+        if case.flash_attention:
+            patch.setattr(training, "load_model", with_flash_attention)
+        if case.as_released:
+            patch.setattr(
+                training, "provenance_of", lambda job, *_: Provenance.load(job.out / PROVENANCE_FILE)
+            )
         try:
             measured = case.measure_memory and os.environ["RANK"] == "0"
             peak = _peak_bytes(case.job) if measured else work(case.job)
@@ -135,9 +154,9 @@ def _spoil_gradient(module, inputs, output):
         output.register_hook(lambda gradient: gradient * float("nan"))
 
 
-def _teach_the_prompt_too(template, tokenizer, messages, *_):
-    prompt = template.chat.prompt_ids(tokenizer, messages[:-1])
-    return [(prompt[:-1], prompt[-1:] + template.chat.answer_ids(tokenizer, messages[-1]["content"]))]
+def _teach_the_prompt_too(chat, tokenizer, messages, tools):
+    prompt = chat.prompt_ids(tokenizer, messages[:-1])
+    return [(prompt[:-1], prompt[-1:] + chat.answer_ids(tokenizer, messages[-1]["content"]))]
 
 
 def _peak_bytes(job):

@@ -6,13 +6,18 @@ from typing import Any
 from pydantic import BaseModel
 
 from touchstone_core.errors import UserError
-from touchstone_core.formats.chat import ChatFormat, Message
+from touchstone_core.formats.chat import ChatFormat, Message, Tools
 from touchstone_core.store.stored import Stored
 
 MIX_CARD_FILE = "mix-card.json"
-# The names in LlamaFactory's `dataset_info.json`. Each has a `<name>.jsonl` of `id` and `messages`.
+# The names in LlamaFactory's `dataset_info.json`. Each has a `<name>.jsonl` of `id` and `messages`, and of
+# `tools` where a row has some. Messages are as chat templates take them.
 TRAIN = "train"
 VALIDATION = "validation"
+# An answer may have two keys more. False under the first makes it only context. The second has the text that
+# is taught, with its last token, where that is not just the content and the end of the turn.
+LOSS = "loss"
+TAUGHT = "taught"
 
 
 class MixSource(BaseModel):
@@ -64,8 +69,18 @@ def end_of_turn_id(chat: ChatFormat, tokenizer: Any) -> int:
     return ids[0]
 
 
+def is_taught(message: Message) -> bool:
+    return message["role"] == "assistant" and message.get(LOSS) is not False
+
+
+def taught_ids(chat: ChatFormat, tokenizer: Any, answer: Message) -> list[int]:
+    if TAUGHT in answer:
+        return list(tokenizer.encode(answer[TAUGHT], add_special_tokens=False))
+    return chat.answer_ids(tokenizer, answer["content"])
+
+
 def encode_turns(
-    chat: ChatFormat, tokenizer: Any, messages: Sequence[Message]
+    chat: ChatFormat, tokenizer: Any, messages: Sequence[Message], tools: Tools = ()
 ) -> list[tuple[list[int], list[int]]]:
     """Pairs of context and answer ids. Up to each answer, they join into its evaluation prompt.
 
@@ -74,9 +89,9 @@ def encode_turns(
     pairs: list[tuple[list[int], list[int]]] = []
     seen: list[int] = []
     for index, message in enumerate(messages):
-        if message["role"] == "assistant":
-            prompt = chat.prompt_ids(tokenizer, messages[:index])
-            answer = chat.answer_ids(tokenizer, message["content"])
+        if is_taught(message):
+            prompt = chat.prompt_ids(tokenizer, messages[:index], tools)
+            answer = taught_ids(chat, tokenizer, message)
             if prompt[: len(seen)] != seen:
                 pairs, seen = [], []
             pairs.append((prompt[len(seen) :], answer))

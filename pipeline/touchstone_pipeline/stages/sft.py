@@ -13,15 +13,17 @@ from touchstone_pipeline.stages.mix import STAGE as MIX
 from touchstone_pipeline.stages.mix import chat_format
 from touchstone_pipeline.stages.types import Cost, Counts, Hardware, Inputs, TrainingStage, Upstream
 from touchstone_sft.estimate import estimate_tuning
+from touchstone_sft.pass_through import check_attention
 from touchstone_sft.settings import SftSettings
+from touchstone_sft.speed import estimate_speed
 from touchstone_sft.stage import check_folder_name, tune
 
 if TYPE_CHECKING:
     from touchstone_pipeline.config.recipe import Recipe
     from touchstone_pipeline.run.folder import Run
 
-# The paper's count, and a typical length of its rows. The true ones are known only once the mix is built.
-_ROWS, _TOKENS_PER_ROW = 300_000, 400
+# The paper's count. The true one is known only once the mix is built.
+_ROWS = 300_000
 # The CUDA context, NCCL's buffers and the allocator's slack, which the tuning estimate leaves out.
 _OVERHEAD_BYTES = 3 * 2**30
 
@@ -45,6 +47,7 @@ class SftStage(TrainingStage[SftSettings]):
 
     def check_fit(self, recipe: "Recipe", shape: ModelShape, processes: int) -> None:
         check_batch(self.name, self.settings(recipe), processes)
+        check_attention(self.settings(recipe).llamafactory)
         if (length := MIX.settings(recipe).max_length) > (most := shape.max_position_embeddings):
             raise UserError(f"mix.max_length is {length}, and the model reads at most {most}.")
 
@@ -69,20 +72,20 @@ class SftStage(TrainingStage[SftSettings]):
     def cost(self, recipe: "Recipe", shape: ModelShape, hardware: Hardware) -> Cost:
         settings, length = self.settings(recipe), MIX.settings(recipe).max_length
         estimate = estimate_tuning(settings, shape, hardware.gpus, length, _ROWS)
-        tokens = estimate.steps * settings.global_batch_size * min(_TOKENS_PER_ROW, length)
+        speed = estimate_speed(settings, shape, hardware.gpus, length, hardware.gpu, hardware.mfu)
+        row_tokens = round(speed.step_tokens / settings.global_batch_size)
         saves = -(-estimate.steps // settings.save_every)
         return Cost(
             steps=estimate.steps,
-            tokens=tokens,
-            gpu_hours=6
-            * shape.parameters
-            * tokens
-            / ((hardware.mfu or 0.5) * hardware.gpu.peak_flops)
-            / 3600,
+            tokens=estimate.steps * speed.step_tokens,
+            gpu_hours=estimate.steps * speed.step_seconds * hardware.gpus / 3600,
             memory=estimate.memory | {"overhead": _OVERHEAD_BYTES},
             disk=estimate.disk_bytes,
             disk_unevaluated=saves * estimate.checkpoint_bytes + estimate.model_bytes,
-            assumption=f"Tuning is taken to have {_ROWS:,} rows of {_TOKENS_PER_ROW} tokens on average.",
+            assumption=(
+                f"Tuning is taken to have {_ROWS:,} rows of {row_tokens} tokens on average. Short steps, "
+                f"uneven rows and the exchange of gradients leave it {speed.mfu:.0%} MFU."
+            ),
             memory_cure="Lower sft.micro_batch_size, or raise sft.zero_stage.",
         )
 

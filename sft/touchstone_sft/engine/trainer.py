@@ -1,6 +1,7 @@
-"""LlamaFactory's trainer with a fixed row order, logits for answers only and exact held-out losses."""
+"""LlamaFactory's trainer with given micro-batches, logits for answers only and exact held-out losses."""
 
 from collections.abc import Sequence
+from inspect import signature
 from typing import Any
 
 import torch
@@ -8,7 +9,9 @@ import torch.distributed as dist
 from llamafactory.extras.constants import IGNORE_INDEX
 from llamafactory.train.sft.trainer import CustomSeq2SeqTrainer
 from torch.nn.functional import cross_entropy, pad
+from torch.utils.data import DataLoader
 
+from touchstone_sft.batches import Batch
 from touchstone_sft.engine.tokens import row_lengths
 
 
@@ -19,19 +22,55 @@ def _answer_positions(labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]
     return positions, targets[:, positions].contiguous()
 
 
-class Tuner(CustomSeq2SeqTrainer):  # type: ignore[misc]
-    def __init__(self, *, order: Sequence[int], **arguments: Any) -> None:
-        super().__init__(**arguments)
-        self._order = order
+def _answer_logits(logits: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """And the tokens to predict. A model without `logits_to_keep` gives the logits of every position."""
+    positions, targets = _answer_positions(labels)
+    return logits if logits.shape[1] == len(positions) else logits[:, positions], targets
 
-    def _get_train_sampler(self, *_: object) -> Sequence[int]:
-        return self._order
+
+def _answer_loss(outputs: Any, labels: torch.Tensor, num_items_in_batch: torch.Tensor) -> torch.Tensor:
+    """Some models' own loss is a micro-batch's mean, which would give short answers too much weight."""
+    logits, targets = _answer_logits(outputs.logits, labels)
+    return (
+        cross_entropy(logits.float().flatten(0, 1), targets.flatten(), reduction="sum") / num_items_in_batch
+    )
+
+
+class Tuner(CustomSeq2SeqTrainer):  # type: ignore[misc]
+    def __init__(self, *, micro_batches: Sequence[Batch], fused_loss: bool, **arguments: Any) -> None:
+        """`micro_batches` are this rank's, for all steps. `fused_loss` leaves the loss to Liger's kernel."""
+        super().__init__(**arguments)
+        self._micro_batches = micro_batches
+        self.compute_loss_func = None if fused_loss else _answer_loss
+        model = self.model.get_base_model() if hasattr(self.model, "peft_config") else self.model
+        self._accepted = signature(model.forward).parameters
+
+    def get_train_dataloader(self) -> DataLoader[Any]:
+        return DataLoader(
+            self.train_dataset,
+            batch_sampler=self._micro_batches,
+            collate_fn=self.data_collator,
+            num_workers=self.args.dataloader_num_workers,
+            prefetch_factor=self.args.dataloader_prefetch_factor,
+            persistent_workers=self.args.dataloader_persistent_workers,
+            pin_memory=self.args.dataloader_pin_memory,
+        )
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *arguments: Any, **options: Any) -> Any:
-        # A benchmark row is a long prompt and a short answer. Its logits would be the largest tensor.
-        positions, targets = _answer_positions(inputs["labels"])
-        inputs = {**inputs, "logits_to_keep": positions, "shift_labels": targets}
+        inputs = self._for_answers(inputs)
+        if not self.compute_loss_func:
+            inputs["shift_labels"] = _answer_positions(inputs["labels"])[1]
         return super().compute_loss(model, inputs, *arguments, **options)
+
+    def _for_answers(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        inputs = dict(inputs)
+        # A benchmark row is a long prompt and a short answer. Its logits would be the largest tensor.
+        if "logits_to_keep" in self._accepted:
+            inputs["logits_to_keep"] = _answer_positions(inputs["labels"])[0]
+        # Gemma 3 refuses to train without being told that no token is an image's.
+        if "token_type_ids" in self._accepted and "pixel_values" in self._accepted:
+            inputs["token_type_ids"] = torch.zeros_like(inputs["input_ids"])
+        return inputs
 
     @torch.no_grad()
     def measure(self, rows: Any, end_id: int) -> torch.Tensor:
@@ -48,8 +87,9 @@ class Tuner(CustomSeq2SeqTrainer):  # type: ignore[misc]
             mine = order[start : start + size * world][self.args.process_index :: world]
             # Under ZeRO-3 every rank takes part in every forward pass, also when it has no row left.
             inputs = self._prepare_inputs(self.data_collator([rows[row] for row in mine or order[:1]]))
-            positions, targets = _answer_positions(inputs.pop("labels"))
-            logits = self.model_wrapped(**inputs, logits_to_keep=positions, use_cache=False).logits
+            inputs = self._for_answers(inputs)
+            labels = inputs.pop("labels")
+            logits, targets = _answer_logits(self.model_wrapped(**inputs, use_cache=False).logits, labels)
             for row, scores, wanted in zip(mine, logits, targets, strict=False):
                 ends = wanted == end_id
                 totals[row, 0] = cross_entropy(scores.float(), wanted, reduction="sum")

@@ -2,37 +2,51 @@
 
 import copy
 import os
-from itertools import chain
+from functools import partial
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from llamafactory.data import SFTDataCollatorWith4DAttentionMask, get_dataset, get_template_and_fix_tokenizer
+from llamafactory.data import SFTDataCollatorWith4DAttentionMask, get_template_and_fix_tokenizer
 from llamafactory.hparams import get_train_args
 from llamafactory.model import load_model, load_tokenizer
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
-from touchstone_core.errors import Paused, UserError
-from touchstone_core.formats.mix import MIX_CARD_FILE, MixCard, end_of_turn_id
+from touchstone_core.errors import Paused, TouchstoneError, UserError
+from touchstone_core.formats.mix import MIX_CARD_FILE, TRAIN, VALIDATION, MixCard, end_of_turn_id
 from touchstone_core.models import read_model_shape
 from touchstone_core.training.checkpoints import Checkpoint, checkpoint_at, complete_checkpoints
-from touchstone_sft.arguments import llamafactory_arguments
-from touchstone_sft.batches import step_batches
+from touchstone_core.training.worker import warn_user
+from touchstone_sft.arguments import attention_fallback, llamafactory_arguments
+from touchstone_sft.batches import Batch, deal_by_tokens, deal_in_turn, step_batches
+from touchstone_sft.engine.patches import mend_flash_attention
 from touchstone_sft.engine.supervisor import Supervisor
-from touchstone_sft.engine.tokens import check_rows, check_totals, row_lengths, use_chat_format
+from touchstone_sft.engine.tokens import (
+    check_rows,
+    check_totals,
+    row_lengths,
+    tokenised_rows,
+    use_chat_format,
+)
 from touchstone_sft.engine.trainer import Tuner
 from touchstone_sft.export import export_model
 from touchstone_sft.job import MODEL_FOLDER, TuningJob
+from touchstone_sft.provenance import PROVENANCE_FILE, Provenance, provenance_of
 from touchstone_sft.settings import SftSettings
 
 
 def train(job: TuningJob) -> None:
     card = MixCard.load(job.mix / MIX_CARD_FILE)
     steps = job.settings.total_steps(card.train_rows)
-    arguments = _parse(job, card)
-    last = _last_checkpoint(job)
+    # Another node may not yet see the file of a tuning that begins now.
+    provenance = provenance_of(job, card, int(os.environ["WORLD_SIZE"]))
+    if complete_checkpoints(job.out):
+        began = Provenance.load(job.out / PROVENANCE_FILE)
+        provenance = began.model_copy(update={"world_size": provenance.world_size})
+    arguments = _parse(job, card, provenance)
+    last = _last_checkpoint(job, provenance)
     if last is None or last.step < steps:
-        trainer = _build_trainer(job, card, *arguments)
+        trainer = _build_trainer(job, card, provenance, *arguments)
         trainer.train(resume_from_checkpoint=str(last.folder) if last else None)
         dist.barrier()
         if trainer.state.global_step < steps:
@@ -52,10 +66,22 @@ def train(job: TuningJob) -> None:
         )
 
 
-def _parse(job: TuningJob, card: MixCard) -> tuple[Any, Any, Any, Any]:
+def _last_checkpoint(job: TuningJob, provenance: Provenance) -> Checkpoint | None:
+    """As the first node sees it, which has cleared away damaged ones: others may have a stale listing."""
+    found = [(max(complete_checkpoints(job.out), default=None), provenance)]
+    dist.broadcast_object_list(found)
+    last, first_nodes = found[0]
+    if provenance != first_nodes:
+        raise TouchstoneError(f"The nodes see different files in {job.out}. Run the same command again.")
+    return last
+
+
+def _parse(job: TuningJob, card: MixCard, provenance: Provenance) -> tuple[Any, Any, Any, Any]:
     """Also joins the process group."""
-    shape, world_size = read_model_shape(job.base), int(os.environ["WORLD_SIZE"])
-    values = llamafactory_arguments(job, card, shape, world_size, cpu=not torch.cuda.is_available())
+    cpu = not torch.cuda.is_available()
+    if (reason := attention_fallback(job.settings, cpu=cpu)) and os.environ["RANK"] == "0":
+        warn_user(job.out, f"Tuning uses PyTorch's attention in place of flash_attn: fa2, as {reason}.")
+    values = llamafactory_arguments(job, card, read_model_shape(job.base), provenance, cpu=cpu)
     try:
         model_args, data_args, training_args, finetuning_args, _ = get_train_args(values)
     except (ValueError, TypeError, ImportError) as error:
@@ -63,43 +89,54 @@ def _parse(job: TuningJob, card: MixCard) -> tuple[Any, Any, Any, Any]:
     return model_args, data_args, training_args, finetuning_args
 
 
-def _last_checkpoint(job: TuningJob) -> Checkpoint | None:
-    """As the first node sees it, which has cleared away damaged ones: others may have a stale listing."""
-    found = [max(complete_checkpoints(job.out), default=None)]
-    dist.broadcast_object_list(found)
-    return found[0]
-
-
 def _build_trainer(
-    job: TuningJob, card: MixCard, model_args: Any, data_args: Any, training_args: Any, finetuning_args: Any
+    job: TuningJob,
+    card: MixCard,
+    provenance: Provenance,
+    model_args: Any,
+    data_args: Any,
+    training_args: Any,
+    finetuning_args: Any,
 ) -> Tuner:
-    settings = job.settings
+    settings, first = job.settings, dist.get_rank() == 0
     tokenizers = load_tokenizer(model_args)
     tokenizer = tokenizers["tokenizer"]
     use_chat_format(job.chat, tokenizer)
     template = get_template_and_fix_tokenizer(tokenizer, data_args)
-    datasets = get_dataset(template, model_args, data_args, training_args, stage="sft", **tokenizers)
-    lengths = row_lengths(datasets["train_dataset"])
-    check_totals(job.mix, card, lengths, len(datasets.get("eval_dataset", ())))
+    with training_args.main_process_first(local=False):
+        read = partial(tokenised_rows, job, card, tokenizer=tokenizer, data_args=data_args, first=first)
+        rows, held_out = read(TRAIN), read(VALIDATION) if card.validation_rows else None
+    lengths = row_lengths(rows)
+    check_totals(job.mix, card, lengths, len(held_out or ()))
     collator = SFTDataCollatorWith4DAttentionMask(
         template=template, pad_to_multiple_of=None if training_args.use_cpu else 8, **tokenizers
     )
-    if dist.get_rank() == 0:
-        check_rows(job, datasets["train_dataset"], lengths, collator)
-    model = _load_model(settings, tokenizer, model_args, finetuning_args)
+    if first:
+        check_rows(job, rows, lengths, collator)
+    mend_flash_attention()
     batches = step_batches(lengths, training_args.max_steps, settings.global_batch_size, training_args.seed)
     trainer = Tuner(
-        order=list(chain.from_iterable(batches)),
-        model=model,
+        micro_batches=[mine for batch in batches for mine in _my_share(batch, lengths, settings, provenance)],
+        fused_loss=model_args.enable_liger_kernel or training_args.use_liger_kernel,
+        model=_load_model(settings, tokenizer, model_args, finetuning_args),
         args=training_args,
         finetuning_args=finetuning_args,
         data_collator=collator,
-        **datasets,
+        train_dataset=rows,
+        eval_dataset=held_out,
         **tokenizers,
     )
     step_tokens = [sum(lengths[row] for row in batch) for batch in batches]
     trainer.add_callback(Supervisor(job, card, trainer, step_tokens, end_of_turn_id(job.chat, tokenizer)))
     return trainer
+
+
+def _my_share(batch: Batch, lengths: list[int], settings: SftSettings, provenance: Provenance) -> list[Batch]:
+    sizes = settings.micro_batch_size, provenance.world_size
+    dealt = (
+        deal_by_tokens(batch, lengths, *sizes) if provenance.deals_by_tokens else deal_in_turn(batch, *sizes)
+    )
+    return dealt[dist.get_rank()]
 
 
 def _load_model(settings: SftSettings, tokenizer: Any, model_args: Any, finetuning_args: Any) -> Any:
