@@ -38,7 +38,8 @@ class ChatFormat(Settings):
     def apply(self, tokenizer: Any, messages: Sequence[Message], tools: Tools = (), *, prompt: bool) -> str:
         """What the template itself writes, with or without the prompt for another answer."""
         text: str = tokenizer.apply_chat_template(
-            list(messages),
+            # gpt-oss's template has another name for reasoning.
+            [{**m, "thinking": m["reasoning_content"]} if "reasoning_content" in m else m for m in messages],
             tools=list(tools) or None,
             chat_template=self.jinja,
             add_generation_prompt=prompt,

@@ -1,6 +1,7 @@
 """The mix stage: read, remove leaks and duplicates, hold out, weight, and write LlamaFactory's files."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,14 @@ from touchstone_core.progress import progress, say, warn
 from touchstone_core.store.atomic import write_json, write_jsonl
 from touchstone_core.store.fingerprint import FileDigests
 from touchstone_core.store.locking import exclusive
+from touchstone_data_prep.mix.answers import UNUSED_REASONING, UNUSED_TEXT, UNUSED_TOOLS
 from touchstone_data_prep.mix.examples import Example, Source, count
 from touchstone_data_prep.mix.leaks import LeakIndex
-from touchstone_data_prep.mix.lengths import TOO_LONG, Fitter
+from touchstone_data_prep.mix.lengths import NO_TOOLS, REFUSED, REWRITTEN, TOO_LONG, Fitter
 from touchstone_data_prep.mix.selection import Selector, drop_duplicates
 from touchstone_data_prep.mix.settings import MixSettings
 from touchstone_data_prep.mix.sources.benchmark import check_tasks, read_tasks, task_names
+from touchstone_data_prep.mix.sources.conversations import CONTEXT_ONLY
 from touchstone_data_prep.mix.sources.general import check_general, read_general
 
 LEAKED = "in an evaluation split"
@@ -64,6 +67,7 @@ def build_mix(
         with progress("Measuring rows", _size(sources), quiet_when_quick=True) as advance:
             train = {source.name: selector.train_rows(source, advance) for source in sources}
         notes += filter(None, map(_notable_losses, sources))
+        notes += (note for source in sources for note in _untaught_parts(source))
         if not any(train.values()):
             raise UserError(" ".join(["No row is left for the mix.", *notes]))
         leaks = _kept_leaks(index, train) if settings.keep_leaked else Leaks(rows={})
@@ -144,7 +148,7 @@ def _notable_losses(source: Source) -> str | None:
         for reason, rows in counts.dropped.items()
         if not counts.train_rows
         or (reason == LEAKED and rows > _NOTABLE_SHARE * counts.read)
-        or (reason == TOO_LONG and rows > _NOTABLE_SHARE * tried)
+        or (reason in (TOO_LONG, NO_TOOLS, REFUSED) and rows > _NOTABLE_SHARE * tried)
     }
     if not notable:
         return None
@@ -153,12 +157,20 @@ def _notable_losses(source: Source) -> str | None:
     return f"{source.name} gives {counts.train_rows:,} of its {counts.read:,} rows ({losses}).{cure}"
 
 
+def _untaught_parts(source: Source) -> Iterator[str]:
+    for edit in (CONTEXT_ONLY, REWRITTEN, UNUSED_REASONING, UNUSED_TOOLS, UNUSED_TEXT):
+        if rows := source.counts.edits.get(edit):
+            yield f"{source.name}, {rows:,} rows: {edit}."
+
+
 def _write_rows(out: Path, splits: dict[str, Rows]) -> str:
     """Returns a digest of the rows."""
     files = {split: out / f"{split}.jsonl" for split in splits}
     for split, rows in splits.items():
         records = (
-            {"id": f"{name}:{row.id}", "messages": row.messages} for name in rows for row in rows[name]
+            {"id": f"{name}:{row.id}", "messages": row.messages} | ({"tools": row.tools} if row.tools else {})
+            for name in rows
+            for row in rows[name]
         )
         write_jsonl(files[split], records)
     described = {split: {"file_name": files[split].name, **_SHAREGPT} for split in splits}

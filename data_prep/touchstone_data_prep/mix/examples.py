@@ -1,23 +1,37 @@
 """An example on its way into the mix, and a source that accounts for each of its examples."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from touchstone_core.formats.mix import MixSource
+from touchstone_core.formats.mix import MixSource, is_taught
 
+# A `role` and its `content`. An answer may have these two keys as well, and those of the mix's format.
+Turn = dict[str, Any]
+REASONING, CALLS = "reasoning_content", "tool_calls"
 _NAMED_DROPS = 5
 
 
 @dataclass(slots=True)
 class Example:
     id: str
-    # An optional system turn, then users' and assistants' turns by turns. The last is an answer.
-    messages: list[dict[str, str]]
+    # An optional system turn, then requests or tool results and answers by turns. The last is taught.
+    messages: list[Turn]
     # The text that is asked about, without the wording of the request where the two can be told apart.
     subject: str
     # Examples of a source that share a group stay on one side of the held-out split.
     group: str
+    tools: Sequence[dict[str, Any]] = ()
     tokens: int = 0
+
+    @property
+    def texts(self) -> Iterator[str]:
+        """All that the model may see of it."""
+        for message in self.messages:
+            yield from (message[key] for key in ("content", REASONING) if key in message)
+            yield from (json.dumps(call["function"], ensure_ascii=False) for call in message.get(CALLS, ()))
+        yield from (json.dumps(tool, ensure_ascii=False) for tool in self.tools)
 
     @property
     def requests(self) -> list[str]:
@@ -57,5 +71,9 @@ def count(counts: dict[str, int], key: str, amount: int = 1) -> None:
         counts[key] = counts.get(key, 0) + amount
 
 
-def turn(role: str, content: str) -> dict[str, str]:
+def turn(role: str, content: str) -> Turn:
     return {"role": role, "content": content}
+
+
+def up_to_last_taught(turns: list[Turn]) -> list[Turn]:
+    return turns[: max((index + 1 for index, each in enumerate(turns) if is_taught(each)), default=0)]

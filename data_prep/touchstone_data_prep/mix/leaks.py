@@ -73,7 +73,7 @@ class LeakIndex:
         keys.update(key for key in map(_line, lines) if len(key.encode()) >= _LINE_BYTES)
         found = {row for key in keys for row in self._short.get(key, ())}
         if self._long:
-            text = normalise("\n".join(message["content"] for message in example.messages))
+            text = normalise("\n".join(example.texts))
             for number in {number for _, numbers in self._automaton.iter(text) for number in numbers}:
                 wanted, rows = self._long[number]
                 if sum(len(line) for line in wanted if line in text) >= _LEAST_SHARE * sum(map(len, wanted)):

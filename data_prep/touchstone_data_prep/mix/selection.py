@@ -27,7 +27,7 @@ def _request_digest(example: Example) -> int:
 def drop_duplicates(source: Source, seen: set[int]) -> None:
     def repeats(example: Example) -> bool:
         before = len(seen)
-        seen.add(_digest(*(message["content"] for message in example.messages)))
+        seen.add(_digest(*example.texts))
         return len(seen) == before
 
     source.drop_if("duplicate", repeats)

@@ -26,6 +26,8 @@ class FieldMap(Settings):
     """The system prompt."""
     history: str | None = None
     """Earlier turns, as pairs of request and answer."""
+    reasoning: str | None = None
+    """The reasoning that leads to the last answer."""
     language: Language | None = None
     """The language of these columns. By default it is told from each row's script."""
 
@@ -44,11 +46,13 @@ class GeneralSource(Settings):
     """A file or folder of instructions. A bare path stands for `{path: ...}`."""
 
     path: InputPath
-    """Alpaca, ShareGPT or `messages` rows, in JSON, JSON Lines, Parquet, CSV or Excel files."""
+    """Conversations, or requests with answers, in JSON, JSON Lines, Parquet, CSV or Excel files."""
     name: str = ""
     """The name in `weights`, `caps` and the mix card. By default, the path's name without its suffix."""
     fields: list[FieldMap] = []
     """Other column names. Each entry makes one example from each row; a bilingual file has two."""
+    ignore_columns: list[str] = []
+    """Columns to pass over, such as a `label` that is a class and would be taken to mark answers as bad."""
 
     @model_validator(mode="before")
     @classmethod

@@ -24,6 +24,7 @@ class MixStage(BuildStage[MixSettings]):
     section = MixSettings
     description = "The instruction data."
     serves = "sft"
+    revisions = ("teaches no answer that is marked as bad, and reads reasoning, tool calls and more layouts",)
 
     def inputs(self, recipe: "Recipe", upstream: Upstream) -> Inputs:
         values = {

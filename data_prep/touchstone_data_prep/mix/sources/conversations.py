@@ -1,74 +1,146 @@
-"""One row of a user's file as turns: Alpaca, ShareGPT and `messages` formats."""
+"""One row of a user's file as a conversation whose turns are in order."""
 
 import re
+from dataclasses import dataclass, field
 from typing import Any
 
-from touchstone_core.reading import Record, as_text, parse_json
-from touchstone_data_prep.mix.examples import turn
+from touchstone_core.formats.mix import LOSS
+from touchstone_core.reading import Record, parse_json
+from touchstone_data_prep.mix.examples import CALLS, REASONING, Turn, turn, up_to_last_taught
 from touchstone_data_prep.mix.settings import FieldMap, Language
+from touchstone_data_prep.mix.sources.messages import read_content, read_message, read_tools
 
-_COMMON = {"system": "system", "history": "history"}
-_ALPACA = FieldMap(instruction="instruction", input="input", output="output", **_COMMON)
-_BILINGUAL = [
-    [
-        FieldMap(
-            instruction=pattern.format(language, "instruction"),
-            input=pattern.format(language, "input"),
-            output=pattern.format(language, "output"),
-            language=language,
-        )
-        for language in ("en", "zh")
-    ]
-    for pattern in ("{0}_{1}", "{1}_{0}")
-]
-_CHATS = [FieldMap(messages=name, system="system") for name in ("messages", "conversations")]
-_LAYOUTS = [*([chat] for chat in _CHATS), [_ALPACA], *_BILINGUAL]
-# One of these tells a file of instructions.
-KNOWN_COLUMNS = tuple(str(fields.messages or fields.output) for layout in _LAYOUTS for fields in layout)
-
-_ROLES = {"system": "system", "developer": "system", "user": "user", "human": "user"} | dict.fromkeys(
-    ("assistant", "gpt", "chatgpt", "bot", "model"), "assistant"
-)
+TOOL_COLUMNS = ("tools", "functions")
+CONTEXT_ONLY = "answers marked as bad are not taught"
+# Some files say in this way whether the answer holds reasoning.
+_SWITCH = re.compile(r"\s*(on|off|true|false|yes|no|0|1|low|medium|high)?\s*", re.IGNORECASE)
 _HAN = re.compile("[\u3400-\u9fff]")
 _LATIN_WORD = re.compile("[A-Za-z]+")
+# A spreadsheet's cell holds turns as JSON.
+_TURNS_AS_TEXT = re.compile(r'\s*\[?\s*\{\s*"(role|from|content)"\s*:.*"(role|value|content)"\s*:', re.DOTALL)
 
 
-def usual_fields(record: Record) -> list[FieldMap]:
-    """Go by what is filled in: Parquet and CSV files that join several formats have all their columns."""
-    layouts = [[f for f in layout if str(f.messages or f.output) in record] for layout in _LAYOUTS]
-    present = [layout for layout in layouts if layout] or [[_ALPACA]]
-    filled = (layout for layout in present if any(record[str(f.messages or f.output)] for f in layout))
-    return present[0] if len(present) == 1 else next(filled, present[0])
+@dataclass
+class Conversation:
+    # Empty when every answer is marked as bad.
+    turns: list[Turn] = field(default_factory=list)
+    tools: list[dict[str, Any]] = field(default_factory=list)
+    edits: set[str] = field(default_factory=set)
+    unused_keys: set[str] = field(default_factory=set)
 
 
-def read_turns(record: Record, fields: FieldMap) -> list[dict[str, str]]:
-    """The turns in order. The last may be a request without an answer."""
-
-    def text(column: str | None) -> str:
-        return record.text(column, "") if column else ""
-
-    if fields.messages:
-        turns = [_message(record, message) for message in _list(record, fields.messages)]
-    else:
-        request = "\n".join(part for part in (text(fields.instruction), text(fields.input)) if part.strip())
-        pairs = [*_list(record, fields.history), [request, text(fields.output)]]
-        if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
-            raise record.error(f"'{fields.history}' must be a list of [request, answer] pairs.")
-        roles = ("user", "assistant")
-        turns = [turn(role, _text(record, pair[side])) for pair in pairs for side, role in enumerate(roles)]
-    system = turns.pop(0)["content"] if turns and turns[0]["role"] == "system" else text(fields.system)
-    if len(turns) < 2 or any(t["role"] != ("user", "assistant")[i % 2] for i, t in enumerate(turns)):
-        raise record.error("the turns must go user, assistant, user, assistant and so on.")
-    for message in turns:
-        if not message["content"].strip():
-            raise record.error(f"the {'request' if message['role'] == 'user' else 'answer'} is empty.")
-    return [turn("system", system), *turns] if system.strip() else turns
+def read_conversation(record: Record, fields: FieldMap) -> Conversation:
+    conversation = Conversation()
+    turns = _in_order(record, _given_turns(record, fields, conversation.unused_keys), conversation.edits)
+    reasoning = record.get(fields.reasoning) if fields.reasoning else None
+    if isinstance(reasoning, str | list) and reasoning and not _SWITCH.fullmatch(str(reasoning)):
+        last = next(each for each in reversed(turns) if each["role"] == "assistant")
+        last.setdefault(REASONING, read_content(record, "assistant", reasoning)[-1]["content"])
+    if turns[-1]["role"] != "assistant":
+        conversation.edits.add("unanswered last turn removed")
+    if any(LOSS in each for each in turns):
+        conversation.edits.add(CONTEXT_ONLY)
+    conversation.turns = up_to_last_taught(turns)
+    for column in TOOL_COLUMNS:
+        if not conversation.tools and record.get(column):
+            conversation.tools = read_tools(record, column)
+    return conversation
 
 
-def language_of(turns: list[dict[str, str]]) -> Language:
+def language_of(turns: list[Turn]) -> Language:
     """Chinese where its characters outnumber the Latin words."""
     text = " ".join(message["content"] for message in turns)
     return "zh" if len(_HAN.findall(text)) > len(_LATIN_WORD.findall(text)) else "en"
+
+
+def _given_turns(record: Record, fields: FieldMap, unused: set[str]) -> list[Turn]:
+    def text(column: str | None) -> str:
+        return record.text(column, "") if column else ""
+
+    def read(messages: list[Any]) -> list[Turn]:
+        return [each for message in messages for each in read_message(record, message, unused)]
+
+    def held_turns(column: str | None) -> list[Turn]:
+        """Prompts and completions can be lists of turns too."""
+        value = record.get(column) if column else None
+        if isinstance(value, str) and column not in ("instruction", "output") and _TURNS_AS_TEXT.match(value):
+            value = parse_json(value, f"{record.where}, '{column}'")
+        messages = value if isinstance(value, list) else [value]
+        return read(messages) if all(isinstance(message, dict) for message in messages) else []
+
+    if fields.messages:
+        turns = read(_list(record, fields.messages))
+    else:
+        turns = []
+        for entry in _list(record, fields.history):
+            if isinstance(entry, list | tuple) and len(entry) == 2:
+                turns += read_content(record, "user", entry[0]) + read_content(record, "assistant", entry[1])
+            elif isinstance(entry, dict):
+                turns += read([entry])
+            else:
+                raise record.error(f"'{fields.history}' must be a list of [request, answer] pairs.")
+        asked = held_turns(fields.instruction)
+        if not asked and not text(fields.instruction) and isinstance(record.get(fields.input or ""), list):
+            asked = held_turns(fields.input)
+        turns += asked or [
+            turn("user", "\n".join(filter(str.strip, (text(fields.instruction), text(fields.input)))))
+        ]
+    if fields.output and not (fields.messages and turns and turns[-1]["role"] == "assistant"):
+        answer = held_turns(fields.output) or [turn("assistant", text(fields.output))]
+        # A preference pair's `chosen` may repeat the whole conversation.
+        turns = answer if any(each["role"] == "user" for each in answer) else turns + answer
+    if fields.system and not (turns and turns[0]["role"] == "system"):
+        system = record.get(fields.system)
+        system = system.get("parts", system) if isinstance(system, dict) else system
+        is_parts = isinstance(system, list)
+        turns = read_content(record, "system", system if is_parts else text(fields.system)) + turns
+    return turns
+
+
+def _in_order(record: Record, given: list[Turn], edits: set[str]) -> list[Turn]:
+    """A system turn if any, then requests or tool results and answers by turns."""
+    turns: list[Turn] = []
+    for message in given:
+        role, before = message["role"], turns[-1] if turns else {"role": "system"}
+        if role == "system" and not message["content"].strip():
+            continue
+        if role in ("user", "assistant") and not (message["content"].strip() or CALLS in message):
+            raise record.error(f"the {'request' if role == 'user' else 'answer'} is empty.")
+        if role == "assistant" and before["role"] == "system":
+            edits.add("opening greeting removed")
+        elif role == "tool":
+            _add_result(record, turns, message)
+        elif turns and role == before["role"]:
+            turns[-1] = _joined(before, message)
+            edits.add("turns of one speaker joined")
+        elif role == "system" and turns:
+            raise record.error("a system turn must come first.")
+        else:
+            turns.append(message)
+    if not any(message["role"] == "assistant" for message in turns):
+        raise record.error("the turns must go user, assistant, user, assistant and so on.")
+    return turns
+
+
+def _joined(first: Turn, second: Turn) -> Turn:
+    joined = first | second
+    for key in ("content", REASONING):
+        if key in joined:
+            joined[key] = "\n".join(filter(None, (first.get(key), second.get(key))))
+    if CALLS in joined:
+        joined[CALLS] = first.get(CALLS, []) + second.get(CALLS, [])
+    return joined
+
+
+def _add_result(record: Record, turns: list[Turn], result: Turn) -> None:
+    """In the order of the calls: most templates write no ids."""
+    start = len(turns)
+    while start and turns[start - 1]["role"] == "tool":
+        start -= 1
+    if not start or CALLS not in turns[start - 1]:
+        raise record.error("a turn has the role 'tool', and follows no tool call.")
+    places = {call["id"]: place for place, call in enumerate(turns[start - 1][CALLS]) if "id" in call}
+    turns[start:] = sorted([*turns[start:], result], key=lambda each: places.get(each.get("tool_call_id"), 0))
 
 
 def _list(record: Record, column: str | None) -> list[Any]:
@@ -78,24 +150,3 @@ def _list(record: Record, column: str | None) -> list[Any]:
     if not isinstance(value, list):
         raise record.error(f"'{column}' must be a list.")
     return value
-
-
-def _message(record: Record, message: Any) -> dict[str, str]:
-    if not isinstance(message, dict):
-        raise record.error("each turn must have `role` and `content`, or `from` and `value`.")
-    message = {str(key).strip().lower(): value for key, value in message.items() if value is not None}
-    role = str(message.get("role", message.get("from"))).strip().lower()
-    if role not in _ROLES:
-        raise record.error(f"a turn has the role '{role}'; only system, user and assistant are supported.")
-    if message.get("tool_calls") or message.get("function_call") or message.get("weight") == 0:
-        raise record.error("tool calls and turns of weight 0 are not supported.")
-    content = message.get("content", message.get("value"))
-    if isinstance(content, list) and all(isinstance(p, dict) and p.get("type") == "text" for p in content):
-        content = "\n".join(_text(record, part.get("text")) for part in content)
-    return turn(_ROLES[role], _text(record, content))
-
-
-def _text(record: Record, value: Any) -> str:
-    if isinstance(value, list | dict | bytes):
-        raise record.error("a turn holds something other than text.")
-    return "" if value is None else as_text(value)

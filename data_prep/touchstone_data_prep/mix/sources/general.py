@@ -1,7 +1,10 @@
 """Users' instruction files as a source. What cannot be read is set aside, named and counted."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from touchstone_core.errors import UserError
 from touchstone_core.progress import listed
@@ -10,17 +13,15 @@ from touchstone_core.reading.record import folded
 from touchstone_core.store.fingerprint import visible_files
 from touchstone_data_prep.corpus.read.discovery import is_note
 from touchstone_data_prep.mix.examples import Example, Source, count
-from touchstone_data_prep.mix.settings import FieldMap, GeneralSource, MixSettings
-from touchstone_data_prep.mix.sources.conversations import (
-    KNOWN_COLUMNS,
-    language_of,
-    read_turns,
-    usual_fields,
-)
+from touchstone_data_prep.mix.settings import FieldMap, GeneralSource, Language, MixSettings
+from touchstone_data_prep.mix.sources.conversations import TOOL_COLUMNS, language_of, read_conversation
+from touchstone_data_prep.mix.sources.layouts import KNOWN_COLUMNS, usual_fields
+from touchstone_data_prep.mix.sources.marks import MARK_KEYS, RowMarks
 
 UNREADABLE = "unreadable"
-_ROWS_LOOKED_AT = 100
-_CURE = "Rows need Alpaca, ShareGPT or `messages` columns, or a `fields` entry that names theirs."
+MARKED_BAD = "marked as bad"
+_MEDIA = ("image", "images", "video", "videos", "audio", "audios")
+_CURE = "Rows need a list of turns, or a request and an answer, or a `fields` entry that names their columns."
 
 
 def check_general(general: GeneralSource) -> None:
@@ -31,7 +32,7 @@ def check_general(general: GeneralSource) -> None:
             for record in _records(general, file, problems.append):
                 for fields in general.fields or usual_fields(record):
                     try:
-                        read_turns(record, fields)
+                        read_conversation(record, fields)
                         return
                     except UserError as error:
                         problems.append(error)
@@ -50,7 +51,7 @@ def read_general(general: GeneralSource, settings: MixSettings, notes: list[str]
     for file in files:
         before = source.counts.model_copy(deep=True), len(source.examples)
         try:
-            unused |= _read_file(source, general, file, root, settings)
+            unused |= _read_file(source, general, file, root, settings, notes)
         except UserError as error:
             source.counts, source.examples = before[0], source.examples[: before[1]]
             failed[file] = str(error)
@@ -78,9 +79,9 @@ def read_general(general: GeneralSource, settings: MixSettings, notes: list[str]
 
 
 def _read_file(
-    source: Source, general: GeneralSource, file: Path, root: Path, settings: MixSettings
+    source: Source, general: GeneralSource, file: Path, root: Path, settings: MixSettings, notes: list[str]
 ) -> set[str]:
-    """Returns the text columns that were passed over: one may be the context that the answers need."""
+    """Returns the columns that were passed over: one may be the context that the answers need."""
 
     def set_aside(error: UserError) -> None:
         source.counts.read += 1
@@ -88,39 +89,91 @@ def _read_file(
 
     # A lone file's name stays out of its rows' ids, so that the same rows saved another way mix the same.
     prefix = f"{file.relative_to(root).as_posix()}:" if general.path.is_dir() else ""
-    before = source.counts.read - source.counts.dropped.get(UNREADABLE, 0)
+    read: list[tuple[Example, set[str], Language | None]] = []
+    marks = RowMarks()
     unused: set[str] = set()
     for number, record in enumerate(_records(general, file, set_aside), start=1):
         layouts = general.fields or usual_fields(record)
-        if not general.fields and number <= _ROWS_LOOKED_AT:
-            unused |= _unused_columns(record, layouts)
+        others = _other_columns(record, layouts)
         for index, fields in enumerate(layouts):
             try:
-                turns = read_turns(record, fields)
+                _refuse_media(record, others)
+                conversation = read_conversation(record, fields)
             except UserError as error:
                 set_aside(error)
                 continue
-            source.counts.read += 1
+            given = record.get(fields.input) if fields.input and not fields.messages else None
+            subject = "" if isinstance(given, list | dict | None) else record.text(str(fields.input))
             group = f"{prefix}{number}"
             name = f"{group}/{fields.language or index}" if len(layouts) > 1 else group
-            if turns[-1]["role"] == "user":
-                turns.pop()
-                count(source.counts.edits, "unanswered last turn removed")
-            both = len(set(settings.languages)) == 2
-            if both or (fields.language or language_of(turns)) in settings.languages:
-                subject = record.text(fields.input, "") if fields.input and not fields.messages else ""
-                source.examples.append(Example(name, turns, subject, group))
-            else:
-                source.drop("other language", name)
-    if source.counts.read - source.counts.dropped.get(UNREADABLE, 0) == before:
+            example = Example(name, conversation.turns, subject, group, conversation.tools)
+            read.append((example, conversation.edits, fields.language))
+            if not general.fields:
+                used = TOOL_COLUMNS if conversation.tools else ()
+                unused.update(key for key in others if folded(key) not in used and _has_content(others[key]))
+            unused.update(f"{key} (in turns)" for key in conversation.unused_keys)
+            if conversation.turns:
+                marks.add(name, _marks(others, layouts), conversation.turns[-1]["content"])
+    if not read:
         raise UserError(f"{file} has no usable rows. {_CURE}")
-    return unused
+    bad = dict(marks.bad_rows())
+    for column, rows in Counter(bad.values()).items():
+        notes.append(
+            f"{general.name}: '{column}' marks {rows:,} rows of {file.name} as bad, so they are left out. "
+            "If it means something else, name it in `ignore_columns`."
+        )
+    source.counts.read += len(read)
+    both = len(set(settings.languages)) == 2
+    for example, edits, language in read:
+        if example.id in bad or not example.messages:
+            source.drop(MARKED_BAD, example.id)
+        elif both or (language or language_of(example.messages)) in settings.languages:
+            source.examples.append(example)
+            for edit in sorted(edits):
+                count(source.counts.edits, edit)
+        else:
+            source.drop("other language", example.id)
+    return unused - {*bad.values()}
 
 
-def _unused_columns(record: Record, layouts: list[FieldMap]) -> set[str]:
-    used = {"id", *(column for fields in layouts for column in fields.columns)}
-    texts = (name for name, value in record.fields.items() if isinstance(value, str) and value.strip())
-    return {name for name in texts if folded(name) not in map(folded, used)}
+def _other_columns(record: Record, layouts: list[FieldMap]) -> dict[str, Any]:
+    used = _used_columns(tuple(layouts))
+    return {name: value for name, value in record.fields.items() if folded(name) not in used}
+
+
+@lru_cache(maxsize=256)
+def _used_columns(layouts: tuple[FieldMap, ...]) -> set[str]:
+    return {"id", *(folded(column) for fields in layouts for column in fields.columns)}
+
+
+def _has_content(value: Any) -> bool:
+    return bool(value.strip("[] \n") if isinstance(value, str) else isinstance(value, list | dict) and value)
+
+
+def _refuse_media(record: Record, others: dict[str, Any]) -> None:
+    for name, value in others.items():
+        if folded(name) in _MEDIA and _has_content(value):
+            raise record.error(
+                f"it has '{name}', and tuning takes only text. `ignore_columns` overrides this."
+            )
+
+
+def _marks(others: dict[str, Any], layouts: list[FieldMap]) -> dict[str, Any]:
+    nested = (value for name, value in others.items() if folded(name) in ("meta", "metadata"))
+    marks = {
+        name: value
+        for values in (others, *nested)
+        if isinstance(values, dict)
+        for name, value in values.items()
+        if folded(str(name)) in MARK_KEYS and not isinstance(value, list | dict | None)
+    }
+    # In a preference pair `rejected` is the other answer, which may well be "yes".
+    is_pair = folded(layouts[0].output or "") == "chosen"
+    return {
+        name: value
+        for name, value in marks.items()
+        if folded(name) != "rejected" or (not is_pair and str(value).lower() in ("true", "1"))
+    }
 
 
 def _files(general: GeneralSource) -> list[Path]:
@@ -136,7 +189,13 @@ def _records(
 ) -> Iterator[Record]:
     # A misspelt `input` must not pass for an empty one.
     named = [column for fields in general.fields for column in fields.columns]
-    return read_records(file, named or [KNOWN_COLUMNS], on_bad_line=on_bad_line)
+    ignored = set(map(folded, general.ignore_columns))
+    for record in read_records(file, named or [KNOWN_COLUMNS], on_bad_line=on_bad_line):
+        if ignored:
+            record.fields = {
+                name: value for name, value in record.fields.items() if folded(name) not in ignored
+            }
+        yield record
 
 
 def _relative(error: UserError, root: Path) -> str:
