@@ -51,7 +51,7 @@ _STYLE: dict[Any, Any] = {
     "ytick.labelcolor": "#344054",
     "legend.frameon": False,
     "lines.linewidth": 1.6,
-    "svg.hashsalt": "touchstone",
+    "svg.hashsalt": "fixed",
 }
 
 

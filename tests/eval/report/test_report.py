@@ -286,6 +286,18 @@ def test_a_shuffled_copy_is_alike_and_a_file_without_prompts_is_marked(tmp_path)
     assert "cannot be compared with a" in words(tmp_path) and "do not agree line by line" in words(tmp_path)
 
 
+def test_the_summary_warns_of_cut_thinking_filtered_rows_and_decoding_that_was_not_greedy(tmp_path):
+    replies = label_replies("fpb", 60)
+    for reply in replies[:6]:
+        reply.reply, reply.filtered = "", True
+    replies[6].reply, replies[6].reasoning_cut, replies[6].reply_cut = "", True, True
+    write_results(tmp_path, "m", {"fpb": replies}, settings={"dropped_parameters": ["temperature"]})
+    write_report([tmp_path], tmp_path)
+    for warning in ("filtered by the provider: FPB 10%", "still thinking 1 time;", "was not greedy"):
+        assert warning in words(tmp_path)
+    assert table(tmp_path, "row-counts")[0]["Filtered"] == "6"
+
+
 def test_a_run_that_trains_nothing_leaves_the_users_readme_alone(tmp_path):
     run = write_run(tmp_path / "run", {("base", 0): 30})
     (run / "model" / "README.md").write_text("mine")

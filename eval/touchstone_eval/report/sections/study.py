@@ -1,6 +1,7 @@
 """A study's table and plot."""
 
 import json
+import textwrap
 from collections.abc import Sequence
 from functools import partial
 
@@ -71,7 +72,8 @@ def _draw(outcome: StudyOutcome, figure: Figure, label: Label) -> None:
             spread.plot(scores, [position] * len(scores), "o", color=SERIES[0], alpha=0.55, markersize=5)
             spread.plot(arm.mean, position, "|", color="#1d2939", markersize=14, markeredgewidth=1.6)
     names = [marked(label(arm.name), arm.difference[0] if arm.difference else None) for arm in outcome.arms]
-    spread.set_yticks(range(len(names)), [name.replace(" (", "\n(") for name in names])
+    # On a phone, a long name on one line would leave no room for the plot.
+    spread.set_yticks(range(len(names)), [textwrap.fill(name, 20) for name in names])
     spread.set(title="Spread over seeds", xlabel="Strict overall score")
     draw_differences(differences, [arm.difference for arm in outcome.arms])
     differences.set(title=f"Against {label(outcome.baseline)}", xlabel="Difference, 95% interval")

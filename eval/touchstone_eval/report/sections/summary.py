@@ -203,6 +203,13 @@ def _cautions(model: ScoredModel) -> list[str]:
     overall = average_score(model, "overall", "strict")
     marks = overall.marks if overall else {}
     cautions = [f"{model.name}: {marks[mark]}" for mark in (Mark.PARTIAL, Mark.LEAKED) if mark in marks]
+    tasks = model.results.tasks.values()
+    if thinking := sum(task.cut_reasoning for task in tasks):
+        cautions.append(
+            f"{model.name} was cut while still thinking {counted(thinking, 'time')}; those count as wrong."
+        )
+    if any("temperature" in task.settings.get("dropped_parameters", ()) for task in tasks):
+        cautions.append(f"The server of {model.name} refused the temperature, so decoding was not greedy.")
     if model.results.not_scored:
         cautions.append(f"Not scored: {counted(len(model.results.not_scored), 'task')}; see the leaderboard.")
     return cautions
