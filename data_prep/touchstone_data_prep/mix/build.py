@@ -1,7 +1,7 @@
 """The mix stage: read, remove leaks and duplicates, hold out, weight, and write LlamaFactory's files."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -41,11 +41,11 @@ _SHAREGPT = {
 Rows = dict[str, list[Example]]
 
 
-def check_mix(settings: MixSettings) -> None:
+def check_mix(settings: MixSettings, shots_only: Collection[str] = ()) -> None:
     """The checks that need neither the benchmark data nor a tokenizer."""
     if settings.tasks == [] and not settings.general:
         raise UserError("The mix has no source. Give it `tasks` or `general` instructions.")
-    check_tasks(settings)
+    check_tasks(settings, shots_only)
     if settings.tasks is not None:
         _check_names(settings, [*settings.tasks, *(general.name for general in settings.general)])
     for general in settings.general:
@@ -53,14 +53,22 @@ def check_mix(settings: MixSettings) -> None:
 
 
 def build_mix(
-    settings: MixSettings, *, data: Path | None, tokenizer: Path, chat: ChatFormat, seed: int, out: Path
+    settings: MixSettings,
+    *,
+    data: Path | None,
+    tokenizer: Path,
+    chat: ChatFormat,
+    seed: int,
+    out: Path,
+    shots_only: Collection[str] = (),
 ) -> dict[str, Any]:
+    """`shots_only` are the tasks whose train rows are only few-shot examples."""
     require_extra("data", "The instruction mix", "transformers", "ahocorasick")
-    check_mix(settings)
+    check_mix(settings, shots_only)
     with exclusive(out, "mix"):
         notes: list[str] = []
         index = LeakIndex(data)
-        sources = _read_sources(settings, data, notes)
+        sources = _read_sources(settings, data, shots_only, notes)
         _remove_leaks_and_duplicates(sources, index, settings.keep_leaked)
         selector = Selector(settings, Fitter(settings, chat, load_tokenizer(tokenizer)), seed)
         validation = {source.name: selector.hold_out(source) for source in sources}
@@ -89,9 +97,12 @@ def build_mix(
     return _report(card)
 
 
-def _read_sources(settings: MixSettings, data: Path | None, notes: list[str]) -> list[Source]:
-    _check_names(settings, [*task_names(settings, data), *(general.name for general in settings.general)])
-    sources = list(read_tasks(settings, data, notes))
+def _read_sources(
+    settings: MixSettings, data: Path | None, shots_only: Collection[str], notes: list[str]
+) -> list[Source]:
+    tasks = task_names(settings, data, shots_only)
+    _check_names(settings, [*tasks, *(general.name for general in settings.general)])
+    sources = list(read_tasks(settings, data, shots_only, notes))
     for general in settings.general:
         if any(source.name == general.name for source in sources):
             raise UserError(

@@ -13,7 +13,10 @@ from touchstone_eval.task import OWN_BENCHMARK, Task
 if TYPE_CHECKING:
     from touchstone_eval.results import TaskResult
 
-_TABLE = (touchstone.BENCHMARK, fineval.BENCHMARK)
+_TABLE = (
+    touchstone.BENCHMARK,
+    fineval.BENCHMARK,
+)
 
 BENCHMARKS: dict[str, Benchmark] = {benchmark.name: benchmark for benchmark in _TABLE}
 DATASETS: dict[str, Dataset] = {d.task.id: d for benchmark in _TABLE for d in benchmark.datasets}
@@ -23,6 +26,8 @@ SUITES: dict[str, list[str]] = {
     for benchmark in _TABLE
     for name, ids in {benchmark.name: benchmark.ids, **benchmark.suites}.items()
 }
+# The tasks whose train rows must not be tuned on.
+SHOTS_ONLY = frozenset(id for benchmark in _TABLE if not benchmark.has_training_data for id in benchmark.ids)
 # What users define themselves.
 OWN = Benchmark(
     name=OWN_BENCHMARK, title="Own tasks", datasets=(), counts_in_overall=True, has_training_data=True

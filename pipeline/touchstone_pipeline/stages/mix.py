@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from touchstone_core.formats.chat import ChatFormat
 from touchstone_data_prep.mix.build import build_mix, check_mix
 from touchstone_data_prep.mix.settings import MixSettings
+from touchstone_eval.benchmarks import SHOTS_ONLY
 from touchstone_eval.prompts.templates import resolve_chat_format
 from touchstone_pipeline.stages.types import BASE_MODEL, BENCHMARK_DATA, BuildStage, Counts, Inputs, Upstream
 
@@ -35,7 +36,7 @@ class MixStage(BuildStage[MixSettings]):
         return Inputs([BENCHMARK_DATA], also_needs=[BASE_MODEL], values=values)
 
     def check(self, recipe: "Recipe", home: Path) -> None:
-        check_mix(self.settings(recipe))
+        check_mix(self.settings(recipe), SHOTS_ONLY)
 
     def check_base(self, run: "Run") -> None:
         """A tokenizer without a chat template would otherwise show only when the corpus is done."""
@@ -53,6 +54,7 @@ class MixStage(BuildStage[MixSettings]):
             chat=chat_format(run),
             seed=run.recipe.seed,
             out=run.path(self.name),
+            shots_only=SHOTS_ONLY,
         )
 
 

@@ -8,6 +8,7 @@ from touchstone_core.formats.mix import MIX_CARD_FILE, MixCard
 from touchstone_core.formats.rows import Dataset, Row, write_dataset
 from touchstone_data_prep.mix.build import build_mix
 from touchstone_data_prep.mix.settings import MixSettings
+from touchstone_eval.benchmarks import SHOTS_ONLY
 
 
 @pytest.fixture
@@ -35,7 +36,13 @@ def build(tmp_path, tiny_model):
     def build(seed=0, chat=CHATML, data=tmp_path / "data", tokenizer=tiny_model, **values):
         out, settings = tmp_path / "mix", MixSettings.checked(values, "test")
         build_mix(
-            settings, data=data if data.exists() else None, tokenizer=tokenizer, chat=chat, seed=seed, out=out
+            settings,
+            data=data if data.exists() else None,
+            tokenizer=tokenizer,
+            chat=chat,
+            seed=seed,
+            out=out,
+            shots_only=SHOTS_ONLY,
         )
         card = MixCard.load(out / MIX_CARD_FILE)
         train, validation = read_rows(out), read_rows(out, "validation")

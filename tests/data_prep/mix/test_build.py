@@ -38,7 +38,9 @@ def leaky(add_task, tmp_path):
     ]
     add_task("headlines", train=asked, eval=[{"input": first, "instruction": "Question 10?"}])
     add_task("fineval-mc", train=[second, *clean[1:3]], eval=["Other."])
-    add_task("fineval/academic/tax", "Other wording.", eval=[second], validation=[third], train=["A shot."])
+    add_task(
+        "fineval/academic/tax_law", "Other wording.", eval=[second], validation=[third], train=["A shot."]
+    )
     rows = [{"instruction": f"Translate: {text}", "output": "好"} for text in (third, *clean[3:])]
     return {"general": [write_rows(tmp_path / "own.jsonl", rows)], "held_out_share": 0}
 
@@ -47,8 +49,8 @@ def test_leaks_are_removed_across_tasks_and_counted(build, leaky):
     mix = build(**leaky)
     assert {name: (source.dropped, source.leaks) for name, source in mix.sources.items()} == {
         "headlines": ({LEAKED: 9}, {"headlines": 9}),
-        "fineval-mc": ({LEAKED: 1}, {"fineval/academic/tax": 1}),
-        "own": ({LEAKED: 1}, {"fineval/academic/tax": 1}),
+        "fineval-mc": ({LEAKED: 1}, {"fineval/academic/tax_law": 1}),
+        "own": ({LEAKED: 1}, {"fineval/academic/tax_law": 1}),
     }
     assert not any(text in request for text in texts(3) for request in requests(mix.train))
     assert mix.leaks == {}
@@ -57,10 +59,10 @@ def test_leaks_are_removed_across_tasks_and_counted(build, leaky):
 def test_kept_leaks_are_listed_for_the_results(build, leaky, capsys):
     mix = build(**leaky, keep_leaked=True)
     assert len(mix.train) == 24
-    assert mix.leaks == {"fineval/academic/tax": ["eval-0", "validation-0"], "headlines": ["eval-0"]}
+    assert mix.leaks == {"fineval/academic/tax_law": ["eval-0", "validation-0"], "headlines": ["eval-0"]}
     assert "will inflate the scores" in capsys.readouterr().err
     assert build(**leaky, keep_leaked=True, weights={"headlines": 0}).leaks == {
-        "fineval/academic/tax": ["eval-0", "validation-0"]
+        "fineval/academic/tax_law": ["eval-0", "validation-0"]
     }
 
 

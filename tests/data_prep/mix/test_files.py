@@ -134,4 +134,4 @@ def test_the_preflight_refuses(tmp_path, monkeypatch, values, words):
     write_rows(tmp_path / "good.jsonl", GOOD)
     write_rows(tmp_path / "text.jsonl", [{"text": "Plain text."}])
     with pytest.raises(UserError, match=words):
-        check_mix(MixSettings.checked(values, "test"))
+        check_mix(MixSettings.checked(values, "test"), {"fineval/academic/tax"})

@@ -1,6 +1,6 @@
 """Benchmark train splits as sources."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from touchstone_core.errors import UserError, did_you_mean
@@ -8,22 +8,23 @@ from touchstone_core.formats.rows import Dataset, imported_tasks, load_dataset, 
 from touchstone_data_prep.mix.examples import Example, Source, turn
 from touchstone_data_prep.mix.settings import MixSettings
 
-# The `train` rows of these tasks are only their few-shot examples.
-_FINEVAL = "fineval/"
 
-
-def check_tasks(settings: MixSettings) -> None:
+def check_tasks(settings: MixSettings, shots_only: Collection[str]) -> None:
     for task in settings.tasks or []:
-        if task.startswith(_FINEVAL):
-            raise UserError(f"FinEval has no training data. Remove '{task}' from the mix's tasks.")
+        if task in shots_only:
+            raise UserError(f"'{task}' has no training data, only shots. Remove it from the mix's tasks.")
 
 
-def task_names(settings: MixSettings, data: Path | None) -> list[str]:
+def task_names(settings: MixSettings, data: Path | None, shots_only: Collection[str]) -> list[str]:
     """The tasks that `tasks` selects. A weight or cap on any other would do nothing."""
-    return [dataset.task for dataset in _datasets(settings, data)] if data else settings.tasks or []
+    return (
+        [dataset.task for dataset in _datasets(settings, data, shots_only)] if data else settings.tasks or []
+    )
 
 
-def read_tasks(settings: MixSettings, data: Path | None, notes: list[str]) -> Iterator[Source]:
+def read_tasks(
+    settings: MixSettings, data: Path | None, shots_only: Collection[str], notes: list[str]
+) -> Iterator[Source]:
     if data is None:
         if settings.tasks:
             raise UserError("The mix names benchmark tasks, but the run has no benchmark data.")
@@ -31,7 +32,7 @@ def read_tasks(settings: MixSettings, data: Path | None, notes: list[str]) -> It
         return
     lacking = []
     partial: dict[str, list[str]] = {}
-    for dataset in _datasets(settings, data):
+    for dataset in _datasets(settings, data, shots_only):
         task, why = dataset.task, dataset.partial.get("train")
         if dataset.language not in settings.languages:
             if settings.tasks:
@@ -52,16 +53,15 @@ def read_tasks(settings: MixSettings, data: Path | None, notes: list[str]) -> It
         notes.append(f"No train split was imported, so the mix has no rows, for: {', '.join(lacking)}.")
 
 
-def _datasets(settings: MixSettings, data: Path) -> list[Dataset]:
-    imported = imported_tasks(data)
+def _datasets(settings: MixSettings, data: Path, shots_only: Collection[str]) -> list[Dataset]:
+    imported = [task for task in imported_tasks(data) if task not in shots_only]
     if settings.tasks is None:
-        datasets = [load_dataset(data, task) for task in imported if not task.startswith(_FINEVAL)]
+        datasets = [load_dataset(data, task) for task in imported]
         return [dataset for dataset in datasets if dataset.definition is None]
     for task in settings.tasks:
         if task not in imported:
-            choices = [name for name in imported if not name.startswith(_FINEVAL)]
             raise UserError(
-                f"The mix's task '{task}' is not imported in {data}. {did_you_mean(task, choices)}"
+                f"The mix's task '{task}' is not imported in {data}. {did_you_mean(task, imported)}"
             )
     return [load_dataset(data, task) for task in sorted(settings.tasks)]
 
