@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.support.environment import need, shared_path
+from tests.support.environment import RealData, need, shared_path
 
 # Many small processes share the cores better than threads that spin while they wait.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -25,8 +25,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of real data, read in place."""
-    need(shared_path().is_dir(), "real data (set TOUCHSTONE_TEST_DATA)")
-    return shared_path()
+    return RealData(shared_path())
 
 
 @pytest.fixture(scope="session")

@@ -16,6 +16,25 @@ def shared_path():
     return Path(os.environ.get("TOUCHSTONE_TEST_DATA", REPOSITORY.parent / "shared" / "data"))
 
 
+class RealData:
+    """The test-data folder. `data / "corpus"` is that part's path, and skips the test if it is not there."""
+
+    def __init__(self, root):
+        self.root, self.parent = root, root.parent
+
+    def __truediv__(self, part):
+        path = self.find(part)
+        need(path.exists(), f"{part} in the test data (see TOUCHSTONE_TEST_DATA in docs/architecture.md)")
+        return path
+
+    def find(self, part):
+        """What `touchstone data fetch` downloads is the benchmark's part, with no folder around it."""
+        first, *rest = Path(part).parts
+        if first in ("benchmark", "more-benchmarks") and (self.root / "fpb").is_dir():
+            return self.root.joinpath(*rest)
+        return self.root / part
+
+
 def need(present, what):
     """Skip a test that lacks something. CI installs everything, so there a lack is a failure."""
     if not present:

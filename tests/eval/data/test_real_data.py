@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support.environment import touchstone
+from tests.support.environment import need, touchstone
 from touchstone_core.formats.rows import load_dataset, load_rows
 from touchstone_eval.benchmarks import SUITES, TASKS
 from touchstone_eval.importer.stage import available_tasks, import_data
@@ -16,11 +16,22 @@ from touchstone_eval.importer.stage import available_tasks, import_data
 pytestmark = pytest.mark.slow
 TRAIN_AND_EVAL = {
     "fpb": (3100, 970), "fiqa-sa": (750, 235), "headlines": (71901, 20547), "fomc": (1984, 496),
-    "lendingclub": (9417, 2448), "ner": (408, 98), "finred": (27558, 5112), "cfa": (1884, 100),
-    "finqa": (0, 300), "convfinqa": (0, 300), "djia": (1591, 398), "finfe": (16157, 2020),
+    "lendingclub": (9417, 2691), "ner": (408, 98), "finred": (27558, 5112), "cfa": (1884, 100),
+    "finqa": (6251, 1147), "convfinqa": (11104, 1490), "djia": (1591, 398), "finfe": (16157, 2020),
     "finnl": (7071, 884), "finese": (14252, 1781), "finre": (13486, 1489), "fineval-mc": (1151, 170),
-    "cpa": (0, 1444), "finna": (0, 3600), "finqa-cn": (0, 2469), "fincqa": (0, 2741), "astock": (0, 1477),
+    "cpa": (0, 1444), "finna": (28800, 3600), "finqa-cn": (19906, 2469), "fincqa": (21965, 2741),
+    "astock": (11815, 1477),
 }  # fmt: skip
+# The larger files that `data fetch` gets and a folder may lack, and the rows that there are without them.
+WITHOUT = {
+    "lendingclub": ("flare/test.jsonl", (9417, 2448)),
+    "finqa": ("train.json", (0, 300)),
+    "convfinqa": ("train.json", (0, 300)),
+    "finna": ("train_list.json", (0, 3600)),
+    "finqa-cn": ("train_list.json", (0, 2469)),
+    "fincqa": ("train_list.json", (0, 2741)),
+    "astock": ("train.csv", (0, 1477)),
+}
 
 
 @pytest.fixture(scope="module")
@@ -31,13 +42,30 @@ def benchmark(shared_data):
 @pytest.fixture(scope="module")
 def real(benchmark, tmp_path_factory):
     data = tmp_path_factory.mktemp("real")
-    assert "lacks: edtsum." in touchstone("data", "import", benchmark, "--out", data).stderr
+    touchstone("data", "import", benchmark, "--out", data)
     return data
 
 
 @pytest.fixture(scope="module")
 def listed(real):
     return json.loads(touchstone("data", "list", "--data", real, "--json").stdout)["tasks"]
+
+
+@pytest.fixture
+def imported(listed):
+    """A task's entry in `data list`. It skips the test where the folder lacks the task."""
+
+    def entry(task):
+        need(task in listed, f"benchmark/{task} in the test data")
+        return listed[task]
+
+    return entry
+
+
+@pytest.fixture
+def earlier_fineval(shared_data):
+    """It has answers and shots for every part, and `data fetch` does not get it."""
+    return shared_data / "benchmark/fineval/industry/instruct_samples.json"
 
 
 def lines(path):
@@ -50,21 +78,29 @@ def copy(benchmark, raw, *names):
         shutil.copyfile(benchmark / name, raw / name)
 
 
-def test_counts_are_the_publishers(listed, benchmark):
-    assert {id: (listed[id]["train"], listed[id]["eval"]) for id in TRAIN_AND_EVAL} == TRAIN_AND_EVAL
-    parts = {"academic": 1151, "industry": 300, "security": 297, "agent": 176}
+@pytest.mark.parametrize("task", TRAIN_AND_EVAL)
+def test_counts_are_the_publishers_and_a_cut_copy_is_partial(imported, benchmark, task):
+    entry, whole = imported(task), TRAIN_AND_EVAL[task]
+    file, smaller = WITHOUT.get(task, ("", whole))
+    train, scored = whole if not file or (benchmark / task / file).exists() else smaller
+    # The larger train files have never been seen here, and may hold rows that are dropped.
+    dropped = sum(entry["dropped"].get("train", {}).values()) if file else 0
+    assert (entry["train"] + dropped, entry["eval"]) == (train, scored)
+    assert entry["partial"].get("train", "").startswith("missing") == (not train)
+    few_headlines = task == "djia" and "Top25" not in (benchmark / "djia/Combined_News_DJIA.csv").read_text()
+    assert ("eval" in entry["partial"]) == (scored < whole[1] or few_headlines)
+
+
+def test_finevals_current_release_has_its_rows(listed, benchmark):
+    sizes = [sum(listed[id][split] for id in SUITES["fineval/academic"]) for split in ("eval", "unanswered")]
+    assert sizes == [1151, 3340]
+    assert available_tasks(benchmark) == [id for id in listed if listed[id]["eval"]]
+
+
+def test_finevals_earlier_release_has_its_rows(listed, earlier_fineval):
+    parts = {"industry": 300, "security": 297, "agent": 176}
     assert {part: sum(listed[id]["eval"] for id in SUITES[f"fineval/{part}"]) for part in parts} == parts
-    assert sum(listed[id]["unanswered"] for id in SUITES["fineval/academic"]) == 3340
-    assert available_tasks(benchmark) == [id for id in TASKS if id != "edtsum"]
-
-
-def test_exactly_the_cut_datasets_are_partial(listed):
-    partial = {id for id, entry in listed.items() if "eval" in entry["partial"]}
-    assert partial == {"lendingclub", "finqa", "convfinqa", "djia"}
-    without_train = {id for id, (train, _) in TRAIN_AND_EVAL.items() if not train}
-    assert {
-        id for id in listed if listed[id]["partial"].get("train", "").startswith("missing")
-    } == without_train
+    assert not any(listed[id]["partial"].get("eval") for id in SUITES["fineval"])
 
 
 def test_overlap_with_train_is_what_was_measured_on_the_raw_files(listed):
@@ -80,18 +116,20 @@ def test_overlap_with_train_is_what_was_measured_on_the_raw_files(listed):
     assert {id: listed[id]["eval_in_train"] for id in measured} == measured
 
 
-@pytest.mark.parametrize("task", [id for id, (train, _) in TRAIN_AND_EVAL.items() if train])
-def test_validation_shares_no_id_text_or_group(real, task):
+@pytest.mark.parametrize("task", TRAIN_AND_EVAL)
+def test_validation_shares_no_id_text_or_group(real, imported, task):
+    has_train = imported(task)["train"]
     validation = load_rows(real, task, "validation")
     others = load_rows(real, task, "train") + load_rows(real, task, "eval")
-    assert len(validation) >= 100
+    assert len(validation) >= 100 or not has_train
     for field in ("id", "input", "group"):
         values = {getattr(row, field) for row in validation} - {None}
         assert values.isdisjoint(getattr(row, field) for row in others)
 
 
 @pytest.mark.parametrize("task", [id for id in TRAIN_AND_EVAL if id != "finred"])
-def test_gold_answers_are_spelt_as_the_original_scorer_reads_them(real, shared_data, task):
+def test_gold_answers_are_spelt_as_the_original_scorer_reads_them(real, imported, shared_data, task):
+    imported(task)
     replies = lines(
         shared_data / "scoring/predictions" / TASKS[task].original_folder / "generated_predictions.jsonl"
     )
@@ -106,9 +144,11 @@ def test_finred_prompts_and_answers_are_fingpts(real, shared_data):
 
 
 @pytest.mark.parametrize("task", ["headlines", "fomc"])
-def test_rows_made_from_the_publishers_file_are_flares(real, benchmark, task):
+def test_rows_made_from_the_publishers_file_are_flares(real, shared_data, task):
     ours = {row.id: row for row in load_rows(real, task, "eval")}
-    for flare in json.loads((benchmark / f"{task}/flare/flare-{task}_test_data.json").read_bytes()):
+    for flare in json.loads(
+        (shared_data / f"benchmark/{task}/flare/flare-{task}_test_data.json").read_bytes()
+    ):
         row = ours[flare["id"].replace(task, "eval-")]
         assert row.output == flare["answer"]
         assert row.input == flare["query"].partition("\nText: ")[2].removesuffix("\nAnswer:").strip()
@@ -128,7 +168,8 @@ def test_rows_made_from_the_publishers_file_are_flares(real, benchmark, task):
         ),
     ],
 )
-def test_another_copy_gives_the_same_rows(real, benchmark, raw, data, task, splits, files):
+def test_another_copy_gives_the_same_rows(real, shared_data, benchmark, raw, data, task, splits, files):
+    shared_data / f"benchmark/{task}/{'flare' if task == 'fpb' else 'pixiu'}"
     copy(benchmark, raw, *(f"{task}/{name}" for name in files))
     import_data(raw, data, tasks=[task])
     assert load_dataset(data, task).sources != load_dataset(real, task).sources
@@ -139,10 +180,10 @@ def test_another_copy_gives_the_same_rows(real, benchmark, raw, data, task, spli
         assert ours == theirs
 
 
-def test_djia_is_split_as_scikit_learn_splits_it(real, benchmark):
+def test_djia_is_split_as_scikit_learn_splits_it(real, shared_data):
     from sklearn.model_selection import train_test_split
 
-    with (benchmark / "djia/Combined_News_DJIA.csv").open(newline="") as file:
+    with (shared_data / "benchmark/djia/Combined_News_DJIA.csv").open(newline="") as file:
         _, test = train_test_split(list(csv.DictReader(file)), test_size=0.2, random_state=42)
     rows = load_rows(real, "djia", "eval")
     assert [row.output for row in rows] == [day["Label"] for day in test]
@@ -154,10 +195,11 @@ def test_always_answering_0_on_astock_gives_the_papers_figure(real):
     assert labels["0"] / labels.total() == pytest.approx(0.5587, abs=0.0002)
 
 
-def test_convfinqa_has_its_earlier_answers(real):
+def test_convfinqa_has_its_earlier_answers(real, imported):
+    is_sample = imported("convfinqa")["eval"] == 300
     rows = load_rows(real, "convfinqa", "eval")
     assert not any("{answer" in row.input for row in rows)
-    assert sum("\nq0: " in row.input for row in rows) == 214
+    assert sum("\nq0: " in row.input for row in rows) == (214 if is_sample else 1490 - 421)
     for number, row in enumerate(rows):
         history = re.findall(r"^q\d+: .* (\S+)$", row.input, re.MULTILINE)
         earlier = rows[number - len(history) : number]
@@ -177,7 +219,7 @@ def test_a_question_reads_the_same_in_both_benchmarks(real):
     assert shots == {row.input for row in load_rows(real, "fineval-mc", "eval")}
 
 
-def test_no_fineval_shot_is_scored_and_no_option_repeats_its_letter(real, listed):
+def test_no_fineval_shot_is_scored_and_no_option_repeats_its_letter(real, listed, earlier_fineval):
     for id in SUITES["fineval"]:
         scored = load_rows(real, id, "eval")
         assert {row.input for row in scored}.isdisjoint(row.input for row in load_rows(real, id, "train"))
@@ -196,7 +238,7 @@ def test_no_fineval_shot_is_scored_and_no_option_repeats_its_letter(real, listed
     }
 
 
-def test_the_full_security_files_are_an_option(benchmark, data):
+def test_the_full_security_files_are_an_option(benchmark, earlier_fineval, data):
     result = import_data(benchmark, data, tasks=["fineval/security"], full_security=True)
     assert sum(rows["eval"] for rows in result["tasks"].values()) == 1540 + 27
     assert result["partial"] == {"fineval/security/appsafe": {"eval": "27 of 100 rows"}}
