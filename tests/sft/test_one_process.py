@@ -46,6 +46,18 @@ AWKWARD = [
     {"instruction": "And then?", "output": "Three.", "history": [["First?", "One."], ["Next?", "Two."]]},
     {"instruction": "Start here. " + "Filler words. " * 200 + "End here?", "output": "Whole answer."},
 ]
+CALL = {"name": "quote", "arguments": {"t": "ACME"}}
+AGENT = {
+    "messages": [
+        {"role": "user", "content": "Quote for ACME?"},
+        {"role": "assistant", "content": "It is 99.", "loss": False},
+        {"role": "user", "content": "Look it up."},
+        {"role": "assistant", "content": "", "tool_calls": [{"type": "function", "function": CALL}]},
+        {"role": "tool", "content": "12.5"},
+        {"role": "assistant", "content": "It is 12.5.", "reasoning_content": "The tool says so."},
+    ],
+    "tools": [{"type": "function", "function": {"name": "quote"}}],
+}
 SIZES = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
 TEXT = {**SIZES, "num_key_value_heads": 1, "head_dim": 32, "vocab_size": 384}
 EXPERTS = {**TEXT, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
@@ -82,12 +94,12 @@ def around(tokenizer_folder, folder, dtype="float32", **config):
     return folder, ChatFormat(name="own", jinja=tokenizer.chat_template, end_of_turn="<|im_end|>")
 
 
-def of_family(tiny_model, folder, model_type, **config):
+def of_family(tokenizer, folder, model_type, **config):
     from transformers import AutoConfig, AutoModelForCausalLM, set_seed
 
     set_seed(0)
     AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **config)).save_pretrained(folder)
-    load_tokenizer(tiny_model).save_pretrained(folder)
+    load_tokenizer(tokenizer).save_pretrained(folder)
     return folder
 
 
@@ -114,6 +126,11 @@ def real_tokens(tmp_path_factory, shared_data, real_model):
         options = {"max_length": 192, "overlong": "shorten", "held_out_share": 0}
         mix = make_mix(root / f"{name}-mix", base, {"rows": rows}, chat, **options)
         jobs[name] = job_of(root / name, base, mix, chat, steps=1, global_batch_size=15, micro_batch_size=3)
+    base = of_family(real_model, root / "qwen3-base", "qwen3", **TEXT | {"vocab_size": 49152})
+    jinja = (shared_data / "chat-templates/Qwen3-8B/chat_template.jinja").read_text()
+    chat = CHATML.model_copy(update={"jinja": jinja})
+    mix = make_mix(root / "qwen3-mix", base, {"rows": [AGENT]}, chat)
+    jobs["qwen3"] = job_of(root / "qwen3", base, mix, chat, steps=1, global_batch_size=1, micro_batch_size=1)
     run_cases([Case(job=job) for job in jobs.values()], root / "driver", processes=1)
     return jobs
 
@@ -138,6 +155,17 @@ def test_training_sees_the_ids_that_the_saved_model_is_prompted_with(real_tokens
         # The space that ends this template's prompt joins the next word once the answer is history.
         taught = "".join(f"{text}<|im_end|>" for text in (answers[-1:] if name == "brackets" else answers))
         assert tokenizer.decode(fed[(*prompt, *answer)]) == taught
+
+
+def test_qwen3_is_fed_its_templates_text_and_taught_only_the_good_answers(real_tokens):
+    tokenizer = load_tokenizer(real_tokens["qwen3"].out / "model")
+    [(ids, _, labels)] = outcome(real_tokens["qwen3"].out)["fed"]
+    whole = tokenizer.apply_chat_template(AGENT["messages"], tools=AGENT["tools"], tokenize=False)
+    assert tokenizer.decode(ids) == whole.rstrip()
+    assert tokenizer.decode([label for label in labels if label != -100]) == (
+        f"<tool_call>\n{json.dumps(CALL)}\n</tool_call><|im_end|>"
+        "<think>\nThe tool says so.\n</think>\n\nIt is 12.5.<|im_end|>"
+    )
 
 
 def test_qwen2_s_base_model_gains_the_template_s_stop_token(real_tokens):
