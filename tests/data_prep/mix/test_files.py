@@ -86,6 +86,8 @@ def test_mapped_columns_make_one_example_a_language(tmp_path):
     [
         ('{"instruction": "cut', "line 41"),
         ('{"instruction": "Q", "output": " "}', "the answer is empty"),
+        ('{"instruction_en": "Q", "output_en": ""}', "the answer is empty"),
+        ('{"instruction": "Q", "output": "A", "images": ["a.png"]}', "only text"),
         ('{"instruction": "Q", "output": ["A"]}', "not text"),
         ('{"instruction": "Q", "output": "A", "history": ["Q", "A"]}', "pairs"),
         ('{"messages": [{"role": "assistant", "content": "A"}]}', "user, assistant"),

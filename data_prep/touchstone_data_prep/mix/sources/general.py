@@ -20,6 +20,7 @@ from touchstone_data_prep.mix.sources.marks import MARK_KEYS, RowMarks
 
 UNREADABLE = "unreadable"
 MARKED_BAD = "marked as bad"
+_METADATA = ("meta", "metadata")
 _MEDIA = ("image", "images", "video", "videos", "audio", "audios")
 _CURE = "Rows need a list of turns, or a request and an answer, or a `fields` entry that names their columns."
 
@@ -109,7 +110,7 @@ def _read_file(
             example = Example(name, conversation.turns, subject, group, conversation.tools)
             read.append((example, conversation.edits, fields.language))
             if not general.fields:
-                used = TOOL_COLUMNS if conversation.tools else ()
+                used = (*_METADATA, *(TOOL_COLUMNS if conversation.tools else ()))
                 unused.update(key for key in others if folded(key) not in used and _has_content(others[key]))
             unused.update(f"{key} (in turns)" for key in conversation.unused_keys)
             if conversation.turns:
@@ -159,7 +160,7 @@ def _refuse_media(record: Record, others: dict[str, Any]) -> None:
 
 
 def _marks(others: dict[str, Any], layouts: list[FieldMap]) -> dict[str, Any]:
-    nested = (value for name, value in others.items() if folded(name) in ("meta", "metadata"))
+    nested = (value for name, value in others.items() if folded(name) in _METADATA)
     marks = {
         name: value
         for values in (others, *nested)

@@ -47,6 +47,9 @@ def _layout(filled: tuple[str, ...], present: tuple[str, ...]) -> list[FieldMap]
         known = set(map(folded, among))
         return next((name for name in names if name and folded(name) in known), None)
 
+    if filled != present and not first(*KNOWN_COLUMNS):
+        # So that the error names what is empty.
+        return _layout(present, present)
     common = {"system": first(*_SYSTEMS), "reasoning": first(*_REASONING)}
     # Outside a preference pair, `chosen` may be a mark.
     chosen = first("chosen") if first("rejected") else None
