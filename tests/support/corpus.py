@@ -90,22 +90,35 @@ def contents(out):
 
 def pdf(*pages):
     """A PDF with one text line for each line of each page."""
-    objects = [
-        "<< /Type /Catalog /Pages 2 0 R >>",
-        "",
-        "<< /Type /Font /Subtype /Type1 /BaseFont /Helvetica >>",
-    ]
-    for page in pages:
-        stream = (
-            "BT /F1 9 Tf 14 TL 20 760 Td " + "".join(f"({line}) Tj T* " for line in page.splitlines()) + "ET"
-        )
+    lines = ("".join(f"({line}) Tj T* " for line in page.splitlines()) for page in pages)
+    font = "/Subtype /Type1 /BaseFont /Helvetica"
+    return _pdf(font, [f"BT /F1 9 Tf 14 TL 20 760 Td {page}ET" for page in lines])
+
+
+def pdf_of(*pages):
+    """A Chinese PDF. A page is a list of (x, y, text), in the order of drawing."""
+    font = (
+        "/Subtype /Type0 /BaseFont /STSong-Light /Encoding /UniGB-UCS2-H /DescendantFonts [<< /Type /Font "
+        "/Subtype /CIDFontType0 /BaseFont /STSong-Light /W [1 95 500] "
+        "/CIDSystemInfo << /Registry (Adobe) /Ordering (GB1) /Supplement 2 >> /FontDescriptor << "
+        "/Type /FontDescriptor /FontName /STSong-Light /Flags 6 /FontBBox [0 -200 1000 900] >> >>]"
+    )
+    draw = "BT /F1 9 Tf {} {} Td <{}> Tj ET ".format
+    return _pdf(
+        font, ["".join(draw(x, y, text.encode("utf-16-be").hex()) for x, y, text in page) for page in pages]
+    )
+
+
+def _pdf(font, streams):
+    objects = ["<< /Type /Catalog /Pages 2 0 R >>", "", f"<< /Type /Font {font} >>"]
+    for stream in streams:
         objects.append(f"<< /Length {len(stream)} >>\nstream\n{stream}\nendstream")
         objects.append(
             f"<< /Type /Page /Parent 2 0 R /MediaBox [0 0 612 792] /Contents {len(objects)} 0 R "
             "/Resources << /Font << /F1 3 0 R >> >> >>"
         )
     kids = " ".join(f"{number} 0 R" for number in range(5, len(objects) + 1, 2))
-    objects[1] = f"<< /Type /Pages /Kids [{kids}] /Count {len(pages)} >>"
+    objects[1] = f"<< /Type /Pages /Kids [{kids}] /Count {len(streams)} >>"
     body, table = "%PDF-1.4\n", f"xref\n0 {len(objects) + 1}\n0000000000 65535 f \n"
     for number, content in enumerate(objects, 1):
         table += f"{len(body):010d} 00000 n \n"

@@ -81,6 +81,8 @@ class DataCard(Stored):
     edits: dict[str, int]
     set_aside: list[SetAside]
     contamination: dict[str, Contamination]
+    # Such as that a source still looks like code or markup.
+    warnings: list[str] = []
 
 
 class Leaks(Stored):

@@ -34,7 +34,7 @@ def read_records(
 def file_rows(path: Path, required: Required, tell: Callable[[str], object] | None = None) -> Rows:
     with streams.open_bytes(path) as stream:
         if stream.head.startswith((b"PK\x03\x04", b"PAR1\x15")):
-            read = workbook_records if stream.head.startswith(b"PK") else _parquet_records
+            read = workbook_records if stream.head.startswith(b"PK") else parquet_records
             yield from read(stream.random_access(), path, required)
         elif stream.head:
             text = stream.text(tell)
@@ -43,7 +43,7 @@ def file_rows(path: Path, required: Required, tell: Callable[[str], object] | No
             yield from (json_records if is_json else csv_records)(text, start, path, required)
 
 
-def _parquet_records(file: IO[bytes], path: Path, required: Required) -> Rows:
+def parquet_records(file: IO[bytes], path: Path, required: Required, only: list[str] | None = None) -> Rows:
     from pyarrow.parquet import ParquetFile
 
     packed, table = file.seek(0, 2), ParquetFile(file, buffer_size=2**20, pre_buffer=False)
@@ -51,7 +51,7 @@ def _parquet_records(file: IO[bytes], path: Path, required: Required) -> Rows:
     groups = map(table.metadata.row_group, range(table.num_row_groups))
     limits.check_ratio(path, packed, sum(group.total_byte_size + 8 * group.num_rows for group in groups))
     numbers, size = count(1), 0
-    for batch in table.iter_batches(batch_size=32, use_threads=False):
+    for batch in table.iter_batches(batch_size=32, columns=only, use_threads=False):
         # The stated sizes count a repeated value once.
         limits.check_ratio(path, packed, size := size + batch.nbytes)
         # Widened directly, a narrow 0.145 would become 0.14499999582767487.

@@ -54,7 +54,8 @@ class FileDigests(Stored):
         digests = {}
         with progress(f"Fingerprinting {root.name}", len(files), quiet_when_quick=True) as advance:
             for file in files:
-                digests[file.relative_to(root).as_posix()] = self.of_file(file)
+                # A broken link or a pipe is for the stage that reads it to report.
+                digests[file.relative_to(root).as_posix()] = self.of_file(file) if file.is_file() else ""
                 advance(1)
         return fingerprint(digests)
 

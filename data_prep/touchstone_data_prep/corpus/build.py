@@ -1,16 +1,16 @@
 """The corpus stage: its phases one shard at a time, as a Slurm array runs them, or all on this machine."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from touchstone_core.errors import UserError, did_you_mean, require_extra
+from touchstone_core.errors import ReadFailed, TouchstoneError, UserError, did_you_mean, require_extra
 from touchstone_core.formats.corpus import DATA_CARD_FILE, DataCard
-from touchstone_core.progress import progress
+from touchstone_core.progress import progress, say
 from touchstone_core.store.atomic import remove_folder
 from touchstone_core.store.locking import exclusive
-from touchstone_data_prep.corpus.layout import Corpus, Layout, Plan
+from touchstone_data_prep.corpus.layout import REVISION, Corpus, Layout, Plan
 from touchstone_data_prep.corpus.ledger import UNREADABLE
 from touchstone_data_prep.corpus.phases.workers import default_workers, worker_pool
 from touchstone_data_prep.corpus.read.discovery import is_note
@@ -19,7 +19,9 @@ from touchstone_data_prep.corpus.settings import CorpusSettings
 _SHARDED = {"read": "Reading", "clean": "Cleaning", "match": "Finding duplicates", "tokenize": "Tokenising"}
 # Below this, starting workers costs more than they save.
 _BYTES_WORTH_WORKERS = 4_000_000
-_LIBRARIES = "datatrove ftfy gigatoken loky lxml orjson pypdfium2 tokenizers transformers".split()
+_LIBRARIES = (
+    "datatrove ftfy gigatoken loky lxml mammoth orjson pdf_oxide pypdfium2 tokenizers transformers warcio"
+)
 
 
 class Phase(NamedTuple):
@@ -57,7 +59,14 @@ def _documents_under(path: Path) -> Iterator[Path]:
 
 
 def run_phase(
-    settings: CorpusSettings, phase: str, shard: int, *, tokenizer: Path, data: Path | None, out: Path
+    settings: CorpusSettings,
+    phase: str,
+    shard: int,
+    *,
+    tokenizer: Path,
+    data: Path | None,
+    out: Path,
+    others: Sequence[Path] = (),
 ) -> None:
     """Does nothing for a shard that is done. Other processes may run other shards of the same phase."""
     shards = dict(phases(settings))
@@ -65,14 +74,14 @@ def run_phase(
         raise UserError(f"The corpus stage has no phase '{phase}'. {did_you_mean(phase, list(shards))}")
     if not 0 <= shard < shards[phase]:
         raise UserError(f"The phase '{phase}' has shards 0 to {shards[phase] - 1}, and no shard {shard}.")
-    require_extra("data", "Building a corpus", *_LIBRARIES)
+    require_extra("data", "Building a corpus", *_LIBRARIES.split())
     layout = Layout(out)
     if phase == "prepare":
         from touchstone_data_prep.corpus.phases.prepare import prepare
 
         check_corpus(settings)
         with exclusive(out, "corpus-prepare-lock"):
-            prepare(settings, layout, tokenizer, data if settings.decontaminate else None)
+            prepare(settings, layout, tokenizer, data if settings.decontaminate else None, others)
     elif plan := _unfinished_plan(settings, layout, phase):
         _run_once(settings, layout, plan, phase, shard)
 
@@ -80,25 +89,39 @@ def run_phase(
 def _run_once(settings: CorpusSettings, layout: Layout, plan: Plan, phase: str, shard: int) -> None:
     """A second process on the same shard waits for the first, and then finds it done."""
     from touchstone_data_prep.corpus.card import write_card
+    from touchstone_data_prep.corpus.phases.reuse import keep_finished
     from touchstone_data_prep.corpus.phases.shards import run_shard
+    from touchstone_data_prep.corpus.read.retries import TRY_AGAIN, retrying
 
     if phase == "card":
         with exclusive(layout.out, "corpus-card-lock", wait=True):
             if not layout.corpus.exists():
                 write_card(settings, layout, plan)
+            if DataCard.load(layout.out / DATA_CARD_FILE).set_aside:
+                keep_finished(layout)
+                say(f"{layout.kept} saves work if you mend what was set aside. Otherwise, delete it.")
+            else:
+                remove_folder(layout.kept)
             remove_folder(layout.work)
         return
     with exclusive(layout.work / "locks", f"{phase}-{shard}", wait=True):
         if not layout.completion(phase, shard).exists():
-            run_shard(settings, layout, plan, phase, shard)
+            try:
+                retrying(ReadFailed)(run_shard, settings, layout, plan, phase, shard)
+            except ReadFailed as error:
+                # Not a user's mistake, which Slurm would not try again.
+                raise TouchstoneError(f"{error} {TRY_AGAIN}") from None
 
 
 def _unfinished_plan(settings: CorpusSettings, layout: Layout, phase: str) -> Plan | None:
     if layout.corpus.is_file() and Corpus.load(layout.corpus).settings == settings.digest():
         return None
     plan = Plan.load(layout.plan) if layout.plan.is_file() else None
-    if plan is None or plan.settings != settings.digest():
-        raise UserError(f"{layout.out} was not prepared with these settings. Run the phase 'prepare' first.")
+    if plan is None or (plan.settings, plan.revision) != (settings.digest(), REVISION):
+        raise UserError(
+            f"{layout.out} was not prepared with these settings and this release. "
+            "Run the phase 'prepare' first."
+        )
     names = [each.name for each in phases(settings)]
     before = names[names.index(phase) - 1]
     if before in _SHARDED and (waiting := _pending(settings, layout, before)):
@@ -113,13 +136,13 @@ def _pending(settings: CorpusSettings, layout: Layout, phase: str) -> list[int]:
 
 
 def build_corpus(
-    settings: CorpusSettings, *, tokenizer: Path, data: Path | None, out: Path
+    settings: CorpusSettings, *, tokenizer: Path, data: Path | None, out: Path, others: Sequence[Path] = ()
 ) -> dict[str, Any]:
-    """Run or resume every phase on this machine."""
+    """Run or resume every phase on this machine. Finished shards may be taken from `others`."""
     check_corpus(settings)
     layout = Layout(out)
     with exclusive(out, "corpus-lock"):
-        run_phase(settings, "prepare", 0, tokenizer=tokenizer, data=data, out=out)
+        run_phase(settings, "prepare", 0, tokenizer=tokenizer, data=data, out=out, others=others)
         if not layout.corpus.is_file():
             is_small = Plan.load(layout.plan).input_bytes < _BYTES_WORTH_WORKERS
             count = settings.workers or (1 if is_small else default_workers())

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import IO
 
@@ -35,6 +36,7 @@ from touchstone_data_prep.corpus.settings import CorpusSettings
 from touchstone_data_prep.corpus.tokenize.token_files import TokenFiles
 from touchstone_data_prep.corpus.tokenize.tokenizer import load_encoder
 
+_CODE_SHARE = 0.1
 _ACCOUNTING_PHASES = ("read", "clean", "tokenize")
 
 
@@ -48,18 +50,31 @@ def write_card(settings: CorpusSettings, layout: Layout, plan: Plan) -> None:
         sources=[part.count for part in parts],
         drops=_merged_drops(reports, settings),
         edits=dict(sorted(sum((Counter(report.edits) for report in reports), Counter[str]()).items())),
-        set_aside=[item for report in read for item in report.set_aside][:LISTED_SET_ASIDE],
+        set_aside=[item for report in reports for item in report.set_aside][:LISTED_SET_ASIDE],
         contamination=contamination(layout.benchmarks, hits) if plan.decontaminate else {},
+        warnings=list(_code_warnings(cleaned)),
     )
     with atomic_file(layout.dropped) as dropped:
         for phase in _ACCOUNTING_PHASES:
             for shard in range(settings.shards):
                 with (layout.shard(phase, shard) / DROPPED_FILE).open("rb") as file:
                     shutil.copyfileobj(file, dropped)
+    failed = [drop for drop in card.drops if drop.reason == UNREADABLE and drop.step != "read"]
+    if (count := sum(drop.count for drop in failed)) > settings.max_unreadable_share * card.documents_read:
+        raise UserError(
+            f"{count:,} documents could not be processed, which is more than 'max_unreadable_share' allows. "
+            f"{layout.dropped} names them all. One is {failed[0].examples[0]}"
+        )
     if not parts:
         reasons = "; ".join(f"{drop.reason}: {drop.count:,}" for drop in card.drops)
         raise UserError(f"No document is left to train on ({reasons}). {layout.dropped} names each one.")
-    corpus = Corpus(identity=plan.identity, settings=plan.settings, vocabulary=plan.vocabulary, parts=parts)
+    corpus = Corpus(
+        identity=plan.identity,
+        settings=plan.settings,
+        vocabulary=plan.vocabulary,
+        parts=parts,
+        revision=plan.revision,
+    )
     if damage := corpus.damage(layout.out):
         raise UserError(f"{damage}. Delete {layout.plan} and run again.")
     card.save(layout.out / DATA_CARD_FILE)
@@ -117,7 +132,7 @@ def _parts(
 
 def _merged_drops(reports: list[ShardReport], settings: CorpusSettings) -> list[Drop]:
     own = [step.name for step in settings.steps]
-    order = ["read", "clean", "quality", "language", *own, "decontaminate", "deduplicate"]
+    order = ["read", "clean", "quality", "language", *own, "decontaminate", "mask", "deduplicate"]
     merged: dict[tuple[int, str], Drop] = {}
     for drop in (drop for report in reports for drop in report.drops):
         empty = Drop(step=drop.step, reason=drop.reason, count=0, examples=[])
@@ -127,11 +142,22 @@ def _merged_drops(reports: list[ShardReport], settings: CorpusSettings) -> list[
     return [merged[key] for key in sorted(merged)]
 
 
+def _code_warnings(reports: list[ShardReport]) -> Iterator[str]:
+    for source in sorted({source for report in reports for source in report.code}):
+        counts = [report.code[source] for report in reports if source in report.code]
+        share = sum(count.in_code for count in counts) / max(sum(count.characters for count in counts), 1)
+        if share >= _CODE_SHARE:
+            worst = max(count.worst for count in counts)[1]
+            yield f"About {share:.0%} of {source} still looks like code or markup. Look at {worst}."
+
+
 def _warn(card: DataCard, plan: Plan, settings: CorpusSettings) -> None:
     for drop in card.drops:
         if drop.reason == UNREADABLE:
             examples = "".join(f"\n  {example}" for example in drop.examples)
             warn(f"Files or rows set aside: {drop.count:,}. {DROPPED_FILE} names them all.{examples}")
+    for warning in card.warnings:
+        warn(warning)
     for edit, count in card.edits.items():
         if edit.startswith(READ_AS):
             say(f"Not Unicode: {count:,} of the {edit}.")

@@ -26,6 +26,7 @@ def card_markdown(card: DataCard) -> str:
         "# Data card",
         f"Of {card.documents_read:,} documents read, {trained:,} are trained on ({tokens:,} tokens), "
         f"{held:,} are held out and {dropped:,} were dropped.",
+        *(f"**Warning:** {_cell(warning)}" for warning in card.warnings),
         "## Sources",
         _table(SOURCE_COLUMNS, (count.model_dump().values() for count in card.sources)),
         "## Dropped",

@@ -11,6 +11,8 @@ from touchstone_core.store.fingerprint import fingerprint
 from touchstone_core.store.stored import Stored
 from touchstone_data_prep.corpus.settings import Domain
 
+# Rises when the same inputs give another output, so that work of two revisions is never joined.
+REVISION = 2
 _SHARD_SHIFT = 40
 
 
@@ -22,6 +24,11 @@ class Layout:
     def work(self) -> Path:
         """All that is deleted once the corpus is finished."""
         return self.out / "corpus-work"
+
+    @property
+    def kept(self) -> Path:
+        """Finished shards of an earlier build, which the next one can take over."""
+        return self.out / "corpus-kept"
 
     @property
     def plan(self) -> Path:
@@ -115,6 +122,8 @@ class Input(BaseModel):
     # Where in the file it starts, if it is only a range of it.
     offset: int | None = None
     hub: HubPiece | None = None
+    # Of the file's content. None for what is not a plain file.
+    digest: str | None = None
     # Why it is not training text, if it is not.
     left_out: str | None = None
 
@@ -128,6 +137,8 @@ class Inputs(Stored):
 class Vocabulary(BaseModel):
     size: int
     end_of_document_id: int
+    # What the tokenizer puts before every text, as Llama 3's does.
+    start_ids: list[int] = []
     # Whether gigatoken reproduces this tokenizer.
     fast: bool
 
@@ -145,6 +156,11 @@ class Plan(Stored):
     input_bytes: int
     # The digests of the files of the recipe's own steps.
     step_code: list[str] = []
+    revision: int = 1
+    # A digest of all that decides how a document is cleaned.
+    cleaning: str = ""
+    # Other corpus folders, whose finished shards may be taken over.
+    others: list[str] = []
 
 
 class CheckedTokenFile(TokenFile):
@@ -179,6 +195,7 @@ class Corpus(Stored):
     settings: str
     vocabulary: Vocabulary
     parts: list[Part]
+    revision: int = 1
 
     def damage(self, folder: Path) -> str | None:
         files = (file for part in self.parts for file in part.train + part.validation)

@@ -29,6 +29,13 @@ class Loss(BaseModel):
     lost_size: float = 0
 
 
+class CodeCount(BaseModel):
+    characters: int = 0
+    in_code: int = 0
+    # The document with the most of it: how much, and its location.
+    worst: tuple[int, str] = (0, "")
+
+
 class ShardReport(Stored):
     FORMAT = "touchstone-corpus-shard"
 
@@ -37,6 +44,8 @@ class ShardReport(Stored):
     edits: dict[str, int] = {}
     set_aside: list[SetAside] = []
     loss: Loss = Loss()
+    # By source, how much text looks like code or markup.
+    code: dict[str, CodeCount] = {}
     # The passages cut, by the number of the benchmark text that they matched.
     hits: dict[int, int] = {}
     token_files: dict[str, list[CheckedTokenFile]] = {}
@@ -64,8 +73,8 @@ class Ledger:
         record = {"location": location, "step": step, "reason": reason}
         self._dropped.write(encode_json(record | {"detail": detail} if detail else record))
 
-    def set_aside(self, location: str, problem: str) -> None:
-        self.drop("read", UNREADABLE, location, problem)
+    def set_aside(self, location: str, problem: str, step: str = "read") -> None:
+        self.drop(step, UNREADABLE, location, problem)
         if len(self.report.set_aside) < LISTED_SET_ASIDE:
             self.report.set_aside.append(SetAside(location=location, reason=problem))
 

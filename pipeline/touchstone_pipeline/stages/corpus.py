@@ -26,6 +26,7 @@ class CorpusStage(BuildStage[CorpusSettings]):
     description = "Reading, cleaning and tokenising the pretraining text."
     serves = "pretrain"
     extra, modules = "data", ("datatrove",)
+    revisions = ("leaves XBRL and scripts out of filings, keeps tables in columns, and cuts whole sentences",)
     held_out_text = "validation"
     data_card = DATA_CARD_FILE
 
@@ -54,7 +55,7 @@ class CorpusStage(BuildStage[CorpusSettings]):
         """A guess from the size of the files that exist."""
         paths = (path for path in self.settings(recipe).text_paths() if path.exists())
         return (
-            sum(file.stat().st_size for path in paths for file in visible_files(path))
+            sum(file.stat().st_size for path in paths for file in visible_files(path) if file.is_file())
             // _TEXT_BYTES_PER_TOKEN
         )
 
@@ -66,7 +67,10 @@ class CorpusStage(BuildStage[CorpusSettings]):
 
     def _folders(self, run: "Run") -> dict[str, Any]:
         data = run.data if self.settings(run.recipe).decontaminate else None
-        return {"tokenizer": run.base_model(), "data": data, "out": run.path(self.name)}
+        out = run.path(self.name)
+        # Mending a file gives the stage a new folder, and most shards of the old one still hold.
+        others = sorted(out.parent.glob(f"{self.name}-*"))
+        return {"tokenizer": run.base_model(), "data": data, "out": out, "others": others}
 
 
 STAGE = CorpusStage()

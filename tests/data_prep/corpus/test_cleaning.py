@@ -104,7 +104,7 @@ def test_a_web_page_keeps_its_article_and_its_tables():
     <div class="has-sidebar"><h1>Results</h1><p>Profit rose
     in <a href="x">Europe</a> during the year, and costs fell.</p>
     <table><tr><td>Loss</td><td></td><td>$</td><td>(1,204</td><td>)</td></tr>
-    <tr><td>Sales</td><td>7.5</td></tr></table></div>
+    <tr><td>Sales</td><td></td><td colspan=2>7.5</td></tr></table></div>
     <div class="cookie-bar">Accept</div><footer>Copyright</footer></body></html><p>Appendix.</p>"""
     assert markup_text(page, Counter()) == (
         "Results\n\nProfit rose in Europe during the year, and costs fell.\n\n"

@@ -163,7 +163,7 @@ BAD = {
     "empty.txt": ("", "no text"),
     "fields.jsonl": ([{"title": "A title", "story": english(2)}], "'text_fields'"),
     "latin.txt": (b"caf\xe9 au lait", "encoding"),
-    "letter.docx": (b"PK\x03\x04", "not read"),
+    "letter.doc": (b"PK\x03\x04", "not read"),
     "lines.jsonl": (line(english(3)) + "{broken\n" + line(english(4)), "not valid JSON"),
     "scan.pdf": (pdf("", "2"), "OCR"),
 }

@@ -42,6 +42,7 @@ def test_the_whole_real_corpus(shared_data, tmp_path):
     expected |= {"fomc-press-csv": 14, "fomc-press-pdf": 4, "fed-speeches-txt": 178, "fomc-minutes": 92}
     assert {name: kept[name] for name in expected} == expected
     assert [item.location[-19:] for item in card.set_aside] == ["waller20211117a.txt", "waller20220218a.txt"]
+    assert not card.warnings and not any(edit.startswith("PDF pages p") for edit in card.edits)
     assert drops_of(out)["a note about the data"] == 2
     assert len((out / "dropped.jsonl").read_bytes().splitlines()) == sum(drops_of(out).values())
     assert all(json.loads(line)["text"] in texts for path in out.glob("validation/*") for line in path.open())

@@ -2,7 +2,7 @@ import json
 import unicodedata
 
 import pytest
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from tests.support.corpus import END, english, prefixes, read_ids, read_texts
 from touchstone_core.errors import UserError
@@ -88,3 +88,12 @@ def test_qwen2_ids_are_those_of_transformers_for_every_character(shared_data, tm
     assert len(fast) > 50_000
     for text in texts:
         assert encoder.encode(text)[:-1].tolist() == reference.encode(text, verbose=False)
+
+
+def test_a_document_starts_as_its_tokenizer_starts_every_text(build, tmp_path, tokenizer):
+    llama = Tokenizer.from_file(str(tokenizer))
+    start = ("<|im_end|>", llama.token_to_id("<|im_end|>"))
+    llama.post_processor = processors.TemplateProcessing(single="<|im_end|> $A", special_tokens=[start])
+    llama.save(str(tmp_path / "tokenizer.json"))
+    out = build({"a.txt": english(1)}, tokenizer=tmp_path / "tokenizer.json", end_of_document=END)
+    assert read_ids(prefixes(out)[0]) == [[*llama.encode(english(1)).ids, llama.token_to_id(END)]]

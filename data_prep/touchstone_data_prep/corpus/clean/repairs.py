@@ -24,6 +24,13 @@ _STANDS_FOR = dict.fromkeys("\x1c\x1d\x1e\x1f", " ") | {
     chr(code): bytes([code]).decode("cp1252", "ignore") for code in range(0x80, 0xA0)
 }
 _ODD_SPACE = re.compile("[\xa0\u2000-\u200a\u202f]")
+# PDFs often give a radical in place of the character that looks the same. NFKC knows the Kangxi radicals,
+# but not these of the supplement, and it would change full-width punctuation too.
+_RADICAL = re.compile("[\u2e80-\u2fd5]")
+_SUPPLEMENT = str.maketrans(
+    "⺎⺒⺟⺠⻁⻄⻅⻆⻉⻋⻑⻓⻔⻘⻙⻚⻛⻜⻝⻢⻣⻤⻥⻦⻧⻨⻩⻪⻫⻬⻭⻮⻯⻰⻲⻳",
+    "兀巳母民虎西见角贝车長长门青韦页风飞食马骨鬼鱼鸟卤麦黄黾斉齐歯齿竜龙亀龟",
+)
 _ENTITY = re.compile(r"&(?:[a-z]{2,8}|#\d{2,6}|#x[0-9a-fA-F]{2,5});")
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _INLINE_TAGS = re.compile(r"<(a|b|i|u|em|strong|span|font)(?: [^<>]*)?>([^<>]*)</\1>")
@@ -68,12 +75,22 @@ def repair_characters(text: str, edits: Counter[str]) -> str:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     if not text.isascii():
         text = _ODD_SPACE.sub(" ", _MOJIBAKE.sub(mend, text))
+        if _RADICAL.search(text):
+            text = _without_radicals(text, edits)
     if "\x1b" in text:
         text = _COLOUR_CODE.sub("", text)
     if " @" in text:
         # WikiText's spelling of a hyphen, comma or point inside a word or number.
         text = re.sub(" @([-,.])@ ", r"\1", text)
     return _INVISIBLE.sub(lambda match: _STANDS_FOR.get(match[0], ""), text)
+
+
+def _without_radicals(text: str, edits: Counter[str]) -> str:
+    edits["radicals made characters"] += len(_RADICAL.findall(text))
+    if not re.search("[為與這們會業]", text):
+        # NFKC gives the traditional form of this one.
+        text = text.replace("⼾", "户")
+    return _RADICAL.sub(lambda match: unicodedata.normalize("NFKC", match[0].translate(_SUPPLEMENT)), text)
 
 
 def _unescaped(entity: re.Match[str]) -> str:

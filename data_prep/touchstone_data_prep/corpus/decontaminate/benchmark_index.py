@@ -22,6 +22,7 @@ NEEDLES_FILE = "needles.npz"
 _ROWS_FILE = "rows.json"
 
 _MIN_WORDS = 8
+_MAX_NAME_WORDS = 20
 # A short answer is a name or a term, which any document may use.
 _MIN_ANSWER_WORDS = 13
 # A long sentence is also sought in overlapping slices, so that an edited or shortened copy is found.
@@ -34,6 +35,8 @@ _SENTENCE_END = re.compile(r"(?<=[。！？\n])|(?<=[.!?])(?<!\b[A-Z]\.)(?= +[\"
 _FIELD_NAME = re.compile(
     r"(^[^:\n]{1,30}: (?:b[\"'])?|(?<= )[\u4e00-\u9fff]{2,5}: |(?:^| )(?:文本|句子|事件类型)[:：])"
 )
+# Such a field holds only a name, which any document may use.
+_NAME_FIELD = re.compile(r"(?i)(?:实体|主体|名称|\b(?:entity|company|name)(?: ?\d)?)[:：] ?$")
 
 
 class BenchmarkRows(Stored):
@@ -153,14 +156,19 @@ def _field_values(sentences: Sequence[str]) -> list[tuple[int, list[str]]]:
     if all(len(pieces) == 1 for pieces in split):
         return []
     values: list[tuple[int, list[str]]] = [(0, [])]
-    offset = 0
+    offset, is_name = 0, False
     for pieces in split:
         for position, piece in enumerate(pieces):
             offset += len(fold(piece))
             if position % 2:
                 values.append((offset, []))
+                is_name = bool(_NAME_FIELD.search(piece))
+            elif is_name and word_count(piece) < _MAX_NAME_WORDS and not re.search("[，。]", piece):
+                values.append((offset, []))
+                is_name = False
             elif piece:
                 values[-1][1].append(piece)
+                is_name = False
     return values
 
 

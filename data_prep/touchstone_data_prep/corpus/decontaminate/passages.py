@@ -1,4 +1,4 @@
-"""Finding benchmark passages in a document, and cutting them out."""
+"""Finding benchmark passages in a document, and cutting out the sentences that hold them."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,13 +8,12 @@ import numpy as np
 
 from touchstone_data_prep.corpus.decontaminate.benchmark_index import NEEDLES_FILE, TEXTS_FILE
 from touchstone_data_prep.corpus.decontaminate.ngrams import WINDOW_BYTES, fold, origins, window_hashes
+from touchstone_data_prep.corpus.decontaminate.sentences import is_bare_name, whole_sentences
 
 _FILTER_BITS = 24
 _FILTER_SHIFT = np.uint64(64 - _FILTER_BITS)
 # Bounds the pairs of position and needle in memory when many needles begin alike.
 _POSITIONS_AT_ONCE = 2000
-_OPENING = "\"'“‘「《(（[$¥￥"
-_CLOSING = "\"'”’」》)）]%％.,;:!?。，；：！？…"
 
 
 class Decontaminator:
@@ -31,22 +30,34 @@ class Decontaminator:
         """What is left of `text`, and how many passages went. `hits` counts them by benchmark text."""
         passages = 0
         # A cut brings two ends together, which may spell another benchmark sentence.
-        while matches := list(self._matches(fold(text))):
-            hits.update(number for number, _, _ in matches)
-            at = origins(text)
+        while leaks := self._leaks(text):
+            hits.update(number for number, _, _ in leaks)
             kept: list[str] = []
             done = 0
-            for first, last in sorted((start, end - 1) for _, start, end in matches):
-                start, end = _with_punctuation(text, int(at[first]), int(at[last]) + 1)
-                if start > done or not kept:
+            for start, end in sorted(whole_sentences(text, start, end) for _, start, end in leaks):
+                if not kept or text[done:start].strip():
                     kept.append(text[done:start])
                     passages += 1
                 done = max(done, end)
             text = "\n".join(filter(None, map(str.strip, [*kept, text[done:]])))
         return text, passages
 
-    def _matches(self, folded: bytes) -> Iterator[tuple[int, int, int]]:
-        """The benchmark text's number and the range of `folded`, once for each passage."""
+    def _leaks(self, text: str) -> list[tuple[int, int, int]]:
+        """The benchmark text's number and the range of `text`, for each match that is more than a name."""
+        if not (matches := list(self._matches(fold(text)))):
+            return []
+        at = origins(text)
+        spans = (
+            (number, int(at[start]), int(at[end - 1]) + 1, whole) for number, start, end, whole in matches
+        )
+        return [
+            (number, start, end)
+            for number, start, end, whole in spans
+            if not is_bare_name(text, start, end, is_whole_row=whole)
+        ]
+
+    def _matches(self, folded: bytes) -> Iterator[tuple[int, int, int, bool]]:
+        """For each passage: the benchmark text's number, its range in `folded`, and whether it is whole."""
         reached: dict[int, int] = {}
         for position, needle in self._candidates(folded):
             start, length = int(self._starts[needle]), int(self._lengths[needle])
@@ -55,7 +66,8 @@ class Decontaminator:
             if is_new and folded.startswith(self._texts[start : start + length], position):
                 before, after = self._extent(folded, position, start, length)
                 reached[number] = position + after
-                yield number, position - before, position + after
+                is_whole = self._texts[start - before - 1] == self._texts[start + after] == 0
+                yield number, position - before, position + after, is_whole
 
     def _candidates(self, folded: bytes) -> Iterator[tuple[int, int]]:
         """Positions at which a needle's first and last windows both stand."""
@@ -91,23 +103,3 @@ class Decontaminator:
         if closing >= start + length and start + after - closing < WINDOW_BYTES:
             after = closing - start
         return before, after
-
-
-def _with_punctuation(text: str, start: int, end: int) -> tuple[int, int]:
-    """Widen a cut to whole words, with the quotes and the full stop that belong to them."""
-    while start > 0 and _inside_word(text, start):
-        start -= 1
-    while end < len(text) and _inside_word(text, end):
-        end += 1
-    while start > 0 and text[start - 1] in _OPENING and text[start - 2 : start - 1] not in tuple(".!?"):
-        start -= 1
-    if text[end : end + 2] == " .":
-        end += 1
-    while end < len(text) and text[end] in _CLOSING:
-        end += 1
-    return start, end
-
-
-def _inside_word(text: str, position: int) -> bool:
-    pair = text[position - 1 : position + 1]
-    return pair.isascii() and pair.isalnum()

@@ -1,19 +1,28 @@
 """Documents between phases: compressed blocks in one file, so that any shard can take any run of them."""
 
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import orjson
+import xxhash
 import zstandard
 from datatrove.data import Document
 
 from touchstone_core.errors import UserError
+from touchstone_data_prep.corpus.phases.reuse import shard_bounds
 
 _BLOCKS_FILE = "documents.zst"
 _SIZES_FILE = "blocks.npy"
 _BLOCK_BYTES = 2**18
+
+
+class Block(NamedTuple):
+    path: Path
+    offset: int
+    length: int
+    digest: int
 
 
 def write_blocks(documents: Iterable[Document], folder: Path) -> int:
@@ -23,9 +32,11 @@ def write_blocks(documents: Iterable[Document], folder: Path) -> int:
     with (folder / _BLOCKS_FILE).open("wb") as file:
         for lines in _blocks(documents):
             block = b"\n".join(lines)
-            sizes.append((file.write(compressor.compress(block)), len(block)))
+            sizes.append(
+                (file.write(compressor.compress(block)), len(block), xxhash.xxh3_64_intdigest(block) >> 1)
+            )
             count += len(lines)
-    np.save(folder / _SIZES_FILE, np.array(sizes, dtype=np.int64).reshape(-1, 2))
+    np.save(folder / _SIZES_FILE, np.array(sizes, dtype=np.int64).reshape(-1, 3))
     return count
 
 
@@ -41,16 +52,20 @@ def _blocks(documents: Iterable[Document]) -> Iterator[list[bytes]]:
         yield lines
 
 
-def read_blocks(folders: list[Path], shard: int = 0, shards: int = 1) -> Iterator[Document]:
-    """This shard's even share of the documents in `folders`, in order."""
-    sizes = [np.load(folder / _SIZES_FILE) for folder in folders]
-    total, passed = sum(int(each[:, 1].sum()) for each in sizes), 0
-    for folder, blocks in zip(folders, sizes, strict=True):
-        packed, unpacked = blocks.T.tolist()
-        for offset, length, size in zip(accumulate(packed, initial=0), packed, unpacked, strict=False):
-            if passed * shards // total == shard:
-                yield from _read_block(folder / _BLOCKS_FILE, offset, length)
-            passed += size
+def blocks_of(folders: list[Path], shard: int = 0, shards: int = 1) -> list[Block]:
+    """This shard's share of the blocks in `folders`, in order."""
+    tables = [np.load(folder / _SIZES_FILE) for folder in folders]
+    packed, unpacked, digests = np.concatenate(tables).T
+    owners = np.repeat(np.arange(len(folders)), [len(table) for table in tables])
+    offsets = np.concatenate([np.cumsum(table[:, 0]) - table[:, 0] for table in tables])
+    start, end = shard_bounds(unpacked, digests, shards)[shard : shard + 2]
+    rows = np.stack([owners, offsets, packed, digests])[:, start:end].T.tolist()
+    return [Block(folders[owner] / _BLOCKS_FILE, *others) for owner, *others in rows]
+
+
+def read_blocks(blocks: list[Block]) -> Iterator[Document]:
+    for block in blocks:
+        yield from _read_block(block.path, block.offset, block.length)
 
 
 def _read_block(path: Path, offset: int, length: int) -> Iterator[Document]:

@@ -9,8 +9,6 @@ from datatrove.io import DataFolder
 from datatrove.utils.logging import logger
 from fsspec.implementations.local import LocalFileSystem
 
-from touchstone_core.store.atomic import sync_files
-
 
 def local_folder(path: Path) -> Any:
     """Given a plain string, datatrove would read some folder names as addresses."""
@@ -21,7 +19,7 @@ class ShardExecutor(LocalPipelineExecutor):  # type: ignore[misc]
     """The stock `run` starts a manager process, which would outlive a killed stage and keep its locks."""
 
     def __init__(
-        self, steps: Sequence[Any], shard: int, shards: int, marks: Path, finish: Callable[[], list[Path]]
+        self, steps: Sequence[Any], shard: int, shards: int, marks: Path, *finish: Callable[[], None]
     ) -> None:
         super().__init__(list(steps), shards, 1, local_folder(marks), local_tasks=1, local_rank_offset=shard)
         self._finish = finish
@@ -35,6 +33,6 @@ class ShardExecutor(LocalPipelineExecutor):  # type: ignore[misc]
             logger.enable("datatrove")
 
     def mark_rank_as_completed(self, rank: int) -> None:
-        for folder in self._finish():
-            sync_files(folder)
+        for finish in self._finish:
+            finish()
         super().mark_rank_as_completed(rank)

@@ -1,20 +1,26 @@
 """The first phase: list the inputs, throw away work that no longer fits them, and load what shards share."""
 
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
 
-from touchstone_core.errors import UserError
+import xxhash
+
+from touchstone_core.errors import TouchstoneError, UserError
 from touchstone_core.formats.corpus import BLEND_FILE, DATA_CARD_FILE
 from touchstone_core.formats.rows import imported_tasks
 from touchstone_core.progress import progress, say
 from touchstone_core.store.atomic import remove_folder
 from touchstone_core.store.fingerprint import FileDigests, fingerprint
 from touchstone_data_prep.corpus.decontaminate.benchmark_index import build_index
-from touchstone_data_prep.corpus.layout import Corpus, Input, Inputs, Layout, Plan
+from touchstone_data_prep.corpus.layout import REVISION, Corpus, Input, Inputs, Layout, Plan
 from touchstone_data_prep.corpus.phases.own_steps import load_step, step_digests
+from touchstone_data_prep.corpus.phases.reuse import keep_finished, shard_bounds
 from touchstone_data_prep.corpus.read.discovery import discover
+from touchstone_data_prep.corpus.read.retries import TRY_AGAIN, retrying
 from touchstone_data_prep.corpus.settings import CorpusSettings
 from touchstone_data_prep.corpus.tokenize.tokenizer import export_tokenizer, tokenizer_digest
 
@@ -23,7 +29,9 @@ _DIGESTS_FILE = ".corpus-digests.json"
 _BYTES_PER_FILE = 10_000
 
 
-def prepare(settings: CorpusSettings, layout: Layout, tokenizer: Path, data: Path | None) -> None:
+def prepare(
+    settings: CorpusSettings, layout: Layout, tokenizer: Path, data: Path | None, others: Sequence[Path]
+) -> None:
     if not tokenizer.exists():
         raise UserError(f"The tokenizer {tokenizer} does not exist.")
     if data is not None and not imported_tasks(data):
@@ -35,12 +43,13 @@ def prepare(settings: CorpusSettings, layout: Layout, tokenizer: Path, data: Pat
         load_step(step)
     step_code = step_digests(settings)
     sources, inputs = discover(settings, layout.out)
+    digests = _content_digests(layout, inputs, tokenizer, data)
     identity = fingerprint(
         [
             version("touchstone-gpt"),
             settings.digest(),
             {name: source.model_dump() for name, source in sources.items()},
-            _content_digests(layout, inputs, tokenizer, data),
+            digests,
             *step_code,
         ]
     )
@@ -49,7 +58,8 @@ def prepare(settings: CorpusSettings, layout: Layout, tokenizer: Path, data: Pat
     if _is_finished(layout, identity):
         remove_folder(layout.work)
         return
-    if not (layout.plan.is_file() and Plan.load(layout.plan).identity == identity) or layout.corpus.exists():
+    plan = Plan.load(layout.plan) if layout.plan.is_file() else None
+    if plan is None or (plan.identity, plan.revision) != (identity, REVISION) or layout.corpus.exists():
         _refuse_foreign_files(layout)
         # A tokenizer that is refused must not cost the corpus that is there.
         scratch = layout.out / ".tokenizer.partial"
@@ -66,27 +76,32 @@ def prepare(settings: CorpusSettings, layout: Layout, tokenizer: Path, data: Pat
             decontaminate=data is not None,
             input_bytes=sum(item.size for item in inputs),
             step_code=step_code,
+            revision=REVISION,
+            cleaning=fingerprint([settings.digest(), step_code, digests[1]]),
         )
-    else:
-        plan = Plan.load(layout.plan)
+    plan.others = [str(other.absolute()) for other in others if other != layout.out]
     # On a resume too, since the same files may now lie elsewhere.
     _assign_inputs(inputs, layout, settings.shards)
     plan.save(layout.plan)
 
 
 def _content_digests(layout: Layout, inputs: list[Input], tokenizer: Path, data: Path | None) -> list[object]:
+    """Of the tokenizer, the benchmark data and then each input, which is also given its own."""
     digests = FileDigests()
     with suppress(UserError):
         digests = FileDigests.load(layout.out / _DIGESTS_FILE)
     found: list[object] = [tokenizer_digest(tokenizer, digests), data and digests.of_path(data)]
     with progress("Fingerprinting the corpus", len(inputs), quiet_when_quick=True) as advance:
         for item in inputs:
-            digest = None
-            # Reading sets aside what cannot be opened.
-            with suppress(OSError):
-                if item.path and Path(item.path).is_file():
-                    digest = digests.of_file(Path(item.path))
-            found.append([item.model_dump(exclude={"path"}), digest])
+            if item.path and Path(item.path).is_file():
+                try:
+                    item.digest = retrying(OSError)(digests.of_file, Path(item.path))
+                except OSError as error:
+                    digests.save(layout.out / _DIGESTS_FILE)
+                    raise TouchstoneError(
+                        f"{item.path} cannot be read: {error.strerror}. {TRY_AGAIN}"
+                    ) from None
+            found.append([item.model_dump(exclude={"path", "digest"}), item.digest])
             advance(1)
     digests.save(layout.out / _DIGESTS_FILE)
     return found
@@ -102,6 +117,8 @@ def _is_finished(layout: Layout, identity: str) -> bool:
     card = layout.out / DATA_CARD_FILE
     if damage := corpus.damage(layout.out) or (None if card.is_file() else f"{card} is missing"):
         say(f"{damage}, so the corpus is built again.")
+    elif corpus.revision < REVISION:
+        say(f"An earlier release built this corpus. For today's cleaning, delete {layout.out} and run again.")
     return not damage
 
 
@@ -120,6 +137,7 @@ def _start_afresh(layout: Layout) -> None:
     cards = (layout.out / DATA_CARD_FILE, layout.readable_card, layout.dropped)
     for file in (layout.plan, layout.corpus, layout.out / BLEND_FILE, *cards):
         file.unlink(missing_ok=True)
+    keep_finished(layout)
     for path in (layout.tokens, layout.validation, *layout.work.iterdir()):
         if path.is_dir():
             shutil.rmtree(path)
@@ -129,10 +147,7 @@ def _start_afresh(layout: Layout) -> None:
 
 def _assign_inputs(inputs: list[Input], layout: Layout, shards: int) -> None:
     """Consecutive inputs go to one shard, which keeps the reading order the same for any number of shards."""
-    assigned: list[list[Input]] = [[] for _ in range(shards)]
-    total, passed = sum(item.size + _BYTES_PER_FILE for item in inputs), 0
-    for item in inputs:
-        assigned[passed * shards // total].append(item)
-        passed += item.size + _BYTES_PER_FILE
-    for shard, items in enumerate(assigned):
-        Inputs(inputs=items).save(layout.inputs(shard))
+    sizes = [item.size + _BYTES_PER_FILE for item in inputs]
+    hashes = [xxhash.xxh32_intdigest(item.name.encode()) for item in inputs]
+    for shard, (start, end) in enumerate(pairwise(shard_bounds(sizes, hashes, shards))):
+        Inputs(inputs=inputs[start:end]).save(layout.inputs(shard))

@@ -3,17 +3,20 @@
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from pathlib import Path
+from importlib.metadata import version
 from typing import Any
 
 from touchstone_core.errors import UserError
+from touchstone_core.store.atomic import sync_files
+from touchstone_core.store.fingerprint import fingerprint
 from touchstone_data_prep.corpus.dedup.duplicates import find_duplicates
-from touchstone_data_prep.corpus.layout import Inputs, Layout, Plan
+from touchstone_data_prep.corpus.layout import REVISION, Inputs, Layout, Plan
 from touchstone_data_prep.corpus.ledger import Ledger, load_reports
 from touchstone_data_prep.corpus.phases import steps
-from touchstone_data_prep.corpus.phases.blocks import read_blocks, write_blocks
+from touchstone_data_prep.corpus.phases.blocks import Block, blocks_of, read_blocks, write_blocks
 from touchstone_data_prep.corpus.phases.executor import ShardExecutor
 from touchstone_data_prep.corpus.phases.own_steps import Counted, step_digests
+from touchstone_data_prep.corpus.phases.reuse import take_over, write_key
 from touchstone_data_prep.corpus.read.files import ReadInputs
 from touchstone_data_prep.corpus.settings import CorpusSettings
 
@@ -25,14 +28,45 @@ def run_shard(settings: CorpusSettings, layout: Layout, plan: Plan, phase: str, 
     for folder in folders:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
+    if phase == "clean":
+        _check_losses(settings, layout)
+        if plan.step_code != step_digests(settings):
+            raise UserError("The file of a corpus step has changed since the stage began. Run it again.")
+    key = _key(settings, layout, plan, phase, shard)
+
+    def finish() -> None:
+        for folder in folders:
+            sync_files(folder)
+        if key:
+            write_key(folders[0], key)
+
+    if key and take_over(folders[0], key, layout, plan.others):
+        ShardExecutor([], shard, settings.shards, layout.work / phase, finish).run()
+        return
     with closing(Ledger(folders[0])) as ledger:
-
-        def finish() -> list[Path]:
-            ledger.save()
-            return folders
-
         pipeline = _PIPELINES[phase](settings, layout, plan, ledger, shard)
-        ShardExecutor(pipeline, shard, settings.shards, layout.work / phase, finish).run()
+        ShardExecutor(pipeline, shard, settings.shards, layout.work / phase, ledger.save, finish).run()
+
+
+def _key(settings: CorpusSettings, layout: Layout, plan: Plan, phase: str, shard: int) -> str | None:
+    """A digest of all that decides a shard's output, for the phases in which other shards do not."""
+    inputs: list[object]
+    if phase == "read":
+        items = Inputs.load(layout.inputs(shard)).inputs
+        inputs = [[item.model_dump(exclude={"path"}) for item in items]]
+        inputs += [
+            plan.sources[name].model_dump()
+            for name in sorted({item.source for item in items if not item.left_out})
+        ]
+    elif phase == "clean":
+        inputs = [plan.cleaning, *(block.digest for block in _read_share(settings, layout, shard))]
+    else:
+        return None
+    return fingerprint([version("touchstone-gpt"), REVISION, inputs])
+
+
+def _read_share(settings: CorpusSettings, layout: Layout, shard: int) -> list[Block]:
+    return blocks_of([layout.shard("read", each) for each in range(settings.shards)], shard, settings.shards)
 
 
 def _read(settings: CorpusSettings, layout: Layout, plan: Plan, ledger: Ledger, shard: int) -> list[Any]:
@@ -41,12 +75,8 @@ def _read(settings: CorpusSettings, layout: Layout, plan: Plan, ledger: Ledger, 
 
 
 def _clean(settings: CorpusSettings, layout: Layout, plan: Plan, ledger: Ledger, shard: int) -> list[Any]:
-    _check_losses(settings, layout)
-    if plan.step_code != step_digests(settings):
-        raise UserError("The file of a corpus step has changed since the stage began. Run it again.")
-    folders = [layout.shard("read", each) for each in range(settings.shards)]
     return [
-        lambda _, rank, world_size: read_blocks(folders, rank, world_size),
+        lambda _, rank, world_size: read_blocks(_read_share(settings, layout, rank)),
         steps.Clean(settings, ledger),
         steps.FilterQuality(settings, ledger),
         steps.FilterLanguage(settings, ledger),
@@ -54,6 +84,7 @@ def _clean(settings: CorpusSettings, layout: Layout, plan: Plan, ledger: Ledger,
         # Before masking, which would hide a benchmark sentence that holds a phone number.
         *([steps.Decontaminate(settings, ledger, layout.benchmarks)] if plan.decontaminate else []),
         *([steps.Mask(settings, ledger)] if settings.mask_personal_data else []),
+        steps.CountCode(settings, ledger),
         steps.WriteSignatures(settings, ledger.folder),
         _block_writer(ledger),
     ]
@@ -66,7 +97,7 @@ def _match(settings: CorpusSettings, layout: Layout, plan: Plan, ledger: Ledger,
 
 def _tokenize(settings: CorpusSettings, layout: Layout, plan: Plan, ledger: Ledger, shard: int) -> list[Any]:
     return [
-        lambda _, rank, world_size: read_blocks([layout.shard("clean", rank)]),
+        lambda _, rank, world_size: read_blocks(blocks_of([layout.shard("clean", rank)])),
         steps.DropDuplicatesAndHoldOut(settings, ledger, layout),
         steps.Tokenize(ledger, layout, plan.vocabulary),
     ]

@@ -10,6 +10,7 @@ from datatrove.pipeline.base import PipelineStep
 from datatrove.pipeline.filters.base_filter import BaseFilter
 
 from touchstone_core.store.atomic import encode_json
+from touchstone_data_prep.corpus.clean.code import code_share
 from touchstone_data_prep.corpus.clean.personal_data import mask_personal_data
 from touchstone_data_prep.corpus.clean.quality import is_too_short, language_of, quality_fault
 from touchstone_data_prep.corpus.clean.repairs import clean_text
@@ -24,7 +25,7 @@ from touchstone_data_prep.corpus.layout import (
     part_name,
     shard_and_row,
 )
-from touchstone_data_prep.corpus.ledger import Ledger
+from touchstone_data_prep.corpus.ledger import CodeCount, Ledger
 from touchstone_data_prep.corpus.phases.holdout import CANDIDATES_FILE, Candidates, held_out
 from touchstone_data_prep.corpus.settings import CorpusSettings
 from touchstone_data_prep.corpus.tokenize.token_files import TokenFiles
@@ -61,7 +62,16 @@ class _Step(BaseFilter):  # type: ignore[misc]
 
     def filter(self, doc: Document) -> bool:
         original = doc.text
-        if (reason := self.apply(doc)) is None:
+        try:
+            reason = self.apply(doc)
+        except (OSError, MemoryError, ImportError):
+            raise
+        except Exception as error:
+            self.ledger.set_aside(
+                doc.id, f"it could not be processed ({type(error).__name__}: {error}).", self.name
+            )
+            return False
+        if reason is None:
             return True
         example = excerpt(original) if self.ledger.wants_example(self.name, reason) else ""
         self.ledger.drop(self.name, reason, doc.id, excerpt=example)
@@ -113,6 +123,17 @@ class Mask(_Step):
 
     def apply(self, document: Document) -> None:
         document.text = mask_personal_data(document.text, self.ledger.edits)
+
+
+class CountCode(_Step):
+    name = "clean"
+
+    def apply(self, document: Document) -> None:
+        source, length = document.metadata["source"], len(document.text)
+        count = self.ledger.report.code.setdefault(source, CodeCount())
+        count.characters += length
+        count.in_code += (in_code := round(code_share(document.text) * length))
+        count.worst = max(count.worst, (in_code, document.id))
 
 
 class WriteSignatures(PipelineStep):  # type: ignore[misc]

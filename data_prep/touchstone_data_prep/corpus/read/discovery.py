@@ -1,5 +1,6 @@
 """From the paths in the settings to a list of inputs, each in a named source."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +20,10 @@ _MAX_SOURCES = 64
 _NOTE = re.compile(
     r"(?i:readme([-_.][\w-]{1,10})?|(licen[cs]e|copying)([-_.](mit|apache|bsd|l?gpl|cc|data|code)[\w.-]*)?)"
     r"|SOURCES?|MANIFEST|NOTICE|CHANGELOG|CITATION|(SHA\d+|MD5)SUMS|dataset_infos?"
+)
+# What stands beside a filing's own documents when its folder is downloaded from EDGAR.
+_VIEWER_FILE = re.compile(
+    r"R\d+\.htm|Financial_Report\.xlsx?|MetaLinks\.json|.*\.(js|css|xml|xsd)|.*-xbrl\.zip"
 )
 NOTE = "a note about the data"
 _LISTED_TWICE = "listed twice, read once"
@@ -47,7 +52,7 @@ def discover(settings: CorpusSettings, out: Path) -> tuple[dict[str, SourcePlan]
             inputs.append(_input(file, source.path, f"{name}/{inside.as_posix()}", name, seen))
     described = set(seen)
     for root in settings.paths:
-        files = [file for file in _files(root, out) if file.resolve() not in described]
+        files = [file for file in _files(root, out) if _real(file) not in described]
         for file, name, source_name in _named(root, files, alone=len(settings.paths) == 1):
             inputs.append(_input(file, root, name, printable(source_name), seen))
             if not inputs[-1].left_out:
@@ -60,6 +65,11 @@ def discover(settings: CorpusSettings, out: Path) -> tuple[dict[str, SourcePlan]
                         "its settings. Rename one of them."
                     )
     return sources, [piece for item in inputs for piece in byte_ranges(item)]
+
+
+def _real(file: Path) -> Path:
+    """`Path.resolve` fails on a link to itself."""
+    return Path(os.path.realpath(file))
 
 
 def _domain(name: str) -> Domain:
@@ -103,10 +113,12 @@ def _own_source(folder: str, file: Path) -> str:
 
 def _input(file: Path, root: Path, name: str, source: str, seen: set[Path]) -> Input:
     left_out = None
-    if (real := file.resolve()) in seen:
+    if (real := _real(file)) in seen:
         left_out = _LISTED_TWICE
     elif file != root and is_note(file):
         left_out = NOTE
+    elif _VIEWER_FILE.fullmatch(file.name) and file.with_name("FilingSummary.xml").exists():
+        left_out = "a file of the SEC's XBRL viewer"
     seen.add(real)
     size = file.stat().st_size if file.is_file() else 0
     return Input(name=printable(name), source=source, size=size, path=str(file), left_out=left_out)

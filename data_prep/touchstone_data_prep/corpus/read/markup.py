@@ -1,73 +1,40 @@
-"""The text of web pages and of filings in EDGAR's SGML wrapper."""
+"""The text of whatever is markup: a file, a Word document, or the text of a row."""
 
+import io
 import re
 from collections import Counter
-from typing import Any
+from pathlib import Path
 
-from lxml import etree
+from touchstone_core.reading import limits
+from touchstone_data_prep.corpus.read.edgar import filing_text, is_filing
+from touchstone_data_prep.corpus.read.html import HTML_TAG, html_text
 
-from touchstone_data_prep.corpus.clean.pages import PAGE_BREAK
-
-_INVISIBLE = ("head", "script", "style", "noscript", "template", "svg", "iframe", "select", "button")
-_NAVIGATION_TAGS = {"nav", "aside"}
-_NAVIGATION_ROLES = {"navigation", "banner", "contentinfo", "search", "menu", "menubar", "complementary"}
-_NAVIGATION_NAMES = re.compile(
-    r"(?:^|[\s_-])(?:nav|navbar|navigation|menu|breadcrumbs?|sidebar|footer|cookies?|sharedl|social)(?:$|[\s_-])",
-    re.IGNORECASE,
-)
-_PARAGRAPHS = {"p", "h", "h1", "h2", "h3", "h4", "h5", "h6", "table", "blockquote", "pre", "ul", "ol", "hr"}
-_LINES = {"div", "li", "tr", "dt", "dd", "center", "section", "article", "caption", "header", "footer"}
-_LINES |= {
-    "br",
-    "td",
-    "th",
-    "figure",
-    "figcaption",
-    "address",
-    "summary",
-    "details",
-    "main",
-    "form",
-    "legend",
-}
-# Old filings never close their font tags, and the parser ignores what follows a page's end.
-_UNWANTED_TAG = re.compile(r"</?(?:font|b|i|u)(?:\s[^<>]*)?>|</(?:html|body)\s*>", re.IGNORECASE)
-_HIDDEN = re.compile(r"display\s*:\s*none", re.IGNORECASE)
-_NEW_PAGE = re.compile(r"page-break-(?:before|after)\s*:\s*always", re.IGNORECASE)
-_RAISED = re.compile(r"vertical-align\s*:\s*super|(?<![\w-])top\s*:\s*-", re.IGNORECASE)
-# A block that is merely named like a menu, and holds no link, is prose from this length.
-_PROSE_CHARACTERS = 300
 _WHOLE_PAGE = re.compile(r"<(?:html|body|script|style)\b", re.IGNORECASE)
 _MARKDOWN = re.compile(r"^(?:#{1,6} |\|)|(?:\A|\n\n)[^<>\n]+(?:\n\n|\Z)", re.MULTILINE)
 _TABLE = re.compile(r"<table\b(?:(?!<table\b).)*?</table>", re.IGNORECASE | re.DOTALL)
 _BLOCK_TAG = re.compile(r"</?(?:p|div|center|ul|ol|li|h[1-6]|br|tr|td|table)(?:\s[^<>]*|/)?>", re.IGNORECASE)
-_HTML_START = re.compile(r"\s*(?:<\?xml[^>]*>\s*)?<(?:!doctype html|html|body|div|p|table)\b", re.IGNORECASE)
-_HTML_TAG = re.compile(r"</(?:p|div|td|li|span|font|a)>|<br\s*/?>", re.IGNORECASE)
-_EDGAR_START = re.compile(r"\s*(?:-----BEGIN PRIVACY-ENHANCED|<SEC-DOCUMENT>|<SEC-HEADER>|<DOCUMENT>)")
-_EDGAR_LAYOUT_TAG = re.compile(r"</?(?:TABLE|CAPTION|S|C|FN|F\d+|R)>", re.IGNORECASE)
-_EDGAR_ATTACHMENT = re.compile(r"\s*(?:<PDF>|<XBRL>|<XML>|begin \d{3} )", re.IGNORECASE)
-
-# Private marks for the ends of blocks, so that the source's own white space can be collapsed around them.
-_LINE, _PARAGRAPH, _PAGE, _SPACE = "\ufdd0", "\ufdd1", "\ufdd2", "\ufdd3"
-# Around a superscript: a footnote's number must not become one more digit of a figure.
-_RAISE, _LOWER = "\ufdd4", "\ufdd5"
-_BREAKS = re.compile("[\ufdd0-\ufdd2][ \ufdd0-\ufdd2]*")
+_HTML_START = re.compile(
+    r"\s*(?:<\?xml[^>]*>\s*|<!--[^>]*>\s*|<XBRL>\s*){0,9}<(?:!doctype html|html|body|div|p|table)\b",
+    re.IGNORECASE,
+)
 
 
 def is_markup(start: str) -> bool:
-    return bool(_EDGAR_START.match(start) or _HTML_START.match(start))
+    return is_filing(start) or bool(_HTML_START.match(start))
 
 
 def without_html(text: str, edits: Counter[str]) -> str:
     """For text that is HTML, or is Markdown with HTML in it. Prose that mentions a tag stays as it is."""
+    if is_filing(text) and "<TEXT>" in text:
+        return filing_text(text, edits)
     if "<" not in text or "```" in text:
         return text
-    tags = len(_HTML_TAG.findall(text))
+    tags = len(HTML_TAG.findall(text))
     is_tagged = bool(tags and _HTML_START.match(text)) or tags >= max(3, text.count("\n") / 2)
     if is_tagged and (_WHOLE_PAGE.search(text) or not _MARKDOWN.search(text)):
         return markup_text(text, edits)
     # PDF converters write Markdown with tables in HTML. Its own line ends mean something, unlike HTML's.
-    text = _TABLE.sub(lambda table: f"\n{_html_text(table[0], edits)}\n", text)
+    text = _TABLE.sub(lambda table: f"\n{html_text(table[0], edits)}\n", text)
     return "\n\n".join(_markdown_block(block, edits) for block in text.split("\n\n")) if is_tagged else text
 
 
@@ -75,141 +42,19 @@ def _markdown_block(block: str, edits: Counter[str]) -> str:
     if not _BLOCK_TAG.search(block):
         return block
     if block.lstrip().startswith("<"):
-        return _html_text(block, edits)
+        return html_text(block, edits)
     return "\n".join(_BLOCK_TAG.sub(" " if "|" in line else "\n", line) for line in block.split("\n"))
 
 
 def markup_text(markup: str, edits: Counter[str]) -> str:
-    if not _EDGAR_START.match(markup):
-        return _html_text(markup, edits)
-    texts = []
-    for wrapped in markup.split("<TEXT>")[1:]:
-        body = wrapped.partition("</TEXT>")[0]
-        if _EDGAR_ATTACHMENT.match(body) and "<html" not in body[:2000].lower():
-            edits["encoded attachments removed"] += 1
-        elif _HTML_TAG.search(body) or "<html" in body[:2000].lower():
-            texts.append(_html_text(body, edits))
-        else:
-            texts.append(re.sub(r"(?i)<PAGE>[ \d]*", PAGE_BREAK, _EDGAR_LAYOUT_TAG.sub("", body)))
-    return "\n\n".join(texts)
+    return filing_text(markup, edits) if is_filing(markup) else html_text(markup, edits)
 
 
-def _html_text(markup: str, edits: Counter[str]) -> str:
-    parser = etree.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
-    markup = _UNWANTED_TAG.sub("", markup).replace("\0", "")
-    root = etree.fromstring(markup.encode() or b" ", parser)
-    if any("depth" in error.message for error in parser.error_log):
-        # The parser has dropped all that follows, so the layout is given up to keep the text.
-        edits["pages nested too deeply for their layout"] += 1
-        flat = re.sub(r"(?i)</?(?!script|style|head|title)[a-z][^<>]*>", "<br>", markup)
-        root = etree.fromstring(flat.encode(), parser)
-    if root is None:
-        return ""
-    etree.strip_elements(root, *_INVISIBLE, with_tail=False)
-    _remove_navigation(root, edits)
-    # Backwards, so that an element's children are finished before it is.
-    for element in reversed(list(root.iter())):
-        _mark_layout(element)
-    text = _text(root)
-    if _RAISE in text:
-        text = re.sub(rf"{_RAISE}(?:(?<=\d.)|(?<=\d[.,].)){_RAISE}*(?=\d)", "^", text)
-        text = re.sub(rf"{_LOWER}(?=\d)", " ", text).replace(_RAISE, "").replace(_LOWER, "")
-    text = " ".join(text.split())
-    return _BREAKS.sub(_break, text).replace(" \n", "\n").replace(_SPACE, " ").strip()
+def docx_text(content: bytes, path: Path, edits: Counter[str]) -> str:
+    """Through mammoth's HTML, since python-docx leaves out tracked insertions and content controls."""
+    import mammoth
 
-
-def _remove_navigation(root: Any, edits: Counter[str]) -> None:
-    whole = _length(root)
-    has_main = bool(root.xpath("//main | //article | //*[@role='main']"))
-    pending = list(root)
-    while pending:
-        element = pending.pop()
-        if _HIDDEN.search(element.get("style", "")) and _length(element) < whole / 2:
-            edits["hidden blocks removed"] += bool(_length(element))
-            element.clear(keep_tail=True)
-        elif _is_navigation(element, whole, has_main):
-            edits["navigation blocks removed"] += bool(_length(element))
-            element.clear(keep_tail=True)
-        else:
-            pending.extend(element)
-
-
-def _is_navigation(element: Any, whole: int, has_main: bool) -> bool:
-    tag = element.tag
-    if tag in _NAVIGATION_TAGS or element.get("role") in _NAVIGATION_ROLES or tag == "footer":
-        return _length(element) < whole
-    if tag == "header":
-        return not element.xpath("ancestor::main | ancestor::article | ancestor::*[@role='main']") and (
-            has_main or element.find(".//a") is not None
-        )
-    if tag not in ("div", "ul", "ol"):
-        return False
-    if _NAVIGATION_NAMES.search(f"{element.get('class', '')} {element.get('id', '')}"):
-        if element.find(".//a") is None and _length(element) >= _PROSE_CHARACTERS:
-            return False
-        # A wrapper of the whole page can be called `has-sidebar`.
-        return _length(element) < whole / 2 or _is_mostly_links(element)
-    return len(element) >= 3 and _is_mostly_links(element)
-
-
-def _is_mostly_links(element: Any) -> bool:
-    links = element.findall(".//a[@href]")
-    if len(links) < 3 or element.find(".//p") is not None:
-        return False
-    return sum(map(_length, links)) > 0.8 * _length(element)
-
-
-def _mark_layout(element: Any) -> None:
-    tag = element.tag
-    if tag == "tr" and element.find(".//table") is None:
-        _flatten_row(element)
-    elif tag == "pre":
-        text = _text(element).replace("\n", _LINE).replace(" ", _SPACE)
-        element.clear(keep_tail=True)
-        element.text = _xml_safe(text)
-    elif tag == "sup" or (tag == "span" and _RAISED.search(element.get("style", ""))):
-        _surround(element, _RAISE, _LOWER)
-    mark = _PARAGRAPH if tag in _PARAGRAPHS else _LINE if tag in _LINES else ""
-    if mark:
-        new_page = _PAGE if _NEW_PAGE.search(element.get("style", "")) else ""
-        _surround(element, mark + new_page, mark)
-
-
-def _flatten_row(row: Any) -> None:
-    cells = [_text(cell) for cell in row]
-    # Old pages put whole articles in a table's cell.
-    if all(len(cell) < 1000 for cell in cells):
-        line = " | ".join(" ".join(_BREAKS.sub(" ", cell).split()) for cell in cells)
-        row.clear(keep_tail=True)
-        _surround(row, _without_spacers(line), "")
-
-
-def _without_spacers(line: str) -> str:
-    """Filings give currency signs, closing brackets and mere padding cells of their own."""
-    cells = [cell.strip() for cell in line.split("|")]
-    is_padded = "$" in cells or (cells.count("") >= len(cells) / 3 and line.isascii())
-    line = " | ".join(filter(None, cells) if is_padded or not any(cells) else cells)
-    return re.sub(r"(?<=\$) \| | \| (?=\)|%)", "", line)
-
-
-def _surround(element: Any, before: str, after: str) -> None:
-    element.text = _xml_safe(before + (element.text or ""))
-    element.tail = _xml_safe(after + (element.tail or ""))
-
-
-def _xml_safe(text: str) -> str:
-    """lxml parses control characters, and refuses to be given them."""
-    return text if text.isprintable() else re.sub("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", " ", text)
-
-
-def _break(match: re.Match[str]) -> str:
-    return PAGE_BREAK if _PAGE in match[0] else "\n\n" if _PARAGRAPH in match[0] else "\n"
-
-
-def _text(element: Any) -> str:
-    text: str = etree.tostring(element, method="text", encoding="unicode", with_tail=False)
-    return text
-
-
-def _length(element: Any) -> int:
-    return len("".join(_text(element).split()))
+    file = io.BytesIO(content)
+    limits.check_zip(file, path)
+    page = mammoth.convert_to_html(file, convert_image=lambda _: [], include_embedded_style_map=False)
+    return html_text(page.value.replace(">↑</a>", "></a>"), edits)

@@ -4,10 +4,11 @@ import ast
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from itertools import chain
+from typing import Any
 
 from touchstone_core.errors import UserError
 from touchstone_core.reading import Record, as_text
@@ -20,9 +21,11 @@ MAX_DOCUMENT_CHARACTERS = 2**20
 
 _TITLES = ("title", "headline", "标题", "標題")
 _FRAGMENTS = ("inside", "sentence", "paragraph", "utterance", "句子", "段落")
+_LISTS = ("paragraphs", "sentences", "sections")
 _BODIES = (
     *("text", "content", "contents", "body", "article", "raw_content", "full_text", "transcript", "markdown"),
     *("html", "正文", "内容", "內容", "文本", "全文", *_FRAGMENTS, "document", "passage", "abstract", "摘要"),
+    *_LISTS,
 )
 # The sections of a filing, as edgar-crawler names them.
 _SECTION = re.compile(r"(part \d )?(item|section) \d[\d.]*[a-z]?")
@@ -43,11 +46,14 @@ def row_documents(
     on_bad_row: Callable[[UserError], None],
 ) -> Iterator[tuple[str, str]]:
     """Each document's first row, as in `line 7`, and its text."""
-    wanted = tuple(source.text_fields)
+    wanted = tuple(re.sub(r"\[\*?\]|\.\*(?=\.)", "", name) for name in source.text_fields)
+    is_nested = any("." in name for name in (*wanted, source.join_by or ""))
     joined: _Joined | None = None
     for record in records:
         place = f"{record.unit} {record.row}"
         try:
+            if is_nested:
+                record = replace(record, fields=record.fields | dict(_nested_fields(record.fields)))
             names = _text_fields(record, wanted, edits)
             if not names:
                 raise record.error(
@@ -56,21 +62,26 @@ def row_documents(
                 )
             text = _row_text(record, names)
             group = record.text(source.join_by) if source.join_by else ""
-        except UserError as error:
-            on_bad_row(error)
+            kind, page, speaker = (record.get(name) for name in ("type", "page", "speaker"))
+        except (UserError, ValueError, RecursionError) as error:
+            on_bad_row(
+                error if isinstance(error, UserError) else record.error(f"it cannot be read ({error}).")
+            )
             continue
         body = folded(names[-1])
-        is_fragment = bool(source.join_by) or (body in _FRAGMENTS if source.join is None else source.join)
+        # A row that lists its own paragraphs is a whole document.
+        seems_fragment = body in _FRAGMENTS and not isinstance(record.fields[names[-1]], list)
+        is_fragment = bool(source.join_by) or (seems_fragment if source.join is None else source.join)
         if joined and (not is_fragment or group != joined.group or joined.is_full(text)):
             yield joined.place, "".join(joined.pieces)
             joined = None
         if not is_fragment:
             yield place, text
-        elif str(record.get("type")).lower() in _HEADER_AND_FOOTER_TYPES:
+        elif str(kind).lower() in _HEADER_AND_FOOTER_TYPES:
             edits["page headers and footers removed"] += 1
         elif text.strip():
             joined = joined or _Joined(place, group)
-            joined.add(record, text, " " if body == "sentence" else "\n")
+            joined.add(text, page, speaker, " " if body == "sentence" else "\n")
     if joined:
         yield joined.place, "".join(joined.pieces)
 
@@ -119,9 +130,27 @@ def _row_text(record: Record, names: list[str]) -> str:
 
 def _field_text(record: Record, name: str) -> str:
     value = record.fields[name]
-    if isinstance(value, list) and not any(isinstance(item, list | dict) for item in value):
-        return "\n".join(as_text(item) for item in value if item is not None)
-    return record.text(name, "")
+    if isinstance(value, list):
+        texts = (_field_text(replace(record, fields={name: item}, json_source=None), name) for item in value)
+        return "\n".join(filter(None, texts))
+    if isinstance(value, dict):
+        inner = replace(record, fields=value, json_source=None)
+        if names := _text_fields(inner, (), Counter()):
+            return _row_text(inner, names)
+        raise record.error(f"'{name}' holds {listed(value)}. Name one in 'text_fields', as '{name}.FIELD'.")
+    return as_text(value) if "." in name and value is not None else record.text(name, "")
+
+
+def _nested_fields(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each field inside another, as `outer.inner`. Inside a list, it has the values of all the items."""
+    for name, value in fields.items():
+        if isinstance(value, list):
+            items = [item for each in value for item in (each if isinstance(each, list) else [each])]
+            objects = [item for item in items if isinstance(item, dict)]
+            value = {key: [each.get(key) for each in objects] for key in dict.fromkeys(chain(*objects))}
+        if isinstance(value, dict):
+            yield from ((f"{prefix}{name}.{key}", inner) for key, inner in value.items())
+            yield from _nested_fields(value, f"{prefix}{name}.")
 
 
 @dataclass
@@ -136,8 +165,8 @@ class _Joined:
     def is_full(self, text: str) -> bool:
         return self.length + len(text) > MAX_DOCUMENT_CHARACTERS
 
-    def add(self, record: Record, text: str, separator: str) -> None:
-        text, page, speaker = _table_row(text.strip()), record.get("page"), record.get("speaker")
+    def add(self, text: str, page: object, speaker: object, separator: str) -> None:
+        text = _table_row(text.strip())
         if speaker and speaker != self.speaker:
             text, separator = f"{speaker}: {text}", "\n\n"
         if page != self.page:
@@ -152,6 +181,8 @@ def _table_row(text: str) -> str:
     if not (text.startswith(("['", '["')) and text.endswith("]") and len(text) < 10_000):
         return text
     try:
-        return " | ".join(" ".join(str(cell or "").split()) for cell in ast.literal_eval(text))
+        line = " | ".join(" ".join(str(cell or "").split()) for cell in ast.literal_eval(text))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return text
+    # An escape may spell an emoji in two halves, or only one half.
+    return line.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

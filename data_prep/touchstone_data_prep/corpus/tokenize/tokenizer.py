@@ -51,17 +51,23 @@ def export_tokenizer(tokenizer: Path, end_of_document: str | None, path: Path) -
     write_text(path, backend.to_str())
     size = max(backend.get_vocab().values()) + 1
     fast = _is_reproduced(backend, _encoder(path.read_bytes(), end_id, True))
-    return Vocabulary(size=size, end_of_document_id=end_id, fast=fast)
+    probe = backend.encode("a")
+    start_ids = probe.ids[: probe.special_tokens_mask.index(0)] if 0 in probe.special_tokens_mask else []
+    return Vocabulary(size=size, end_of_document_id=end_id, start_ids=start_ids, fast=fast)
 
 
 def load_encoder(path: Path, vocabulary: Vocabulary) -> "Encoder":
-    return _encoder(path.read_bytes(), vocabulary.end_of_document_id, vocabulary.fast)
+    return _encoder(
+        path.read_bytes(), vocabulary.end_of_document_id, vocabulary.fast, tuple(vocabulary.start_ids)
+    )
 
 
 # A worker loads the tokenizer once for all its shards.
 @lru_cache(maxsize=1)
-def _encoder(description: bytes, end_of_document_id: int, fast: bool) -> "Encoder":
-    return Encoder(description, end_of_document_id, fast)
+def _encoder(
+    description: bytes, end_of_document_id: int, fast: bool, start_ids: tuple[int, ...] = ()
+) -> "Encoder":
+    return Encoder(description, end_of_document_id, fast, start_ids)
 
 
 def _from_file(path: Path) -> tuple[Any, str | None]:
@@ -107,18 +113,21 @@ def _is_old_unicode(character: str) -> bool:
 class Encoder:
     """A special token that a document spells out stays text: it must not end the document or open a turn."""
 
-    def __init__(self, description: bytes, end_of_document_id: int, fast: bool) -> None:
+    def __init__(
+        self, description: bytes, end_of_document_id: int, fast: bool, start_ids: tuple[int, ...] = ()
+    ) -> None:
+        self._start = np.array(start_ids, dtype=np.uint32)
         self._description, self._end, self._is_fast = description, np.uint32(end_of_document_id), fast
         self._fast: Any = None
         self._characters = 0
 
     def encode(self, text: str) -> NDArray[np.uint32]:
-        """The ids of `text`, then the end-of-document id."""
+        """The ids of `text`, between the tokenizer's own start and the end-of-document id."""
         if self.is_fast_for(text):
             ids = self._encode_fast(text)
         else:
             ids = self._reference.encode(text, add_special_tokens=False).ids
-        return np.append(np.asarray(ids, dtype=np.uint32), self._end)
+        return np.concatenate([self._start, np.asarray(ids, dtype=np.uint32), [self._end]])
 
     def is_fast_for(self, text: str) -> bool:
         if not self._is_fast or self._added_tokens.search(text):
