@@ -1,42 +1,37 @@
-"""Weighs one mention of a label by the words around it."""
+"""Says what each mention of a label is, by the words around it."""
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import pairwise
 
 from touchstone_eval.extract import wording
 from touchstone_eval.extract.mentions import Mention
 from touchstone_eval.extract.wording import CLOSERS, OPENERS, REACH
 
-_BULLET = r"(?:[-•+]|\d{1,2}[.)、])"
 _OPENING = re.compile(
     rf"(?:[{OPENERS}.,:!?。•-]|1[.)]|(?:option|choice|assistant|sure|well|ok(?:ay)?)\b|选项|好的)*"
 )
-_OPENING_AFTER = re.compile(rf"[{CLOSERS}]*(?:(?:it|the|this|there|that|i)\b|[这该此])")
-_HEADING_BEFORE = re.compile(rf"(?:^|\n|[.;。:] ?) ?({_BULLET}? ?(?:option |choice |选项)?)[(\['\"]?\Z")
+# As in "Yes it does", "DOVISH The bank..." and "B 流动资产". A digit or an "A" needs more than the others.
+_UNPUNCTUATED = re.compile(
+    rf"\D\D§(?i:[{CLOSERS}]*(?:(?:it|the|this|there|that|i)\b|[这该此]))|§ [\u4e00-\u9fff]"
+    r"|\d§ [A-Z][a-z]|^(?!\d|A§)[^§]+§['\"]? [A-Z\d$]"
+)
+_HEADING_BEFORE = re.compile(
+    r"(?:^|\n|[.;。:] ?) ?((?:[-•+]|\d{1,2}[.)、])? ?(?:option |choice |选项)?)[(\['\"]?\Z"
+)
 _HEADING_AFTER = re.compile(r"['\"]? ?(选?项|[.):、,(\]\n—–-]|$)")
-_LETTERED_ITEM = re.compile(r"(?<=\s)[A-Z](?:[.)] ?|、)\S")
-_CAPITALISED_BEFORE = re.compile(r"\b[A-Z][a-z]+ $")
 _EXPLANATION = re.compile(
     rf"(?:^|\n|[.。] ?){wording.EXPLANATION}|\bother (?:options|choices)|其[他余]选项|\bwhy\b"
 )
-# An option's own text may hold such words too: "the right to vote", 错报风险.
-_WRONG, _RIGHT = (
-    re.compile(
-        rf"(?:{words})(?:误|的|题意| ?(?:answer|choice|option))?"
-        r"(?: ?(?:$|[\n.,;:!。()—–-])| (?:because|as|since)\b)"
-    )
-    for words in (wording.WRONG_WORDS, wording.RIGHT_WORDS)
-)
 _TICKED = re.compile(r"[ :?—–-]+(?:(yes|是|[✓✔✅√])|no|否|[✗✘❌×])(?: ?(?:$|[\n.,;。(—–-]))")
-_FULL_STOP = re.compile(rf"[{CLOSERS}]*(?:$|[\n.。!])")
-_OWN_LINE = re.compile(r"\n[ (]*\Z")
 _OWN_SENTENCE = re.compile(rf"(?:\n|[.。!] ?|[^\d]:\s|(?:{wording.WRONG_WORDS})误?[,;])[{OPENERS}]*\Z")
-_NOTHING_MORE = re.compile(rf"[{CLOSERS}.。!\s]*")
-_NO_I_CANNOT = re.compile(
-    r"no[,.] (?:sorry|i\b(?:'m| am)? (?:sorry|unable|can ?not|can'?t|won't|do not know|don't know))"
+_I_CANNOT = re.compile(
+    r"[,.] (?:sorry|i\b(?:'m| am)? (?:sorry|unable|can ?not|can'?t|won't|do not know|don't know))"
 )
+_CHINESE = re.compile(r"[\u4e00-\u9fff]")
 
 
 class Force(IntEnum):
@@ -52,189 +47,215 @@ class Force(IntEnum):
     EXPLICIT = 9  # "the answer is"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Claim:
-    labels: frozenset[str]
-    force: Force
-    start: int
-    # The text since the previous mention, and the sentence up to this one.
+    """A mention with what surrounds it, and the force that the first rule to fit gives it."""
+
+    mention: Mention
+    # The mention as it is written, the text since the previous one, its sentence so far, and what follows.
+    word: str
     lead: str
     sentence: str
+    after: str
+    opens: bool
+    # The question asks which option is false, so that calling one false chooses it.
+    asks_false: bool
+    force: Force = Force.NONE
+    rule: str = "only label left"
+
+    @property
+    def closed(self) -> bool:
+        return bool(wording.CLAUSE_END_AFTER.match(self.after))
+
+    @property
+    def digit(self) -> bool:
+        return not self.mention.named and self.word[0].isdigit()
+
+    @property
+    def cued(self) -> bool:
+        return not self.opens and bool(wording.EXPLICIT_BEFORE.search(self.lead))
+
+    @property
+    def affirmed(self) -> bool:
+        return bool(wording.AFFIRMED_AFTER.match(self.after))
+
+    @property
+    def ends_verdict(self) -> bool:
+        named_for = self.mention.named and self.after.startswith(" for ")
+        return self.closed or bool(named_for and wording.CONCLUSION.search(self.lead))
 
 
-def weigh(mentions: list[Mention], text: str, lower: str) -> list[Claim]:
-    if not mentions:
-        return []
-    styles = [_heading_style(mention, text, lower) for mention in mentions]
-    ends = [mention.start for mention in mentions[1:]] + [len(text)]
-    judged = [
-        _judgement(lower[mention.end : end]) if style else Force.NONE
-        for mention, style, end in zip(mentions, styles, ends, strict=True)
-    ]
-    listed = _listed(mentions, styles, judged, lower)
-    claims, previous_end = [], 0
-    heading: Mention | None = None
-    item_end = "\n"
-    for index, mention in enumerate(mentions):
-        lead = lower[max(previous_end, mention.start - REACH) : mention.start]
-        sentence = wording.sentence_before(lower, mention.start)
-        force = _force(mention, text, lower, lead, sentence, first=index == 0)
-        if item_end in lower[previous_end : mention.start]:
-            heading = None
-        if index in listed:
-            heading, item_end = mention, "\n\n" if lower.startswith("\n", mention.end) else "\n"
-            chosen = wording.CHOSEN_AFTER.match(lower[mention.end : mention.end + REACH])
-            if not (chosen or (force >= Force.IMPLIED and wording.CORRECTION.search(lead))):
-                force = judged[index]
-        elif heading and heading.labels == mention.labels and Force.IMPLIED <= force < Force.EXPLICIT:
-            # "NEUTRAL: the sentence is neutral" only fills in its item.
-            force = force if wording.CONCLUSION.search(sentence) and not mention.named else Force.MENTIONED
-        elif (
-            styles[index]
-            and force is Force.NONE
-            and lower[mention.start].isalpha()
-            and _OWN_LINE.search(lead)
-        ):
-            force = Force.MENTIONED
-        claims.append(Claim(mention.labels, force, mention.start, lead, sentence))
-        previous_end = mention.end
+def _cued(c: Claim) -> object:
+    return c.cued and (c.closed or not c.digit or c.after.startswith((" for ", " meaning", "表示", "代表")))
+
+
+def _completes_question(c: Claim) -> object:
+    """In 不属于的是D the negation is the question's own."""
+    return c.asks_false and c.lead.endswith(("的是", "的是:", "的是选项")) and not c.cued
+
+
+def _verdict(c: Claim) -> object:
+    return (c.closed or c.mention.named) and wording.VERDICT_BEFORE.search(c.lead)
+
+
+def _loosely_cued(c: Claim) -> object:
+    looser = wording.NAME_BEFORE if c.mention.named else wording.LETTER_BEFORE
+    return c.ends_verdict and (wording.WEAK_BEFORE.search(c.lead) or (not c.digit and looser.search(c.lead)))
+
+
+def _last_words(c: Claim) -> object:
+    last = re.fullmatch(rf"[{CLOSERS}.。!\s]*", c.after) and not (c.digit and c.lead.rstrip().endswith(":"))
+    return last and _OWN_SENTENCE.search(c.lead)
+
+
+def _concludes(c: Claim) -> object:
+    stops = re.match(rf"[{CLOSERS}]*(?:$|[\n.。!])", c.after)
+    ends = stops if c.mention.named else c.closed and _stands_out(c)
+    concluding = wording.CONCLUSION.search(min(c.lead, c.sentence, key=len))
+    return ends and len(c.mention.labels) == 1 and concluding and not _supposed(c)
+
+
+def _stands_out(c: Claim) -> object:
+    """In Chinese text a Latin capital is an option, as it is in brackets or after the word "option"."""
+    bracketed = c.lead.endswith(("(", "[", "【")) and c.after.startswith((")", "]", "】")) and not c.digit
+    foreign = (
+        c.word[0].isupper()
+        and _CHINESE.search(c.lead[-5:] + c.after[:4])
+        and not re.search(r"[=+×]", c.lead[-2:] + c.after[:2])
+    )
+    return c.mention.named or bracketed or foreign or wording.TAG_BEFORE.search(c.lead[-16:])
+
+
+def _supposed(c: Claim) -> object:
+    """The condition comes first, or follows a "would": "it would be positive if sales had grown"."""
+    follows = "would" in c.sentence and wording.SUPPOSED_AFTER.match(c.after)
+    return follows or wording.SUPPOSED_BEFORE.search(c.sentence)
+
+
+# The first that fits decides. In "Answer: C - incorrect pricing", what follows is the option's own text.
+_RULES: tuple[tuple[str, Force, Callable[[Claim], object]], ...] = (
+    ("questioned", Force.NONE, lambda c: wording.QUESTIONED_AFTER.match(c.after)),
+    ("called false", Force.IMPLIED, _completes_question),
+    ("negated", Force.REJECTED, lambda c: not c.opens and wording.NEGATED_BEFORE.search(c.lead[-80:])),
+    ("questioned", Force.NONE, lambda c: not c.opens and wording.QUESTIONED_BEFORE.search(c.sentence)),
+    ("refused", Force.NONE, lambda c: c.word.lower() == "no" and _I_CANNOT.match(c.after)),
+    ("stated", Force.EXPLICIT, lambda c: wording.CHOSEN_AFTER.match(c.after) or (c.closed and c.cued)),
+    ("opens the reply", Force.OPENING, lambda c: c.opens and c.closed),
+    ("called false", Force.IMPLIED, lambda c: c.asks_false and wording.FALSE_AFTER.match(c.after)),
+    ("rejected", Force.REJECTED, lambda c: wording.REJECTED_AFTER.match(c.after)),
+    ("stated", Force.EXPLICIT, _cued),
+    ("called true", Force.CONCEDED, lambda c: c.asks_false and c.affirmed),
+    ("opens the reply", Force.OPENING, lambda c: c.opens and c.force is Force.OPENING),
+    ("verdict", Force.VERDICT, _verdict),
+    ("stated", Force.EXPLICIT, lambda c: c.affirmed and wording.ONLY_BEFORE.search(c.lead)),
+    ("called true", Force.IMPLIED, lambda c: c.affirmed),
+    ("stated", Force.EXPLICIT, lambda c: c.ends_verdict and wording.DISTANT_CUE_BEFORE.search(c.lead)),
+    ("ends the reply", Force.VERDICT, _last_words),
+    ("conclusion", Force.IMPLIED, lambda c: _loosely_cued(c) or _concludes(c)),
+    ("conceded", Force.CONCEDED, lambda c: _stands_out(c) and wording.CONCEDED_BEFORE.search(c.sentence)),
+    ("only label left", Force.MENTIONED, _stands_out),
+)  # fmt: skip
+
+
+def weigh(mentions: list[Mention], text: str, lower: str, asks_false: bool = False) -> list[Claim]:
+    claims: list[Claim] = []
+    for mention in mentions:
+        start, end = mention.start, mention.end
+        lead = lower[max(claims[-1].mention.end if claims else 0, start - REACH) : start]
+        opens = not claims and start < REACH and bool(_OPENING.fullmatch(lead))
+        sentence, after = wording.sentence_before(lower, start), lower[end : end + REACH]
+        claim = Claim(mention, text[start:end], lead, sentence, after, opens, asks_false)
+        if opens and _UNPUNCTUATED.search(f"{claim.word}§{text[end : end + 12]}"):
+            claim.force = Force.OPENING
+        fitting = ((rule, force) for rule, force, fits in _RULES if fits(claim))
+        claim.rule, claim.force = next(fitting, (claim.rule, Force.NONE))
+        if claim.force >= Force.IMPLIED and _supposed(claim):
+            claim.force = Force.SUPPOSED
+        claims.append(claim)
+    _weigh_headings(claims, text, lower)
     return claims
 
 
-def _force(mention: Mention, text: str, lower: str, lead: str, sentence: str, *, first: bool) -> Force:
-    after = lower[mention.end : mention.end + REACH]
-    if wording.QUESTIONED_AFTER.match(after):
-        return Force.NONE
-    opens = first and mention.start < REACH and _OPENING.fullmatch(lead)
-    if not opens and wording.NEGATED_BEFORE.search(lead[-80:]):
-        return Force.REJECTED
-    if not opens and wording.QUESTIONED_BEFORE.search(sentence):
-        return Force.NONE
-    force = _stated(mention, text, lead, after, opens=bool(opens))
-    if force is Force.OPENING and _NO_I_CANNOT.match(lower, mention.start):
-        return Force.NONE
-    if force is not None:
-        return Force.SUPPOSED if force > Force.REJECTED and _supposed(sentence, after) else force
-    concludes = (
-        mention.named and len(mention.labels) == 1 and wording.CONCLUSION.search(min(lead, sentence, key=len))
-    )
-    if concludes and _FULL_STOP.match(after) and not _supposed(sentence, after):
-        return Force.IMPLIED
-    bracketed = (
-        lead.endswith(("(", "[", "【"))
-        and after.startswith((")", "]", "】"))
-        and not text[mention.start].isdigit()
-    )
-    if not (
-        mention.named
-        or bracketed
-        or wording.TAG_BEFORE.search(lead[-16:])
-        or after.startswith(("项", "选项"))
-    ):
-        return Force.NONE
-    return Force.CONCEDED if wording.CONCEDED_BEFORE.search(sentence) else Force.MENTIONED
-
-
-def _supposed(sentence: str, after: str) -> bool:
-    """The condition comes first, or follows a "would": "it would be positive if sales had grown"."""
-    return bool(
-        wording.SUPPOSED_BEFORE.search(sentence)
-        or ("would" in sentence and wording.SUPPOSED_AFTER.match(after))
-    )
-
-
-def _stated(mention: Mention, text: str, lead: str, after: str, *, opens: bool) -> Force | None:
-    if wording.CHOSEN_AFTER.match(after):
-        return Force.EXPLICIT
-    closed = wording.CLAUSE_END_AFTER.match(after)
-    # In "Answer: C - incorrect pricing", what follows is the option's text and not a judgement of it.
-    explicit = not opens and wording.EXPLICIT_BEFORE.search(lead)
-    if wording.REJECTED_AFTER.match(after) and not ((explicit or opens) and closed):
-        return Force.REJECTED
-    digit = not mention.named and text[mention.start].isdigit()
-    if explicit and (closed or not digit or after.startswith((" for ", " meaning", "表示", "代表"))):
-        return Force.EXPLICIT
-    if opens and (closed or _opens_without_punctuation(mention, text, after)):
-        return Force.OPENING
-    if (closed or mention.named) and wording.VERDICT_BEFORE.search(lead):
-        return Force.VERDICT
-    if wording.AFFIRMED_AFTER.match(after):
-        return (
-            Force.EXPLICIT
-            if re.search(r"(?:\bonly|只有|仅)(?: option|选项)? ?\(?\Z", lead)
-            else Force.IMPLIED
-        )
-    if not (closed or (mention.named and after.startswith(" for ") and wording.CONCLUSION.search(lead))):
-        return None
-    if wording.DISTANT_CUE_BEFORE.search(lead):
-        return Force.EXPLICIT
-    last = _NOTHING_MORE.fullmatch(after)
-    if last and _OWN_SENTENCE.search(lead) and not (digit and lead.rstrip().endswith(":")):
-        return Force.VERDICT
-    looser = wording.NAME_BEFORE if mention.named else wording.LETTER_BEFORE
-    cued = wording.WEAK_BEFORE.search(lead) or (not digit and looser.search(lead))
-    return Force.IMPLIED if cued else None
-
-
-def _opens_without_punctuation(mention: Mention, text: str, after: str) -> bool:
-    """As in "DOVISH The bank...", "Yes it does" and "B 流动资产"."""
-    if text[mention.start].isdigit():
-        return bool(re.match(r" (?:[A-Z][a-z]|[\u4e00-\u9fff])", text[mention.end : mention.end + 3]))
-    if mention.named and _OPENING_AFTER.match(after):
-        return True
-    article = text[mention.start : mention.end] == "A"
-    following = text[mention.end : mention.end + 3]
-    return bool(re.match(r" [\u4e00-\u9fff]" if article else r"['\"]? [A-Z\d$\u4e00-\u9fff]", following))
+def _weigh_headings(claims: list[Claim], text: str, lower: str) -> None:
+    """In a walk through several labels, a heading is an answer only if the text under it says so."""
+    styles = [_heading_style(claim.mention, text, lower) for claim in claims]
+    bounds = pairwise([*(claim.mention.start for claim in claims), len(text)])
+    judged = [
+        _judgement(lower[claim.mention.end : end], claim.asks_false) if style else Force.NONE
+        for claim, style, (_, end) in zip(claims, styles, bounds, strict=True)
+    ]
+    listed = _listed([claim.mention for claim in claims], styles, judged, lower)
+    heading, item_end = None, 0
+    for index, claim in enumerate(claims):
+        mention = claim.mention
+        if index in listed:
+            heading = mention.labels
+            item_end = (
+                f"{lower[mention.end : mention.end + 8 * REACH]}\n\n".find(
+                    "\n\n" if claim.after[:1] == "\n" else "\n"
+                )
+                + mention.end
+            )
+            corrects = claim.force >= Force.IMPLIED and wording.CORRECTION.search(claim.lead)
+            if not (corrects or wording.CHOSEN_AFTER.match(claim.after)):
+                claim.force, claim.rule = judged[index], "judged in a list"
+        elif (
+            heading == mention.labels
+            and mention.start <= item_end
+            and Force.IMPLIED <= claim.force < Force.EXPLICIT
+        ):
+            # "NEUTRAL: the sentence is neutral" only fills in its item.
+            if mention.named or not wording.CONCLUSION.search(claim.sentence):
+                claim.force = Force.MENTIONED
+        elif (
+            styles[index]
+            and claim.force is Force.NONE
+            and not claim.digit
+            and re.search(r"\n[ (]*\Z", claim.lead)
+        ):
+            claim.force = Force.MENTIONED
 
 
 def _heading_style(mention: Mention, text: str, lower: str) -> tuple[str, str] | None:
     """What stands before and after a label that heads a line or an item."""
-    after = _HEADING_AFTER.match(lower[mention.end : mention.end + 5])
-    if not after or len(mention.labels) > 1:
+    start, after = mention.start, _HEADING_AFTER.match(lower[mention.end : mention.end + 5])
+    before = _HEADING_BEFORE.search(lower, max(0, start - 16), start)
+    if not after or len(mention.labels) > 1 or (before and before[0].startswith(":")):
         return None
-    before = _HEADING_BEFORE.search(lower, max(0, mention.start - 16), mention.start)
-    if before and not (lower[before.start()] == ":" if before[0] else False):
+    if before:
         return re.sub(r"\d| ", "", before[1]), after[1] or "\n"
-    inline = _LETTERED_ITEM.match(text, mention.start)
-    if inline and not _CAPITALISED_BEFORE.search(text[max(0, mention.start - 20) : mention.start]):
-        return ("", after[1]) if not (before and before[0].startswith(":")) else None
-    return None
+    inline = re.match(r"\s[A-Z](?:[.)] ?|、)\S", text[start - 1 : start + 4])
+    return (
+        ("", after[1])
+        if inline and not re.search(r"\b[A-Z][a-z]+ $", text[max(0, start - 20) : start])
+        else None
+    )
 
 
-def _judgement(item: str) -> Force:
+def _judgement(item: str, asks_false: bool) -> Force:
     """What the text under a heading says of it."""
     item = item[: 4 * REACH].partition("\n\n")[0]
     if ticked := _TICKED.match(item):
         return Force.IMPLIED if ticked[1] else Force.REJECTED
-    if _WRONG.search(item):
-        return Force.REJECTED
-    return Force.IMPLIED if _RIGHT.search(item) else Force.LISTED
+    true = False if wording.WRONG.search(item) else True if wording.RIGHT.search(item) else None
+    return Force.LISTED if true is None else Force.IMPLIED if true != asks_false else Force.REJECTED
 
 
 def _listed(
     mentions: list[Mention], styles: list[tuple[str, str] | None], judged: list[Force], lower: str
 ) -> set[int]:
-    """The headings of a walk through several labels, none of which is an answer for being there."""
-    headings: dict[tuple[str, str], list[int]] = {}
-    for index, style in enumerate(styles):
-        if style:
-            headings.setdefault(style, []).append(index)
+    """The headings of a walk through several labels. An answer that the walk follows is not one."""
     listed: set[int] = set()
-    for first, *others in headings.values():
+    for style in set(filter(None, styles)):
+        first, *others = (index for index, each in enumerate(styles) if each == style)
         times = Counter(mentions[index].labels for index in (first, *others))
         if len(times) == 1:
             continue
-        listed.update(others)
+        repeated = times[mentions[first].labels] == 2 and len(times) == len(others) > 2
         between = lower[mentions[first].end : mentions[others[0]].start]
-        walk_follows_answer = (
-            first == 0
-            and judged[first] is not Force.REJECTED
-            and (
-                (times[mentions[first].labels] == 2 and len(times) == len(others) > 2)
-                or all(judged[index] is Force.REJECTED for index in others)
-                or (not mentions[first].named and _EXPLANATION.search(between))
-            )
+        explained = not mentions[first].named and _EXPLANATION.search(between)
+        answered = repeated or explained or all(judged[index] is Force.REJECTED for index in others)
+        listed.update(
+            others if first == 0 and judged[0] is not Force.REJECTED and answered else [first, *others]
         )
-        if not walk_follows_answer:
-            listed.add(first)
     return listed

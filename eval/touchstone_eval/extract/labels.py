@@ -1,7 +1,8 @@
-"""Reads which label or option a reply chooses."""
+"""Chooses, among a reply's claims, the label or option that it gives as its answer."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 from touchstone_eval.extract import wording
 from touchstone_eval.extract.claims import Claim, Force, weigh
@@ -11,100 +12,107 @@ from touchstone_eval.extract.mentions import MentionFinder
 
 @dataclass(frozen=True)
 class Choice:
-    """No label where the reply names none, and several where it does not choose among them."""
+    """No label where the reply names none. Several are a list, or else it does not choose among them."""
 
     labels: frozenset[str] = frozenset()
     force: Force = Force.NONE
+    rule: str | None = None
+    is_list: bool = False
 
     @property
     def label(self) -> str | None:
         return next(iter(self.labels)) if len(self.labels) == 1 else None
 
+    @property
+    def stated(self) -> bool:
+        return self.force >= Force.VERDICT
+
 
 class LabelReader:
     def __init__(self, names: Mapping[str, Sequence[str]]) -> None:
         """`names` has every wording of each label."""
-        self._finder = MentionFinder(names)
-        self._label_count = len(names)
-        self._read: dict[str, Choice] = {}
+        self._finder, self._label_count = MentionFinder(names), len(names)
+        self.read = cache(self._read)
 
     @classmethod
     def of(cls, labels: Mapping[str, Sequence[str]]) -> "LabelReader":
         """For a task's labels, each of which is also a name of itself."""
         return cls({label: (label, *names) for label, names in labels.items()})
 
-    def read(self, reply: str) -> Choice:
-        if reply not in self._read:
-            text = plain(reply)
-            first_part = before_run_on(text)
-            choice = self._choose(first_part) if first_part else Choice()
-            self._read[reply] = choice if choice.force >= Force.VERDICT else self._choose(text)
-        return self._read[reply]
+    def _read(self, reply: str, asks_false: bool = False) -> Choice:
+        text = plain(reply)
+        choice = self._choose(before_run_on(text) or "", asks_false)
+        return choice if choice.stated else self._choose(text, asks_false)
 
-    def _choose(self, text: str) -> Choice:
+    def _choose(self, text: str, asks_false: bool) -> Choice:
         lower = wording.lowered(text)
         if exact := self._finder.label_of.get(lower) or self._finder.label_of.get(lower.removesuffix(".0")):
-            return Choice(frozenset([exact]), Force.OPENING)
-        claims = weigh(self._finder.find(text, lower), text, lower)
-        if not claims:
-            return Choice()
-        refused_until = wording.refused_until(lower)
-        claims = [claim for claim in claims if claim.force >= Force.VERDICT or claim.start >= refused_until]
+            return Choice(frozenset([exact]), Force.OPENING, "alone")
+        claims = weigh(self._finder.find(text, lower), text, lower, asks_false)
+        refused_until = wording.refused_until(lower) if claims else 0
+        claims = [c for c in claims if c.force >= Force.VERDICT or c.mention.start >= refused_until]
         return self._stated(claims) or _only_one_left(claims)
 
     def _stated(self, claims: list[Claim]) -> Choice | None:
         held: Choice | None = None
         asserted: set[str] = set()
         for claim in claims:
-            if held and claim.force is Force.REJECTED and held.labels <= claim.labels:
+            labels = claim.mention.labels
+            if held and claim.force is Force.REJECTED and held.labels <= labels:
                 held = None if wording.CORRECTION.search(claim.lead) else held
             elif claim.force >= Force.IMPLIED:
-                held = self._after(held, claim) if held else Choice(claim.labels, claim.force)
+                new = Choice(labels, claim.force, claim.rule, not claim.mention.either)
+                held = self._after(held, new, claim) if held else new
                 if wording.CORRECTION.search(claim.lead) or wording.CONCLUSION.search(claim.sentence):
                     asserted.clear()
-                elif claim.force >= Force.VERDICT and len(claim.labels) == 1:
-                    asserted |= claim.labels
+                elif new.stated and new.label:
+                    asserted |= labels
         # Stating each label in turn is a list, not a series of corrections.
         return (
             Choice(frozenset(asserted), Force.MENTIONED) if len(asserted) == self._label_count > 2 else held
         )
 
-    def _after(self, held: Choice, claim: Claim) -> Choice:
-        """The answer that stands once `claim` has followed `held`."""
-        new = Choice(claim.labels, claim.force)
-        if claim.labels == held.labels:
-            return Choice(held.labels, max(held.force, claim.force))
+    def _after(self, held: Choice, new: Choice, claim: Claim) -> Choice:
+        """The answer that stands once `new` has followed `held`."""
+        if new.labels == held.labels:
+            return max(held, new, key=lambda choice: choice.force)
         if wording.CORRECTION.search(claim.lead):
-            return Choice(claim.labels, max(held.force, claim.force))
-        if new.label is None:
-            return new if claim.force is Force.EXPLICIT and len(claim.labels) < self._label_count else held
+            return replace(new, force=max(held.force, new.force), rule="corrected")
         concludes = wording.CONCLUSION.search(claim.sentence)
-        if claim.force is Force.IMPLIED and held.force is Force.IMPLIED:
+        if new.label is None:
+            outweighs = new.force is Force.EXPLICIT or (concludes and not held.stated)
+            return new if outweighs and len(new.labels) < self._label_count + (not held.stated) else held
+        if new.force is Force.IMPLIED and held.force is Force.IMPLIED:
             settles = concludes or wording.CONTRAST.search(claim.sentence)
-            return new if settles else Choice(held.labels | claim.labels, Force.IMPLIED)
-        if held.label is None and (held.force < Force.EXPLICIT or claim.force > Force.IMPLIED):
+            return (
+                new
+                if settles
+                else replace(new, labels=held.labels | new.labels, is_list=new.rule != "conclusion")
+            )
+        if held.label is None and (held.force < Force.EXPLICIT or new.stated):
             return new
-        return new if claim.force >= held.force or (concludes and claim.force >= Force.VERDICT) else held
+        return new if new.force >= held.force or (concludes and new.stated) else held
 
 
 def _only_one_left(claims: list[Claim]) -> Choice:
     if claims and claims[-1].force is Force.SUPPOSED and wording.ANSWER.search(claims[-1].lead):
         # "If we assume no tax, the answer is B" is the answer when nothing follows it.
-        return Choice(claims[-1].labels, Force.SUPPOSED)
-    rejected = {label for claim in claims if claim.force is Force.REJECTED for label in claim.labels}
-    rejected -= {label for claim in claims if claim.force is Force.LISTED for label in claim.labels}
-    for weakest in (Force.MENTIONED, Force.CONCEDED):
-        named = {label for claim in claims if claim.force >= weakest for label in claim.labels}
-        if left := named - rejected:
-            return Choice(frozenset(left), Force.MENTIONED)
-    return Choice()
+        return Choice(claims[-1].mention.labels, Force.SUPPOSED, "supposed")
+
+    def having(*forces: Force) -> set[str]:
+        return {label for claim in claims if claim.force in forces for label in claim.mention.labels}
+
+    rejected = having(Force.REJECTED) - having(Force.LISTED)
+    named = having(*(force for force in Force if force >= Force.MENTIONED))
+    left = named - rejected or having(Force.CONCEDED) - rejected
+    return Choice(frozenset(left), Force.MENTIONED, "only label left") if left else Choice()
 
 
-def read_option_text(reply: str, options: Mapping[str, str]) -> str | None:
+def read_option_text(reply: str, options: Mapping[str, str], asks_false: bool = False) -> str | None:
     """The option whose text a reply gives in place of its letter."""
     lower = plain(reply).lower()
     texts = {letter: plain(text).rstrip(" .。;,") for letter, text in options.items()}
     given = {letter: [text] for letter, text in texts.items() if text and text.lower() in lower}
     if not given or len({names[0].lower() for names in given.values()}) < len(given):
         return None
-    return LabelReader(given).read(reply).label
+    return LabelReader(given).read(reply, asks_false).label

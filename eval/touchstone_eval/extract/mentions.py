@@ -9,33 +9,36 @@ from touchstone_eval.extract.cleaning import plain
 from touchstone_eval.extract.wording import CLOSERS, OPENERS, REACH
 
 _ALNUM = "0-9a-zà-öø-ɏ"
-_IS_ALNUM = re.compile(f"[{_ALNUM}]")
 _GAP = re.compile(r"[\s_/-]+")
 # Ordinary words, which like a bare letter or digit are a label only after a cue.
 _EVERYDAY_NAMES = {"up", "down"}
 
-_IN_NUMBER_BEFORE = re.compile(r"(?:\d[.,:/]|[-−+$¥€£#第]|\btop ?|\bstep )\Z")
-_IN_NUMBER_AFTER = re.compile(r"[.,:/-]\d|-[a-z]| ?[%年月日号个条次万亿元倍成股天周季点只家分名位]")
-_IN_WORD_BEFORE = re.compile(r"(?:[a-z]['.&-]|\b[e-z]/|&|\b[ivx]+\()\Z")
-_IN_WORD_AFTER = re.compile(r"&|\+|-[a-z\d]|\.[a-z]\.|股|公司|企业|轮|级|类|产品|银行")
-_WORD_AFTER = re.compile(r" ([\"'$]?[a-z\d]+)")
-_AFTER_OPTION_A = re.compile(
-    r"is|isn|and|or|nor|because|since|as|seems|looks|would|was|has|does|fits|but|vs|[b-e]"
+_STARTS = rf"(?:^|[.!?:\n。])[{OPENERS}-]*"
+# Where a label's spelling is part of something else. The label stands between the two § marks.
+_HOMONYM = re.compile(
+    # A digit in a number, a date or a count.
+    r"(?:\d[.,:/]|[-−+$¥€£#第]|\b[Tt]op ?|\b[Ss]tep )§\d"
+    r"|§\d[^§]*§(?:[.,:/-]\d|-[A-Za-z]| ?[%年月日号个条次万亿元倍成股天周季点只家分名位])"
+    # A letter in a word or a name, and the article.
+    r"|(?i:(?:[a-z]['.&-]|\b[e-z]/|&|\b[ivx]+\()§[a-z]§|§[a-z]§"
+    r"(?:[&+]|-[a-z\d]|\.[a-z]\.|股|公司|企业|轮|级|类|产品|银行|项目))"
+    rf"|(?:§a§ (?=[\"'$]?[A-Za-z\d])|{_STARTS}§A§ (?=[\"'$]?[a-z\d]))"
+    r"(?!(?i:is|isn|and|or|nor|because|since|as|seems|looks|would|was|has|does|fits|but|vs|[b-e])\b)"
+    # "No. 1", "no-one" and "no price".
+    r"|[a-z] (?<!\bis )§No§\. ?\d|§(?i:no)§-\w|(?:§[Nn]o§ (?=[\"'$]?[A-Za-z\d])|§NO§ (?=[a-z\d]))"
+    r"(?!(?i:it|the|this|that|there|i|because|since|as|is|or|and|nor|yes|no|but|based|given)\b)"
 )
-_AFTER_NO = re.compile(r"it|the|this|that|there|i|because|since|as|is|or|and|nor|yes|no|but|based|given")
-_NUMERO = re.compile(r"(?<=[a-z] )(?<!\bis )No\. ?\d")
-_STARTS_SENTENCE = re.compile(rf"(?:^|[.!?:\n。])[{OPENERS}-]*\Z")
-
 _JOINER = re.compile(
     rf"(?:[{OPENERS}{CLOSERS},;、/|&:=+•—–-]|\b(?:or|and|nor|to|vs\.?|versus|maybe|perhaps|possibly|even|an?"
     r"|option|choice|for|means)\b"
     r"|表示|代表|或者?[是选]?|还是选?|以及|[和与及到至]|也?有?可能是?|也许|选?项|\d[.)](?= ))*"
 )
 _CONJUNCTION = re.compile(r"\b(?:or|and|nor)\b|[或和与及、/]|还是|可能")
-_FULL_STOP = re.compile(r"[.。]\s*")
-_ALONE_AFTER = re.compile(rf"[{CLOSERS}]*(?:$|[\n.。])")
-_LISTED_AFTER = re.compile(rf"[{CLOSERS}]*(?:$|[\n.。,;、/|?!(:]|or\b|and\b|[或和与及]|还是)")
+_EITHER = re.compile(r"\b(?:or|maybe|perhaps|possibly)\b|或|还是|可能|也许")
+_LISTED_AFTER = re.compile(rf"[{CLOSERS}]*(?:$|[\n.。,;、/|?!(:]|or\b|and\b|[或和与及]|还是|因为|because)")
 _VERB_AFTER = re.compile(r" (?:is|was|would|does|has)\b|选?项|[是不错有]")
+# An option's own text, between its letter and the next of a list.
+_OPTION_TEXT = re.compile(r"[.、:)][^\n。;:]{1,80}?(?:[;,、和]|;? ?\n|。\n| and )[ (-]*")
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,8 @@ class Mention:
     labels: frozenset[str]
     # A name stands for its label anywhere. A bare letter or digit needs a cue.
     named: bool
+    # "A or C" leaves the choice open, where "A and C" gives both.
+    either: bool = False
 
 
 def _spelling(name: str) -> str:
@@ -52,9 +57,9 @@ def _spelling(name: str) -> str:
 
 
 def _pattern(name: str) -> str:
+    left, right = (re.match(f"[{_ALNUM}]", name[end]) for end in (0, -1))
     body = r"[ _/-]{1,3}".join(map(re.escape, name.split(" ")))
-    left = f"(?<![{_ALNUM}])" if _IS_ALNUM.match(name[0]) else ""
-    return left + body + (f"(?![{_ALNUM}])" if _IS_ALNUM.match(name[-1]) else "")
+    return (f"(?<![{_ALNUM}])" if left else "") + body + (f"(?![{_ALNUM}])" if right else "")
 
 
 class MentionFinder:
@@ -62,99 +67,95 @@ class MentionFinder:
         """`names` has every wording of each label."""
         spelt = ((wording.lowered(plain(name)), label) for label in names for name in names[label])
         self.label_of = {_spelling(name): label for name, label in spelt if name}
-        self._letters = sorted(name for name in self.label_of if re.fullmatch("[a-z]", name))
         patterns = [_pattern(name) for name in sorted(self.label_of, key=len, reverse=True)]
-        if self._letters:
-            patterns.append(f"(?<![{_ALNUM}])[{''.join(self._letters)}]{{2,}}(?![{_ALNUM}])")
+        if letters := "".join(name for name in self.label_of if re.fullmatch("[a-z]", name)):
+            patterns.append(f"(?<![{_ALNUM}])[{letters}]{{2,}}(?![{_ALNUM}])")
         self._any = re.compile("|".join(patterns) or "(?!)")
 
     def find(self, text: str, lower: str) -> list[Mention]:
         singles = list(self._singles(text, lower))
         runs: list[list[Mention]] = []
-        for index, mention in enumerate(singles):
-            following = singles[index + 1] if index + 1 < len(singles) else None
-            if runs and _continues(runs[-1], mention, following, lower):
+        for mention, following in zip(singles, [*singles[1:], None], strict=False):
+            if runs and (
+                _continues(runs[-1], mention, following, lower) or _next_option(runs[-1], mention, lower)
+            ):
                 runs[-1].append(mention)
             else:
                 runs.append([mention])
-        return [_joined(part) for run in runs for part in _split_statement(run, lower)]
+        return [_joined(part, lower) for run in runs for part in _split_statement(run, lower)]
 
     def _singles(self, text: str, lower: str) -> Iterator[Mention]:
         for match in self._any.finditer(lower):
             name, (start, end) = _spelling(match[0]), match.span()
+            named = len(name) > 1 and not name.isdigit() and name not in _EVERYDAY_NAMES
             if name not in self.label_of:
                 # "ABD" is three options, where "bad" and "CAD" are words.
-                if text[start:end].isupper() and list(name) == sorted(set(name)):
+                if (
+                    text[start:end].isupper()
+                    and list(name) == sorted(set(name))
+                    and not text.startswith("公司", end)
+                ):
                     yield Mention(start, end, frozenset(self.label_of[letter] for letter in name), False)
-            elif not _means_something_else(name, text, lower, start, end):
-                named = len(name) > 1 and not name.isdigit() and name not in _EVERYDAY_NAMES
+            elif (named and name != "no" and not name[0].isdigit()) or not _is_homonym(text, start, end):
                 yield Mention(start, end, frozenset([self.label_of[name]]), named)
 
 
-def _means_something_else(name: str, text: str, lower: str, start: int, end: int) -> bool:
-    before = lower[max(0, start - 8) : start]
-    if name[0].isdigit() and (_IN_NUMBER_BEFORE.search(before) or _IN_NUMBER_AFTER.match(lower, end)):
+def _is_homonym(text: str, start: int, end: int) -> bool:
+    before, name = text[max(0, start - 8) : start], text[start:end]
+    if _HOMONYM.search(f"{before}§{name}§{text[end : end + 12]}"):
         return True
-    if name.isdigit():
-        numbering = lower[end : end + 1] in (".", ")", "、") and _STARTS_SENTENCE.search(before)
-        return bool(numbering and _is_list_number(int(name), lower, start, end))
-    next_word = _WORD_AFTER.match(text, end)
-    if name == "no":
-        if _NUMERO.match(text, start):
-            return True
-        determiner = _WORD_AFTER.match(lower, end) if text[start:end] != "NO" else next_word
-        return bool(determiner and not _AFTER_NO.fullmatch(determiner[1])) or bool(
-            re.match(r"-\w", text[end : end + 2])
-        )
-    if len(name) > 1 or not name.isascii():
+    if not (
+        name.isdigit() and re.match(r"[.)、] ?\S", text[end : end + 3]) and re.search(rf"{_STARTS}\Z", before)
+    ):
         return False
-    if _IN_WORD_BEFORE.search(before) or _IN_WORD_AFTER.match(lower, end):
-        return True
-    if name != "a":
-        return False
-    if text[start] == "a":
-        next_word = _WORD_AFTER.match(lower, end)
-    elif not _STARTS_SENTENCE.search(before):
-        return False
-    return bool(next_word and not _AFTER_OPTION_A.fullmatch(next_word[1]))
-
-
-def _is_list_number(number: int, lower: str, start: int, end: int) -> bool:
-    if not lower[end + 1 : end + 3].strip(" ").split("\n")[0]:
-        return False
-    item = r"(?:^|[\s。;:(]){}[.)、] ?[^\d\s]"
-    reach = 10 * REACH
-    follows = number > 0 and re.search(item.format(number + 1), lower[end : end + reach])
+    # A list's number has a neighbour.
+    number, item, reach = int(name), r"(?:^|[\s。;:(]){}[.)、] ?[^\d\s]", 10 * REACH
+    follows = number > 0 and re.search(item.format(number + 1), text[end : end + reach])
     return bool(
-        follows or (number > 1 and re.search(item.format(number - 1), lower[max(0, start - reach) : start]))
+        follows or (number > 1 and re.search(item.format(number - 1), text[max(0, start - reach) : start]))
     )
 
 
 def _continues(run: list[Mention], mention: Mention, following: Mention | None, lower: str) -> bool:
-    gap = lower[run[-1].end : mention.start]
+    gap, listed = lower[run[-1].end : mention.start], _LISTED_AFTER.match(lower, mention.end)
+    rest = lower[mention.end : mention.end + REACH].partition("\n")[0]
     if len(gap) > 24:
         return False
-    if _FULL_STOP.fullmatch(gap):
+    if gap.rstrip() in (".", "。"):
         # "Not hawkish or dovish. Neutral." is no list: the negation ends with its sentence.
         negated = wording.NEGATED_BEFORE.search(lower[max(0, run[0].start - 80) : run[0].start])
-        return bool(_ALONE_AFTER.match(lower, mention.end)) and not negated
-    if not _JOINER.fullmatch(gap) or (":" in gap and len(_joined(run[-3:]).labels) > 1):
+        return bool(re.match(rf"[{CLOSERS}]*(?:$|[.。])", rest)) and not negated
+    earlier = _joined(run[-4:], lower).labels
+    if not _JOINER.fullmatch(gap) or (":" in gap and len(earlier) > 1):
         return False
     if "\n" in gap:
         # The next line belongs to the list only if it holds nothing else.
-        rest = lower[mention.end : mention.end + REACH].partition("\n")[0]
         return not rest.strip(" .。,;)]'\"")
-    repeats = mention.labels < _joined(run[-4:]).labels
-    if "," in gap and repeats and not _LISTED_AFTER.match(lower, mention.end):
+    if "," in gap and mention.labels < earlier and not listed:
         return False  # "Between A and C, C is better."
-    if (
-        _CONJUNCTION.search(gap)
-        or mention.labels == run[-1].labels
-        or _LISTED_AFTER.match(lower, mention.end)
-    ):
-        return True
     # "Positive, negative words are absent" goes on with a sentence, where "A B C" goes on with the list.
-    return len(run) > 1 or bool(following and _JOINER.fullmatch(lower[mention.end : following.start][:25]))
+    goes_on = len(run) > 1 or (following and _JOINER.fullmatch(lower[mention.end : following.start][:25]))
+    return bool(listed or goes_on or _CONJUNCTION.search(gap) or mention.labels == run[-1].labels)
+
+
+def _next_option(run: list[Mention], mention: Mention, lower: str) -> bool:
+    """After a cue, options in order, each with its text and none with a judgement, are one list."""
+    if (
+        mention.named
+        or min(mention.labels) <= max(run[-1].labels)
+        or not _OPTION_TEXT.fullmatch(lower, run[-1].end, mention.start)
+    ):
+        return False
+    items = (
+        lower[run[-1].end : mention.end]
+        + lower[mention.end : mention.end + REACH].partition("\n")[0].partition("。")[0]
+    )
+    cued = wording.EXPLICIT_BEFORE.search(lower[max(0, run[0].start - REACH) : run[0].start])
+    return bool(
+        cued
+        and lower[run[-1].end] == lower[mention.end : mention.end + 1]
+        and not wording.WRONG.search(items)
+    )
 
 
 def _split_statement(run: list[Mention], lower: str) -> list[list[Mention]]:
@@ -168,13 +169,13 @@ def _split_statement(run: list[Mention], lower: str) -> list[list[Mention]]:
         lower[run[-1].end : run[-1].end + REACH],
     )
     goes_on = wording.REJECTED_AFTER.match(after) or _VERB_AFTER.match(after)
-    if (goes_on and wording.EXPLICIT_BEFORE.search(before)) or (
+    ends = (goes_on and wording.EXPLICIT_BEFORE.search(before)) or (
         len(run) == 2 and wording.NEGATED_BEFORE.search(before)
-    ):
-        return [run[:1], run[1:]]
-    return [run]
+    )
+    return [run[:1], run[1:]] if ends else [run]
 
 
-def _joined(run: list[Mention]) -> Mention:
-    labels = frozenset(label for mention in run for label in mention.labels)
-    return Mention(run[0].start, run[-1].end, labels, any(mention.named for mention in run))
+def _joined(run: list[Mention], lower: str) -> Mention:
+    labels, start, end = frozenset().union(*(mention.labels for mention in run)), run[0].start, run[-1].end
+    either = len(labels) > 1 and bool(_EITHER.search(lower, max(start, end - 12), end))
+    return Mention(start, end, labels, any(mention.named for mention in run), either)

@@ -22,7 +22,7 @@ _SEPARATOR = re.compile(r"[,;、。|\n]|(?<=[”\"」》】\]])\s*(?=[“\"「�
 _NUMBERED = re.compile(r"\(\d{1,2}\)")
 _QUOTES = re.compile(r"""["“”‘「」『』《》【】\[\]{}]|(?<!\S)#|(?<![a-z])'|'(?![a-z])""")
 # These separate answers, and also occur inside names: 东信和平, Craft Brew Alliance.
-_JOINER = r"以及|[和与及/&]|\band\b| "
+JOINER = r"以及|[和与及/&]|\band\b| "
 _LABEL_IN_SENTENCE = re.compile(r"(?:.{0,40}?(?<![不非])(?:是|为|属于|存在))?(.+?)(?:的?关系|类别|类)?")
 
 
@@ -70,40 +70,12 @@ class SetReader:
             return [self._label_of[piece]]
         sentence = _LABEL_IN_SENTENCE.fullmatch(piece) if len(piece) < wording.REACH else None
         if sentence:
-            words = [word for word in re.split(_JOINER, sentence[1]) if word]
+            words = [word for word in re.split(JOINER, sentence[1]) if word]
             if all(word in self._label_of for word in words):
                 return [self._label_of[word] for word in words]
-        return [self._label_of.get(word, word) for word in re.split(_JOINER, piece)]
+        return [self._label_of.get(word, word) for word in re.split(JOINER, piece)]
 
 
 def _trimmed(piece: str) -> str:
     piece = _QUOTES.sub("", piece).strip(" .!:")
     return piece[1:-1].strip() if re.fullmatch(r"\([^()]*\)", piece) else piece
-
-
-def match_answers(answers: list[str], gold: list[str]) -> tuple[set[str], set[str]]:
-    """Both as sets without spaces. An answer that only joins gold ones, as 甲和乙 does, counts as those."""
-    wanted = {item.replace(" ", "") for item in gold}
-    given: set[str] = set()
-    for answer in answers:
-        compact = answer.replace(" ", "")
-        given |= {compact} if compact in wanted else _joined_items(answer, wanted) or {compact}
-    return given, wanted
-
-
-def _joined_items(answer: str, wanted: set[str]) -> set[str]:
-    """Splits at the joiners that lie between gold items, and leaves other text as extra answers."""
-    tokens = re.split(f"({_JOINER})", answer)
-    found: set[str] = set()
-    longest, index = max(map(len, wanted), default=0), 0
-    while index < len(tokens):
-        end, compact, item = index, "", tokens[index]
-        for position in range(index, min(len(tokens), index + 4 * longest + 1)):
-            compact += tokens[position].strip()
-            if len(compact) > longest:
-                break
-            if position % 2 == 0 and compact in wanted:
-                end, item = position, compact
-        found.add(item)
-        index = end + 2
-    return found - {""} if found & wanted else set()

@@ -75,7 +75,7 @@ WEAK_BEFORE = re.compile(
     r"|choose|select|pick)\b(?: (?:go|move|close|end)\b)?"
     r"|[.,!?] no,|[→⇒]|[=-]>"
     rf"|(?:^|[,。;\n]|这|它|评论|认为|觉得|所以|因此|而|其实|实际上|的(?:选项|一项|说法)?){_ZH_IS}"
-    rf"|所以|因此|故|即|预计|预测|预期|将会?|(?<![机社大])会|认为|综上(?:所述)?|表达了?|只剩下?"
+    rf"|所以|因此|故|即|预计|预测|预期|将会?|(?<![机社大])会|认为|综上(?:所述)?|表达了?|只剩下?|只有"
     rf"|不对,|更正|抱歉|[整总]体上?|实则){_FILL}"
 )
 # Too common to make an answer of a bare digit or letter.
@@ -95,7 +95,8 @@ NEGATED_BEFORE = re.compile(
     r"|(?:\bnot|n't) (?:think|believe|say|mean|sure|true|expect|imply)\b(?:(?!\bbut\b|\bso\b)[^.,;:\n]){0,40}"
     r"|\bi doubt\b[^.,;:\n]{0,40}"
     r"|(?:(?<!不得)不(?!得不)|(?<!除)非|没有?|未|无|难以|很难|排除|缺乏|勿|与其)"
-    r"(?:[是会太算能应该可为属于选择项有再够像很大的上得出说]|明显|任何|存在|具有|带有|出现|表现|表达|看到|构成|继续|那么|答案)*"
+    r"(?:[是会太算能应该可为属于选择项有再够像很大的上得出说]|明显|任何|存在|具有|带有|出现|表现|表达|看到"
+    r"|构成|继续|那么|答案)*"
     r"|不(?:认为|觉得|代表|意味着|看好)[^,。;但\n]{0,10})"
     rf"(?:(?!\n)[{OPENERS}])*\Z"
 )
@@ -125,7 +126,10 @@ CLAUSE_END_AFTER = re.compile(
     r"|因为|由于|理由|原因|解析)| ?[)\]】])"
 )
 QUESTIONED_AFTER = re.compile(rf"[{CLOSERS}]*(?:吗|呢)?\?|与否| or not\b")
-_IT = rf"[{CLOSERS}]*(?:\([^()\n]{{1,60}}\) ?)?(?:选?项)?的?(?:说法|表述|描述)?[都均也则]?"
+_IT = (
+    rf"[{CLOSERS}]*(?:选?项)?(?:\([^()\n]{{1,60}}\) ?|[“\"][^“”\"\n]{{1,80}}[”\"])?"
+    r"(?:选?项)?中?的?(?:说法|表述|描述|叙述)?[都均也则]?"
+)
 WRONG_WORDS = (
     r"\b(?:wrong|incorrect|false|inaccurate|invalid|unlikely|ruled out|eliminated|a distractor)\b"
     r"|(?:\bnot|n't) (?:be |quite )?(?:correct|right|true|accurate|valid|appropriate|applicable|the|apply"
@@ -145,6 +149,20 @@ CHOSEN_AFTER = re.compile(
     r"|[^。\n;a-d]{0,60}?(?<!不)(?:当选|符合题意))"
 )
 RIGHT_WORDS = r"\b(?:correct|right|true)\b|正确|(?<![相绝针面应])对"
+# An option's own text may hold such words too: "the right to vote", 错报风险.
+WRONG, RIGHT = (
+    re.compile(
+        rf"(?:{words})(?:误|的|题意| ?(?:answer|choice|option))?"
+        r"(?: ?(?:$|[\n.,;:!。()—–-])| (?:because|as|since)\b)"
+    )
+    for words in (WRONG_WORDS, RIGHT_WORDS)
+)
+# Of the option as a statement, and not as an answer.
+FALSE_AFTER = re.compile(
+    rf"{_IT}(?:(?:is|are)(?: not|n't)(?! the (?:\w+ )?answer)|(?:is|are) (?:false|incorrect|wrong|inaccurate)"
+    r"|(?:是|明显|并|存在)*(?:错|有误|不(?!选|符合题意|是(?:正确)?答案)))"
+)
+ONLY_BEFORE = re.compile(r"(?:\bonly|只有|仅)(?: option|选项)? ?\(?\Z")
 AFFIRMED_AFTER = re.compile(
     rf"{_IT}(?:(?:{IS} |[:—–-] ?)(?:{_ADVERB} )*?(?:correct|right|true|best|better|expected"
     r"|(?:more|most) likely)\b|(?:fits|best)\b|it is(?:[.!]|$)|[✓✔✅]"
@@ -157,7 +175,8 @@ CORRECTION = re.compile(
     r"|make that|or rather|(?:reconsider|rethink|re-?check|re-?read|re-?examin)\w*|my mistake|i was wrong"
     r"|(?:that|this)(?:'s| is| was) (?:wrong|incorrect|a mistake)|(?:chang|revis)\w+ my)\b"
     r"|(?:^|[.,;!\n—–-]|\bbut|\bno) ?(?:actually|in fact|no ?[,—–])|\b(?:sentiment|answer|it) is actually\b"
-    r"|更正|纠正|修正|改[为成选]|抱歉|再想|再看|仔细[想看分考]|重新(?:考虑|分析|审视|计算|判断)|[我说写选看算]错了"
+    r"|更正|纠正|修正|改[为成选]|抱歉|再想|再看|仔细[想看分考]|重新(?:考虑|分析|审视|计算|判断)"
+    r"|[我说写选看算]错了"
     r"|[。,.!\n][ 哦啊]?(?:不对|等等|等一下|不,|但?其实|但?实际上)"
 )
 CONCLUSION = re.compile(
@@ -172,29 +191,24 @@ REFUSAL = re.compile(
     r"|determine|predict|provide|give|decide|classif[yi]|judge|assess|calculate|compute|help|assist|choose"
     r"|make a|offer|forecast)(?:e?d|n)?\b|\b(?:do not|don'?t) (?:know|have (?:enough|sufficient|access))\b"
     r"|\b(?:no idea|not sure|unsure|(?:not enough|insufficient) (?:information|data|context))\b"
-    r"|(?:无法|不能|难以|很难|没法|不便)(?:准确|直接|对此)?(?:判断|确定|预测|回答|给出|提供|得出|作答|计算|评估|做出|作出)"
+    r"|(?:无法|不能|难以|很难|没法|不便)(?:准确|直接|对此)?(?:判断|确定|预测|回答|给出|提供|得出|作答|计算"
+    r"|评估|做出|作出)"
     r"|不知道|不确定(?!性)|不清楚|不好说|信息不足"
 )
 # A heading or clause that opens the reasons for an answer already given.
 EXPLANATION = (
-    r"(?:(?:explanation|reason(?:ing|s)?|rationale|justification|analysis|notes?|解析|解释|理由|原因|分析|说明"
+    r"(?:(?:explanation|reason(?:ing|s)?|rationale|justification|analysis|notes?|解析|解释|理由|原因|分析"
+    r"|说明"
     r"|依据|注)(?:如下)? ?[:\n]|【解析】|because\b|因为|这是因为|理由是)"
 )
 
 _SENTENCE_END = re.compile(r"[.!?](?=\s)|[。!?\n]")
-_ABBREVIATED = re.compile(r"(?:(?<=\b(?:inc|ltd|u\.s))|(?<=\bcorp)|(?<=\bco)|(?<=\b[a-e]))\. ")
 # How far wording is looked for around a candidate. The bound keeps reading linear in the reply's length.
 REACH = 120
 
 
 def sentence_before(text: str, position: int) -> str:
     return _SENTENCE_END.split(text[max(0, position - REACH) : position])[-1].lower()
-
-
-def sentence_end(text: str, position: int) -> int:
-    limit = min(len(text), position + 3 * REACH)
-    ends = (end.start() for end in _SENTENCE_END.finditer(text, position, limit))
-    return next((end for end in ends if not _ABBREVIATED.match(text, end)), limit)
 
 
 def lowered(text: str) -> str:

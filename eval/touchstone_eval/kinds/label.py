@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 
-from touchstone_eval.extract.labels import LabelReader
+from touchstone_eval.extract.labels import Choice, LabelReader
 from touchstone_eval.kinds.baselines import guessing
 from touchstone_eval.kinds.record import (
     SHARE_RIGHT,
@@ -29,22 +29,25 @@ _SIGNATURES = {
 
 
 def class_scorer(
-    task: Task, read: Callable[[str, Reply], str | None], read_gold: Callable[[str], str | None]
+    task: Task, read: Callable[[str, Reply], Choice], read_gold: Callable[[str], Choice]
 ) -> Scorer:
     def mark(text: str, row: Reply) -> Mark:
         # A prompt's own examples are no answer, where a model repeats the prompt before it answers.
         text = text.removeprefix(row.prompt) if len(row.prompt) > _SHORTEST_ECHO else text
-        answer, gold = read(text, row), read_gold(row.gold)
+        choice, gold = read(text, row), read_gold(row.gold).label
         if gold is None:
             raise UnreadableGold(row, f"one of {', '.join(task.labels)}")
-        return Mark(answer, float(answer == gold), class_counts(gold, answer or UNPARSED), gold)
+        answer, counts = choice.label, class_counts(gold, choice.label or UNPARSED)
+        if answer is None:
+            return Mark(None, 0.0, counts, gold)
+        return Mark(answer, float(answer == gold), counts, gold, choice.rule, not choice.stated)
 
     return Scorer(mark, _SIGNATURES)
 
 
 def _scorer(answered: Answered) -> Scorer:
     read = LabelReader.of(answered.task.labels).read
-    return class_scorer(answered.task, lambda text, row: read(text).label, lambda gold: read(gold).label)
+    return class_scorer(answered.task, lambda text, row: read(text), read)
 
 
 def _folded(name: str) -> str:

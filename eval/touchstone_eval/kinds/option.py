@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from touchstone_eval.extract.claims import Force
-from touchstone_eval.extract.labels import LabelReader, read_option_text
+from touchstone_eval.extract.labels import Choice, LabelReader, read_option_text
+from touchstone_eval.extract.question import OptionQuestion
 from touchstone_eval.kinds import label
 from touchstone_eval.kinds.record import Answered, BadGold, Meta, Scorer
 from touchstone_eval.replies import Reply
@@ -16,19 +17,29 @@ def options_of(row: Reply) -> dict[str, str]:
     return {str(letter): str(text) for letter, text in pairs}
 
 
+def _read(reader: LabelReader, text: str, row: Reply) -> Choice:
+    question = OptionQuestion.of(row.input or row.prompt)
+    choice = reader.read(text, question.asks_false)
+    if choice.labels:
+        return choice
+    letter = read_option_text(text, options_of(row) or question.options, question.asks_false)
+    return Choice(frozenset([letter]), Force.MENTIONED, "the option's text") if letter else choice
+
+
 def _scorer(answered: Answered) -> Scorer:
     reader = LabelReader.of(answered.task.labels)
-    # Some exams have questions with several right options. Only there is a list an answer.
+    # Some exams have questions with several right options. Elsewhere a list chooses nothing.
     several = any(len(reader.read(row.gold).labels) > 1 for row in answered.replies)
 
-    def letters(text: str) -> str | None:
-        choice = reader.read(text)
-        return ",".join(sorted(choice.labels)) if several and choice.force > Force.IMPLIED else choice.label
+    def whole(choice: Choice) -> Choice:
+        listed = several and choice.is_list
+        return replace(choice, labels=frozenset([",".join(sorted(choice.labels))])) if listed else choice
 
-    def read(text: str, row: Reply) -> str | None:
-        return letters(text) if reader.read(text).labels else read_option_text(text, options_of(row))
-
-    return label.class_scorer(answered.task, read, letters)
+    return label.class_scorer(
+        answered.task,
+        lambda text, row: whole(_read(reader, text, row)),
+        lambda gold: whole(reader.read(gold)),
+    )
 
 
 def _check_gold(task: Task, gold: str, meta: Meta) -> str:
@@ -44,8 +55,7 @@ def _choices(task: Task, meta: Meta) -> tuple[str, ...]:
 
 
 def _submitted(task: Task, reply: Reply) -> str:
-    choice = LabelReader.of(task.labels).read(reply.reply)
-    return (choice.label if choice.labels else read_option_text(reply.reply, options_of(reply))) or ""
+    return _read(LabelReader.of(task.labels), reply.reply, reply).label or ""
 
 
 KIND = replace(

@@ -19,7 +19,7 @@ from touchstone_eval.scoring.predictions import PREDICTIONS_FILE, find_predictio
 from touchstone_eval.statistics.averages import averages
 
 # Raise it with any change that can give a stored reply another score: `compare` refuses to mix versions.
-SCORER_VERSION = 2
+SCORER_VERSION = 3
 _LIBRARIES = ("touchstone-gpt", "numpy", "rouge-score", "sacrebleu", "rouge-chinese", "jieba", "nltk")
 
 

@@ -112,6 +112,7 @@ STATED_BEATS_MENTIONED = [
     ("cfa", "<answer>B</answer>", "B"),
     ("cfa", "Answer: C) incorrect pricing", "C"),
     ("cpa", "A项有误，只有选项C是对的", "C"),
+    ("cfa", "A. Cash is king. Only C is correct.", "C"),
     ("cpa", "根据CAPM模型，选B", "B"),
     ("cpa", "答案是B，A项错误。", "B"),
     ("cpa", "选B，C和D都不对。", "B"),
@@ -365,5 +366,5 @@ def test_every_pattern_has_a_case_that_needs_it(monkeypatch, module):
             readers = {task: LabelReader.of(TASKS[task].labels) for task in {case[0] for case in CASES}}
             if all(readers[task].read(reply).label == label for task, reply, label in CASES):
                 dead.append(name)
-    # That one serves the reader of numbers.
-    assert " ".join(dead) == ("_ABBREVIATED" if module is wording else "")
+    # Those serve questions, which `test_reading_options.py` has.
+    assert set(dead) <= {"FALSE_AFTER", "_EITHER", "_OPTION_TEXT", "_CHINESE"}

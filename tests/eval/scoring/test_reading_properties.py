@@ -94,7 +94,8 @@ def test_a_list_of_labels_is_no_answer(data, separator, statement):
 @given(
     st.decimals(-(10**9), 10**9, places=2).filter(bool),
     st.sampled_from(["{:,}", "{}", "${:,}", "{:,} million"]),
-    st.sampled_from([*STATEMENTS, "From 17 and 4 we get {}", "Answer: {}\nWe divided 17 by 4."]),
+    # The last of the statements has brackets, which make a number negative.
+    st.sampled_from([*STATEMENTS[:-1], "From 17 and 4 we get {}", "Answer: {}\nWe divided 17 by 4."]),
     st.sampled_from("-−"),
 )
 def test_a_number_survives_its_formatting(value, form, statement, minus):

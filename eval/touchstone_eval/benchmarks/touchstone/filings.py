@@ -111,7 +111,16 @@ def _conversation(text: str) -> tuple[str, ...]:
 
 
 FINQA = Dataset(
-    task=english("finqa", "FinQA", "flare-finqa", QUESTIONS, "number", "gold as pattern", max_new_tokens=512),
+    task=english(
+        "finqa",
+        "FinQA",
+        "flare-finqa",
+        QUESTIONS,
+        "number",
+        "gold as pattern",
+        max_new_tokens=512,
+        gold_decimals=5,
+    ),
     source=source("finqa", "FinQA, Chen et al. 2021", "MIT"),
     find=Finder(_finqa),
     instruction="Please answer the given financial question based on the context.",
@@ -128,6 +137,7 @@ CONVFINQA = Dataset(
         "number",
         "gold as pattern",
         max_new_tokens=512,
+        gold_decimals=5,
     ),
     source=source("convfinqa", "ConvFinQA, Chen et al. 2022", "MIT"),
     find=Finder(_convfinqa, finish=_fill_earlier_answers, unused="test.json"),
