@@ -51,7 +51,8 @@ def test_the_qwen3_recipes_fit_their_cards(name, parameters, card):
 def test_only_pretraining_refuses_an_architecture_without_a_record(shared_data, tmp_path):
     config = json.loads((shared_data / "chat-templates" / "Llama-3.1-8B" / "config.json").read_text())
     (tmp_path / "config.json").write_text(json.dumps(config | {"model_type": "mistral"}))
-    assert plan_7b(f"model.base={tmp_path}", "pretrain=null")["parameters"] == 8_030_261_248
+    tuning_only = "pretrain=null", "eval.perplexity=null"
+    assert plan_7b(f"model.base={tmp_path}", *tuning_only)["parameters"] == 8_030_261_248
     with pytest.raises(UserError, match=r"'mistral' model.*pretrain=null"):
         plan_7b(f"model.base={tmp_path}")
 
