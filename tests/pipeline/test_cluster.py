@@ -79,16 +79,20 @@ def wait_for_all(cluster, folder):
 
 
 @pytest.fixture(scope="module")
-def requeued_run(cluster, config):
+def flags(config):
     """Training fills its partition, behind a wrapper that passes no signal on. Slurm's warning is lost."""
-    folder = config.parent / 'a "quoted" 运行 `false` 100%'
-    flags = set_flags(
+    return set_flags(
         "cluster.partition=pair",
         "cluster.signal_seconds=1800",
         f"cluster.setup={json.dumps(NO_SIGNAL)}",
         f"cluster.stages.pretrain.container={json.dumps(wrapper(config.parent))}",
         f"cluster.stages.sft.container={json.dumps(wrapper(config.parent, SHORT_LIMIT))}",
     )
+
+
+@pytest.fixture(scope="module")
+def requeued_run(cluster, config, flags):
+    folder = config.parent / 'a "quoted" 运行 `false` 100%'
     touchstone("submit", config, "--out", folder, *flags)
     first = {name: job.job_id for name, job in jobs(folder).items()}
     touchstone("submit", config, "--out", folder, *flags)
@@ -150,8 +154,8 @@ def test_the_run_ends_with_every_score_and_its_report(requeued_run):
     )
 
 
-def test_a_finished_run_submits_nothing(requeued_run, config):
-    assert "nothing was submitted" in touchstone("submit", config, "--out", requeued_run).stdout
+def test_a_finished_run_submits_nothing(requeued_run, config, flags):
+    assert "nothing was submitted" in touchstone("submit", config, "--out", requeued_run, *flags).stdout
 
 
 def test_submitting_a_finished_config_again_replaces_another_configs_links_and_report(
@@ -201,6 +205,9 @@ def test_a_study_runs_shared_stages_once_and_its_unbroken_arm_has_the_requeued_r
 
     names = [name.split("-")[0] for name in jobs(folder)]
     assert [names.count(stage) for stage in ("mix", "pretrain", "export", "sft")] == [1, 1, 1, 2]
+    # With nodes to spare, training submits its evaluations itself.
+    tuning = [job for job in jobs(folder).values() if job.stage == "sft"]
+    assert all("Evaluation eval-sft-" in job.log.read_text() for job in tuning)
     same, slower = (weights(folder / "arms" / arm / "seed-0" / "model") for arm in study["arms"])
     assert same and same == weights(requeued_run / "model") != slower
     table = touchstone("ablate", tmp_path / "study.yaml", "--out", folder)

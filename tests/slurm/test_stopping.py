@@ -148,13 +148,13 @@ def test_a_pause_runs_other_work_on_every_node_and_training_goes_on_in_the_same_
     script = 'note "$node $CUDA_VISIBLE_DEVICES $WRAPPED"; rm -f train/due; exit 1'
     job = trainer(run, in_pauses=run.job("other", script, "eval"))
     own = {"eval": {"gpus_per_node": 1, "container": ["env", "WRAPPED=own"]}}
-    run.submit(job, stages=stages(run, gpus_per_node=2) | own)
+    run.submit(job, stages=stages(run, nodes=4, gpus_per_node=8) | own)
     run.wait_for("train", "began 0")
     (run.home / "train" / "due").touch()
     run.wait_for("train", "began 0", 2)
     run.release()
     assert run.end() == {"train": "completed"}
-    assert sorted(run.events("other")) == ["0 0,1 own", "1 0,1 own"]
+    assert sorted(run.events("other")) == [f"{node} 0,1,2,3,4,5,6,7 own" for node in range(4)]
     assert "Requeueing" not in log(run)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from touchstone_core.errors import UserError
 from touchstone_core.models import read_model_shape
 from touchstone_core.progress import say, warn
-from touchstone_core.store.locking import Busy, exclusive
+from touchstone_core.store.locking import Busy, exclusive, is_locked
 from touchstone_core.training.checkpoints import complete_checkpoints
 from touchstone_core.training.launch import Launch
 from touchstone_pipeline.checkpoint_eval.evaluate import evaluate_by_name
@@ -126,7 +126,8 @@ def evaluate_due(home: Path) -> None:
         evaluated = False
         for model in pending_models(run):
             with suppress(Busy), exclusive(model.folder, "claim"):
-                if model.evaluated:
+                # A job that was submitted earlier may be at it, and training must not wait for that.
+                if model.evaluated or is_locked(model.folder):
                     continue
                 say(f"Evaluating {model.name}")
                 try:
