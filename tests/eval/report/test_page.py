@@ -27,7 +27,7 @@ def report(tmp_path_factory):
     english[3].prompt_cut = True
     # The authors' scorer takes the first label, and strict the stated one.
     english[6].reply = "It is not negative. The answer is positive."
-    english[7].reply = "On balance I would call this negative news."
+    english[7].reply = "Investors may find it negative overall."
     english[8].reasoning = "Profit rose, though costs did too."
     after["finfe"][2].reply = "答案：积极"
     for reply in before["fpb"][30:35]:
@@ -104,6 +104,7 @@ def test_filters_find_exactly_their_rows(page):
         "unparsed": [0, 1],
         "cut": [2, 3],
         "reply-cut": [2],
+        "inferred": [7],
         "differ": [6],
         "leaked": [9],
         "broken:base": [0, 1],
@@ -230,6 +231,7 @@ def test_a_row_shows_its_reasoning_its_rule_and_its_partners_in_any_order(page):
     assert shown_ids(page) == ["fpb-8"]
     details = first_row(page)
     assert details["Reasoning (not scored)"] == "Profit rose, though costs did too."
+    assert details["Rule that chose"].endswith("(stated)")
     assert details["Reply"] == details["sampled (right)"] == "neutral"
 
 

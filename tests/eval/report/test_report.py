@@ -33,6 +33,7 @@ from touchstone_eval.report.sources import load_sources
 from touchstone_eval.report.study import study_table
 from touchstone_eval.results import load_results
 from touchstone_eval.statistics import compare
+from touchstone_pipeline.commands._results_table import print_results
 
 pytestmark = pytest.mark.usefixtures("draw_only_in_slow_tests")
 RUN = {("base", 0): 20, ("pretrain", 5): 22, ("pretrain", 10): 25, ("sft", 4): 40, ("sft", 8): 55}
@@ -257,11 +258,25 @@ def test_a_third_training_stage_shows_in_the_curves_the_summary_and_the_model_ca
 def test_the_corpus_cards_counts_add_up(tmp_path):
     card = data_card()
     card.drops.insert(0, Drop(step="read", reason="unreadable", count=700, examples=[]))
+    card.warnings = ["The source looks like code."]
     card.save(tmp_path / "data-card.json")
     write_report([tmp_path], tmp_path)
     assert [int(line["Documents"]) for line in table(tmp_path, "corpus-drops")] == [18, 2, 80, 100]
     assert "2 held out for validation; 18 dropped" in words(tmp_path)
-    assert "Unreadable files and lines (700)" in words(tmp_path)
+    assert "Unreadable files and lines (700)" in words(tmp_path) and "looks like code" in words(tmp_path)
+
+
+def test_the_share_of_inferred_answers_stands_beside_each_score(tmp_path, capsys):
+    replies = {task: label_replies(task, 60) for task in ("fpb", "fomc")}
+    for reply in replies["fpb"][:15]:
+        reply.reply = f"Investors may find it {reply.gold} overall."
+    write_report([write_results(tmp_path, "m", replies)], tmp_path)
+    assert [line["m: Strict inferred"] for line in table(tmp_path, "scores")] == ["0.25", "0.0"]
+    assert table(tmp_path, "leaderboard")[0]["Overall: Strict inferred"] == "0.125"
+    assert "25% inferred" in words(tmp_path)
+    print_results(load_results(tmp_path))
+    lines = {line.split()[0]: line for line in capsys.readouterr().out.splitlines() if line.strip()}
+    assert "25.0%" in lines["fpb"] and "12.5%" in lines["overall"]
 
 
 def test_a_shuffled_copy_is_alike_and_a_file_without_prompts_is_marked(tmp_path):

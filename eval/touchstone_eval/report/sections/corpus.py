@@ -14,7 +14,8 @@ _READING = "read"
 def corpus_section(cards: Sequence[tuple[str, DataCard]]) -> Section:
     blocks: list[Block] = []
     for index, (name, card) in enumerate(cards):
-        blocks += [f"{name}: {corpus_sentence(card)}", sources_table(card, numbered("corpus-sources", index))]
+        blocks += [f"{name}: {corpus_sentence(card)}", *(f"Warning: {warning}" for warning in card.warnings)]
+        blocks += [sources_table(card, numbered("corpus-sources", index))]
         blocks += [_documents(card, index), *(table for table in [_left_out(card, index)] if table.lines)]
         details = (_examples(card, index), _edits(card, index), _leaks(card, index), _set_aside(card, index))
         blocks += [Fold(table.title, [table]) for table in details if table.lines]
