@@ -122,7 +122,9 @@ class Input(BaseModel):
     # Where in the file it starts, if it is only a range of it.
     offset: int | None = None
     hub: HubPiece | None = None
-    # Of the file's content. None for what is not a plain file.
+    # Whether it was a broken link, a pipe or the like when the files were listed.
+    is_special: bool = False
+    # Of the file's content.
     digest: str | None = None
     # Why it is not training text, if it is not.
     left_out: str | None = None

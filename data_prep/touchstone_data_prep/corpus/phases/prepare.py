@@ -93,7 +93,7 @@ def _content_digests(layout: Layout, inputs: list[Input], tokenizer: Path, data:
     found: list[object] = [tokenizer_digest(tokenizer, digests), data and digests.of_path(data)]
     with progress("Fingerprinting the corpus", len(inputs), quiet_when_quick=True) as advance:
         for item in inputs:
-            if item.path and Path(item.path).is_file():
+            if item.path and not item.is_special:
                 try:
                     item.digest = retrying(OSError)(digests.of_file, Path(item.path))
                 except OSError as error:
@@ -101,7 +101,7 @@ def _content_digests(layout: Layout, inputs: list[Input], tokenizer: Path, data:
                     raise TouchstoneError(
                         f"{item.path} cannot be read: {error.strerror}. {TRY_AGAIN}"
                     ) from None
-            found.append([item.model_dump(exclude={"path", "digest"}), item.digest])
+            found.append([item.model_dump(exclude={"path", "is_special", "digest"}), item.digest])
             advance(1)
     digests.save(layout.out / _DIGESTS_FILE)
     return found

@@ -120,5 +120,13 @@ def _input(file: Path, root: Path, name: str, source: str, seen: set[Path]) -> I
     elif _VIEWER_FILE.fullmatch(file.name) and file.with_name("FilingSummary.xml").exists():
         left_out = "a file of the SEC's XBRL viewer"
     seen.add(real)
-    size = file.stat().st_size if file.is_file() else 0
-    return Input(name=printable(name), source=source, size=size, path=str(file), left_out=left_out)
+    is_special = not file.is_file()
+    size = 0 if is_special else file.stat().st_size
+    return Input(
+        name=printable(name),
+        source=source,
+        size=size,
+        path=str(file),
+        is_special=is_special,
+        left_out=left_out,
+    )

@@ -105,7 +105,7 @@ class _InputReader:
             yield from self._row_texts(hub_records(self._item.name, self._item.hub))
         elif self._item.offset is not None:
             yield from self._row_texts(range_rows(self._item, self._count_encoding))
-        elif self._item.digest is None:
+        elif self._item.is_special:
             raise UserError("it is a broken link, or not a plain file.")
         elif suffix == ".parquet":
             yield from self._row_texts(self._parquet_rows())
