@@ -26,7 +26,7 @@ from megatron.core import parallel_state
 
 from touchstone_pretrain.check.rank import alone_as_rank
 from touchstone_pretrain.engine.checkpointing import sharded_weights
-from touchstone_pretrain.engine.data import Sequence
+from touchstone_pretrain.engine.data import PackedSequence
 from touchstone_pretrain.engine.kernels.comparison import confirm_kernels
 from touchstone_pretrain.engine.optimizer import sharded_state
 from touchstone_pretrain.engine.trainer import Trainer
@@ -74,7 +74,7 @@ def rehearse(config, settings, world_size, rank=0):
 
 def _train(trainer, watch):
     settings = trainer.settings
-    sequence = Sequence.random(
+    sequence = PackedSequence.random(
         np.random.default_rng(0), trainer.shape.vocab_size, settings.sequence_length, _DOCUMENTS
     )
     # Enough to fill the pipeline. More micro batches would take no more memory.
@@ -90,7 +90,7 @@ def _train(trainer, watch):
     with patch(f"{Trainer.__module__}.from_all", lambda rows: [rows, [("held out", 1.0, 1.0)]]):
         trainer.validate(SimpleNamespace(held_out=lambda *_: ([("held out", sequence)], 1)))
     trainer.probe(sequence.tokens[:256])
-    with trainer.at_rest():
+    with trainer.evaluating():
         sharded_weights(trainer)
         sharded_state(trainer.optimizer, trainer.model, trainer.shape)
     return calls

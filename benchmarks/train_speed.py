@@ -24,7 +24,7 @@ from touchstone_pretrain.check.random_inputs import (
     write_random_corpus,
     write_random_model,
 )
-from touchstone_pretrain.job import Job
+from touchstone_pretrain.job import PretrainJob
 from touchstone_pretrain.model_config import read_pretrainable
 from touchstone_pretrain.settings import PretrainSettings
 from touchstone_pretrain.throughput import flops_per_token, mfu
@@ -75,7 +75,7 @@ def seconds(step, batch):
 
 
 def measure(options, work):
-    from touchstone_pretrain.engine.data import Data
+    from touchstone_pretrain.engine.data import Batches
     from touchstone_pretrain.engine.kernels.comparison import confirm_kernels
     from touchstone_pretrain.engine.trainer import Trainer
     from touchstone_pretrain.engine.world import device_name, model_parallel, process_group
@@ -96,7 +96,7 @@ def measure(options, work):
     with process_group(), ExitStack() as stack:
         kernels = confirm_kernels(config, settings, warn)
         stack.enter_context(model_parallel(settings, 0))
-        data = Data(Job(settings=settings, base=base, blend=work / "corpus", out=work, seed=0))
+        data = Batches(PretrainJob(settings=settings, base=base, blend=work / "corpus", out=work, seed=0))
         trainer = Trainer(config, settings, kernels, data.steps, base)
         loops = (trainer.train_step, plain_step(base, settings))
         # In turns, so that both meet the same conditions. The first turn warms up.

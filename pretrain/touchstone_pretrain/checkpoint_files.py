@@ -25,9 +25,9 @@ class TrainingState(Stored):
 
     step: int
     precision: Literal["bf16", "fp32"]
-    # All that decides the run's result. Another run cannot go on from here.
+    # The settings, seed, model and data. A run with other values may not resume from this checkpoint.
     identity: dict[str, Any]
-    # Of the last step's tokens. It shows a change in the token files or in the way they are shuffled.
+    # A digest of the last step's tokens, which shows a change in the token files or their shuffle.
     batch_digest: str
     digests: dict[str, str]
     # How long the save took, so that the next job knows how early to stop for its time limit.

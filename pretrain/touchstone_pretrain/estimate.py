@@ -41,7 +41,7 @@ class PretrainEstimate:
     steps: int
     tokens: int
     flops: int
-    # Of the fullest GPU.
+    # On the GPU that needs the most.
     memory: Memory
     checkpoint_bytes: int
     export_bytes: int

@@ -18,7 +18,7 @@ _IDENTIFYING_DIMENSIONS = {
 }
 
 
-class Job(BaseModel):
+class PretrainJob(BaseModel):
     settings: PretrainSettings
     base: Path
     blend: Path

@@ -18,7 +18,7 @@ from touchstone_core.training.log import read_log
 from touchstone_core.training.resume import set_aside_checkpoints
 from touchstone_pretrain.checkpoint_files import evident_damage, refuse_another_run
 from touchstone_pretrain.convert.weight_check import check_weights
-from touchstone_pretrain.job import Job
+from touchstone_pretrain.job import PretrainJob
 from touchstone_pretrain.layout import check_layout
 from touchstone_pretrain.model_config import read_pretrainable
 from touchstone_pretrain.settings import PretrainSettings
@@ -50,7 +50,7 @@ def pretrain(
     """
     require_extra("pretrain", "Pretraining", "torch", "megatron", "safetensors")
     limit = settings.time_limit_minutes
-    job = Job(
+    job = PretrainJob(
         settings=settings,
         base=base.absolute(),
         blend=blend.absolute(),
@@ -72,14 +72,14 @@ def pretrain(
     return _summary(job, corpus)
 
 
-def _check_inputs(job: Job, corpus: Blend, launch: Launch) -> None:
+def _check_inputs(job: PretrainJob, corpus: Blend, launch: Launch) -> None:
     shape = read_pretrainable(job.base).shape
     check_layout(job.settings, shape, launch.world_size)
     check_weights(job.base)
     _check_corpus(job, corpus, shape)
 
 
-def _check_corpus(job: Job, corpus: Blend, shape: ModelShape) -> None:
+def _check_corpus(job: PretrainJob, corpus: Blend, shape: ModelShape) -> None:
     if corpus.vocabulary_size > shape.vocab_size:
         raise UserError(
             f"The corpus in {job.blend} has a vocabulary of {corpus.vocabulary_size:,} tokens, and the model "
@@ -93,7 +93,7 @@ def _check_corpus(job: Job, corpus: Blend, shape: ModelShape) -> None:
 
 
 @contextmanager
-def _telling_the_user(job: Job, corpus: Blend, speak: bool) -> Iterator[None]:
+def _telling_the_user(job: PretrainJob, corpus: Blend, speak: bool) -> Iterator[None]:
     """The workers write only to their log, so what the user should know is said from here."""
     known = set_aside_checkpoints(job.out)
     if speak:
@@ -122,11 +122,11 @@ def _describe_validation(settings: PretrainSettings, corpus: Blend) -> None:
 
 
 def _validation_tokens(part: BlendPart) -> int:
-    """Those that are predicted, so all but the first."""
+    """The held-out tokens that are predicted, which is all but the first."""
     return max(0, sum(file.tokens for file in part.validation) - 1)
 
 
-def _summary(job: Job, corpus: Blend) -> dict[str, Any]:
+def _summary(job: PretrainJob, corpus: Blend) -> dict[str, Any]:
     steps = job.settings.total_steps(corpus.token_budget)
     tokens = steps * job.settings.tokens_per_step
     records = read_log(job.out)[1]

@@ -1,10 +1,10 @@
 """One training process. torchrun starts it."""
 
 from touchstone_core.training.worker import worker_main
-from touchstone_pretrain.job import Job
+from touchstone_pretrain.job import PretrainJob
 
 
-def _work(job: Job) -> None:
+def _work(job: PretrainJob) -> None:
     from touchstone_pretrain.engine.loop import train
     from touchstone_pretrain.engine.world import process_group
 
@@ -13,4 +13,4 @@ def _work(job: Job) -> None:
 
 
 if __name__ == "__main__":
-    worker_main(Job, _work)
+    worker_main(PretrainJob, _work)

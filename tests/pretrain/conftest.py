@@ -6,7 +6,7 @@ import pytest
 from tests.support.environment import need
 from tests.support.pretraining import changed, documents, train, write_blend
 from touchstone_core.training.checkpoints import complete_checkpoints
-from touchstone_pretrain.job import Job
+from touchstone_pretrain.job import PretrainJob
 from touchstone_pretrain.settings import PretrainSettings
 
 
@@ -58,7 +58,7 @@ def make_job(make_base, blend, tmp_path_factory):
             precision="fp32",
             save_every=4,
         )
-        job = Job(
+        job = PretrainJob(
             settings=settings, base=bases[kind], blend=blend, out=tmp_path_factory.mktemp("run"), seed=1
         )
         return changed(job, **overrides)

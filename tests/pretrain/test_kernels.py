@@ -148,7 +148,7 @@ def moved_by_a_lone_rank(job):
     import torch
 
     from touchstone_pretrain.check.rank import alone_as_rank
-    from touchstone_pretrain.engine.data import Sequence
+    from touchstone_pretrain.engine.data import PackedSequence
     from touchstone_pretrain.engine.kernels.choice import Kernels
     from touchstone_pretrain.engine.patches import skip_weight_gathering
     from touchstone_pretrain.engine.trainer import Trainer
@@ -162,7 +162,7 @@ def moved_by_a_lone_rank(job):
         trainer = Trainer(read_pretrainable(job.base), job.settings, Kernels(), 8, None)
         before = torch.cat([each.detach().flatten() for each in trainer.model.parameters()])
         for _ in range(3):
-            trainer.train_step([Sequence(tokens[:-1], tokens[1:], torch.ones(32), [32])])
+            trainer.train_step([PackedSequence(tokens[:-1], tokens[1:], torch.ones(32), [32])])
         moved = torch.cat([each.detach().flatten() for each in trainer.model.parameters()]) - before
     return float(moved.abs().max()), float((moved != 0).float().mean())
 

@@ -115,10 +115,10 @@ def test_check_gpu_passes_on_a_gpu(tmp_path):
     assert check_gpu(tmp_path)[1] == {"logit_error", "resumed_loss_difference", "peak_memory_gb"}
 
 
-def test_a_finding_fails_past_its_limit_or_without_a_number():
-    from touchstone_pretrain.check.node import Finding, NodeReport
+def test_a_measurement_fails_past_its_limit_or_without_a_number():
+    from touchstone_pretrain.check.node import Measurement, NodeReport
 
     def passed(value):
-        return NodeReport("GPU", 1, 1, {"speed": Finding(5.0), "error": Finding(value, 0.1)}).passed
+        return NodeReport("GPU", 1, 1, {"speed": Measurement(5.0), "error": Measurement(value, 0.1)}).passed
 
     assert [passed(value) for value in (0.1, 0.2, float("nan"), None)] == [True, False, False, False]

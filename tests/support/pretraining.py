@@ -151,14 +151,14 @@ def read_data(job):
 
 
 def _read_data(job):
-    from touchstone_pretrain.engine.data import Data
+    from touchstone_pretrain.engine.data import Batches
 
     def plain(sequence):
         count = int(sequence.weights.sum())
         assert sequence.labels[: count - 1].tolist() == sequence.tokens[1:count].tolist()
         return [*sequence.tokens[:count].tolist(), int(sequence.labels[count - 1])]
 
-    data, held_out = Data(job), {}
+    data, held_out = Batches(job), {}
     for name, sequence in data.held_out(0, 1)[0]:
         held_out.setdefault(name, []).append(plain(sequence))
     return [[plain(each) for each in data.batch(step)] for step in range(1, data.steps + 1)], held_out
@@ -242,7 +242,7 @@ def _kept_for_backward(model, sizes):
 
 def measure_step(job):
     """On each rank: the bytes of real tensors in a step of one micro batch, and the largest that is kept."""
-    from touchstone_pretrain.engine.data import Data
+    from touchstone_pretrain.engine.data import Batches
     from touchstone_pretrain.engine.kernels.choice import Kernels
     from touchstone_pretrain.engine.trainer import Trainer
     from touchstone_pretrain.engine.world import from_all, model_parallel
@@ -250,7 +250,7 @@ def measure_step(job):
     with model_parallel(job.settings, 0):
         trainer, kept = Trainer(read_pretrainable(job.base), job.settings, Kernels(), 2, job.base), {}
         with _kept_for_backward(trainer.model, kept):
-            trainer.train_step(Data(job).batch(1, trainer.replica, trainer.replicas))
+            trainer.train_step(Batches(job).batch(1, trainer.replica, trainer.replicas))
         adam = trainer.optimizer.chained_optimizers[0].optimizer
         copies = sum(each.nbytes for each in adam.state) if job.settings.precision == "bf16" else 0
         moments = sum(state["exp_avg"].nbytes + state["exp_avg_sq"].nbytes for state in adam.state.values())

@@ -63,8 +63,10 @@ def main(layouts, out):
             results[name] = rehearse(*inputs(layers=1, fast_kernels=name == "bounds"), 32)
     with fake_gpu() as watch:
         report = check_rank(*inputs(layers=1, global_batch_size=32), 32)
-    findings = {name: [finding.value, finding.passed] for name, finding in report.findings.items()}
-    results["check-gpu"] = {"faults": sorted(watch.faults), "kernels": report.kernels, **findings}
+    measurements = {
+        name: [measurement.value, measurement.passed] for name, measurement in report.measurements.items()
+    }
+    results["check-gpu"] = {"faults": sorted(watch.faults), "kernels": report.kernels, **measurements}
     out.write_text(json.dumps(results))
 
 

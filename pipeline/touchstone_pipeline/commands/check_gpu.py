@@ -128,7 +128,7 @@ def _show(report: "NodeReport", title: str, as_json: bool) -> None:
                 "limit": each.limit,
                 "passed": each.passed,
             }
-            for name, each in report.findings.items()
+            for name, each in report.measurements.items()
         }
         facts = {"device": report.device, "processes": report.processes, "parameters": report.parameters}
         print_json({**facts, "kernels": report.kernels, "passed": report.passed, "checks": checks})
@@ -136,7 +136,7 @@ def _show(report: "NodeReport", title: str, as_json: bool) -> None:
         verdicts = {True: "passed", False: "FAILED", None: ""}
         rows = [
             (name.replace("_", " "), _number(each.value), _number(each.limit), verdicts[each.passed])
-            for name, each in report.findings.items()
+            for name, each in report.measurements.items()
         ]
         kernels = "" if report.kernels is None else f" ({', '.join(report.kernels) or 'plain kernels'})"
         title += f", {report.parameters:,} parameters{kernels}"

@@ -31,7 +31,7 @@ _GPU_RESUME_TOLERANCE = {"fp32": 1e-4, "bf16": 5e-3}
 
 
 @dataclass(frozen=True)
-class Finding:
+class Measurement:
     value: float | None
     # None where the value is only reported.
     limit: float | None = None
@@ -46,13 +46,13 @@ class NodeReport:
     device: str
     processes: int
     parameters: int
-    findings: dict[str, Finding]
+    measurements: dict[str, Measurement]
     # The fast paths that were measured. None where the training log names them.
     kernels: list[str] | None = None
 
     @property
     def passed(self) -> bool:
-        return all(finding.passed is not False for finding in self.findings.values())
+        return all(measurement.passed is not False for measurement in self.measurements.values())
 
 
 def check_node(
@@ -88,17 +88,21 @@ def check_node(
     )
     # The first steps also compile kernels and allocate.
     speed, share = ([getattr(each, key) for each in unbroken[2:]] for key in ("tokens_per_second", "mfu"))
-    findings = {
-        "logit_error": Finding(error, TOLERANCE[settings.precision]),
-        "resumed_loss_difference": Finding(drift, _GPU_RESUME_TOLERANCE[settings.precision] if gpus else 0.0),
-        "tokens_per_second": Finding(median(speed)),
-        "mfu": Finding(median(share) if all(share) else None),
+    measurements = {
+        "logit_error": Measurement(error, TOLERANCE[settings.precision]),
+        "resumed_loss_difference": Measurement(
+            drift, _GPU_RESUME_TOLERANCE[settings.precision] if gpus else 0.0
+        ),
+        "tokens_per_second": Measurement(median(speed)),
+        "mfu": Measurement(median(share) if all(share) else None),
         # A CPU process's memory is mostly its libraries, which the estimate does not count.
-        "peak_memory_gb": Finding(unbroken[-1].memory_gb, estimate.memory.total / 2**30 if gpus else None),
-        "estimated_memory_gb": Finding(estimate.memory.total / 2**30),
+        "peak_memory_gb": Measurement(
+            unbroken[-1].memory_gb, estimate.memory.total / 2**30 if gpus else None
+        ),
+        "estimated_memory_gb": Measurement(estimate.memory.total / 2**30),
     }
     device = torch.cuda.get_device_name() if gpus else "CPU"
-    return NodeReport(device, launch.world_size, shape.parameters, findings)
+    return NodeReport(device, launch.world_size, shape.parameters, measurements)
 
 
 def _settings(overrides: dict[str, Any], processes: int, on_gpu: bool) -> PretrainSettings:

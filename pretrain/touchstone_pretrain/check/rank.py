@@ -13,11 +13,16 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from touchstone_core.errors import TouchstoneError, UserError
 from touchstone_core.progress import say, warn
-from touchstone_pretrain.check.node import Finding, NodeReport
+from touchstone_pretrain.check.node import Measurement, NodeReport
 from touchstone_pretrain.engine import patches
-from touchstone_pretrain.engine.data import Sequence
+from touchstone_pretrain.engine.data import PackedSequence
 from touchstone_pretrain.engine.kernels.choice import PORTABLE, Kernels
-from touchstone_pretrain.engine.kernels.comparison import TOLERANCE, Comparison, confirm_kernels, unsplit
+from touchstone_pretrain.engine.kernels.comparison import (
+    TOLERANCE,
+    KernelComparison,
+    confirm_kernels,
+    unsplit,
+)
 from touchstone_pretrain.engine.trainer import Trainer
 from touchstone_pretrain.engine.world import (
     device_name,
@@ -72,44 +77,46 @@ def check_rank(config: ModelConfig, settings: PretrainSettings, world_size: int)
                 "--as-rank-of cannot play Transformer Engine's sequence parallelism, which needs the other "
                 "ranks' activations. Set pretrain.tensor_parallel=1 or pretrain.transformer_engine=false."
             )
-        findings = {"kernel_warnings": Finding(len(warnings), 0)}
+        measurements = {"kernel_warnings": Measurement(len(warnings), 0)}
         try:
-            findings |= _compare(config, settings, kernels)
+            measurements |= _compare(config, settings, kernels)
             gc.collect()
             torch.cuda.empty_cache()
             with model_parallel(settings, 0):
-                findings |= _measure(Trainer(config, settings, kernels, steps=1000, base=None), world_size)
+                measurements |= _measure(
+                    Trainer(config, settings, kernels, steps=1000, base=None), world_size
+                )
         except torch.OutOfMemoryError as error:
             raise TouchstoneError(
                 f"One rank of {world_size} does not fit on this card. Lower pretrain.micro_batch_size, or "
                 f"raise pretrain.recompute_layers or pretrain.tensor_parallel. {error}"
             ) from None
-    return NodeReport(device_name(), 1, config.shape.parameters, findings, kernels.names)
+    return NodeReport(device_name(), 1, config.shape.parameters, measurements, kernels.names)
 
 
-def _compare(config: ModelConfig, settings: PretrainSettings, kernels: Kernels) -> dict[str, Finding]:
+def _compare(config: ModelConfig, settings: PretrainSettings, kernels: Kernels) -> dict[str, Measurement]:
     """Unlike the start-up check, with the whole vocabulary."""
     layers = min(config.shape.num_hidden_layers, _COMPARED_LAYERS)
     shallow = replace(config, shape=config.shape.model_copy(update={"num_hidden_layers": layers}))
     with model_parallel(unsplit(settings), 0):
-        difference = Comparison(shallow, unsplit(settings)).difference(kernels)
+        difference = KernelComparison(shallow, unsplit(settings)).difference(kernels)
     return {
-        "fast_loss_difference": Finding(difference.loss, TOLERANCE["loss"]),
-        "fast_gradient_difference": Finding(difference.gradient, TOLERANCE["gradient"]),
+        "fast_loss_difference": Measurement(difference.loss, TOLERANCE["loss"]),
+        "fast_gradient_difference": Measurement(difference.gradient, TOLERANCE["gradient"]),
     }
 
 
-def _measure(trainer: Trainer, world_size: int) -> dict[str, Finding]:
+def _measure(trainer: Trainer, world_size: int) -> dict[str, Measurement]:
     settings, shape, random = trainer.settings, trainer.shape, np.random.default_rng(0)
     length, share = settings.sequence_length, settings.global_batch_size // trainer.replicas
 
-    def batch(count: int, documents: int) -> list[Sequence]:
-        return [Sequence.random(random, shape.vocab_size, length, documents) for _ in range(count)]
+    def batch(count: int, documents: int) -> list[PackedSequence]:
+        return [PackedSequence.random(random, shape.vocab_size, length, documents) for _ in range(count)]
 
     reset_peak_memory()
     # This compiles the kernels and makes the optimizer's state.
     trainer.train_step(batch(settings.micro_batch_size, 1))
-    findings = {}
+    measurements = {}
     for kind, documents in _DOCUMENTS.items():
         say(f"Timing {_TIMED_STEPS} steps of {share} sequences with {kind} documents.")
         steps = [batch(share, documents) for _ in range(_TIMED_STEPS)]
@@ -120,15 +127,17 @@ def _measure(trainer: Trainer, world_size: int) -> dict[str, Finding]:
         # Tensor-parallel ranks share their sequences.
         gpu_seconds = (time.perf_counter() - started) * settings.tensor_parallel
         lengths = [each for sequences in steps for sequence in sequences for each in sequence.lengths]
-        findings[f"{kind}_tokens_per_second"] = Finding(sum(lengths) / gpu_seconds)
+        measurements[f"{kind}_tokens_per_second"] = Measurement(sum(lengths) / gpu_seconds)
         counts = {"mfu": sum(lengths) * flops_per_token(shape, length)}
         for name, flops in (counts | {"megatron_mfu": megatron_flops(shape, lengths)}).items():
-            findings[f"{kind}_{name}"] = Finding(mfu(flops / gpu_seconds, device_name(), settings.precision))
+            measurements[f"{kind}_{name}"] = Measurement(
+                mfu(flops / gpu_seconds, device_name(), settings.precision)
+            )
     estimate = stage_memory(settings, shape, world_size, 0)
-    return findings | {
+    return measurements | {
         # A CPU process's memory is mostly its libraries, which the estimate does not count.
-        "peak_memory_gb": Finding(peak_memory() / _GIB, estimate.total / _GIB if on_gpu() else None),
-        "reserved_memory_gb": Finding(torch.cuda.max_memory_reserved() / _GIB if on_gpu() else None),
-        "estimated_tensors_gb": Finding(estimate.tensors / _GIB),
-        "estimated_memory_gb": Finding(estimate.total / _GIB),
+        "peak_memory_gb": Measurement(peak_memory() / _GIB, estimate.total / _GIB if on_gpu() else None),
+        "reserved_memory_gb": Measurement(torch.cuda.max_memory_reserved() / _GIB if on_gpu() else None),
+        "estimated_tensors_gb": Measurement(estimate.tensors / _GIB),
+        "estimated_memory_gb": Measurement(estimate.total / _GIB),
     }

@@ -20,17 +20,17 @@ from touchstone_core.training.resume import find_resume_point
 from touchstone_pretrain import checkpoint_files as files
 from touchstone_pretrain.checkpoint_files import DESCRIPTION, MODEL, OPTIMIZER, PROBE, STATE, TrainingState
 from touchstone_pretrain.convert.model_files import copy_description
-from touchstone_pretrain.engine.data import Data
+from touchstone_pretrain.engine.data import Batches
 from touchstone_pretrain.engine.optimizer import prepare_to_load, sharded_state
 from touchstone_pretrain.engine.patches import save_without_a_helper_process
 from touchstone_pretrain.engine.trainer import Trainer
 from touchstone_pretrain.engine.world import from_all, my_share, on_first
-from touchstone_pretrain.job import Job
+from touchstone_pretrain.job import PretrainJob
 
 _PROBE_TOKENS = 256
 
 
-def save_checkpoint(job: Job, trainer: Trainer, data: Data, *, temporary: bool) -> None:
+def save_checkpoint(job: PretrainJob, trainer: Trainer, data: Batches, *, temporary: bool) -> None:
     started = time.perf_counter()
     checkpoint = checkpoint_at(job.out, trainer.step)
     folder = checkpoint.folder
@@ -57,14 +57,14 @@ def save_checkpoint(job: Job, trainer: Trainer, data: Data, *, temporary: bool) 
     on_first(begin)
     # A save connects the first GPU to all others, and NCCL cannot use the memory that PyTorch has cached.
     torch.cuda.empty_cache()
-    with trainer.at_rest():
+    with trainer.evaluating():
         _write(sharded_weights(trainer), folder / MODEL)
         _write(sharded_state(trainer.optimizer, trainer.model, trainer.shape), folder / OPTIMIZER)
     shares = from_all(files.digests_of(folder, my_share(on_first(lambda: files.file_names(folder)))))
     on_first(lambda: finish({name: digest for share in shares for name, digest in share.items()}))
 
 
-def resume(job: Job, trainer: Trainer, data: Data) -> TrainingState | None:
+def resume(job: PretrainJob, trainer: Trainer, data: Batches) -> TrainingState | None:
     """Go on from the last intact checkpoint, if there is one."""
     point = find_resume_point(job.out, _damage, on_first)
     on_first(point.clear_the_way)

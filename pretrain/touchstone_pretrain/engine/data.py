@@ -16,64 +16,69 @@ from touchstone_core.store.atomic import atomic_folder
 from touchstone_core.store.fingerprint import fingerprint
 from touchstone_pretrain.engine.token_files import TokenFiles, index_token_files
 from touchstone_pretrain.engine.world import on_first
-from touchstone_pretrain.job import Job
+from touchstone_pretrain.job import PretrainJob
 
 # Runs with different seeds are validated on the same sequences.
 _VALIDATION_SEED = 0
 
 
 @dataclass(frozen=True)
-class Sequence:
+class PackedSequence:
     tokens: torch.Tensor
     labels: torch.Tensor
     # 1 where the label counts: everywhere but in padding.
     weights: torch.Tensor
-    # Of the documents in it.
+    # The length of each document in it.
     lengths: list[int]
 
     @classmethod
-    def of(cls, sample: dict[str, torch.Tensor]) -> "Sequence":
+    def of(cls, sample: dict[str, torch.Tensor]) -> "PackedSequence":
         lengths = [length for length in sample["cu_seqlens"].diff().tolist() if length]
         return cls(sample["tokens"], sample["labels"], sample["loss_mask"], lengths)
 
     @classmethod
-    def unscored(cls, *documents: torch.Tensor) -> "Sequence":
+    def unscored(cls, *documents: torch.Tensor) -> "PackedSequence":
         tokens = torch.cat(documents)
         return cls(tokens, tokens, torch.zeros(len(tokens)), [len(document) for document in documents])
 
     @classmethod
-    def random(cls, random: np.random.Generator, vocabulary: int, length: int, documents: int) -> "Sequence":
+    def random(
+        cls, random: np.random.Generator, vocabulary: int, length: int, documents: int
+    ) -> "PackedSequence":
         tokens = torch.from_numpy(random.integers(vocabulary, size=length + 1))
         cuts = random.choice(np.arange(1, length), min(documents, length) - 1, replace=False)
         return cls(tokens[:-1], tokens[1:], torch.ones(length), np.diff([0, *sorted(cuts), length]).tolist())
 
 
-class Data:
-    def __init__(self, job: Job) -> None:
+class Batches:
+    def __init__(self, job: PretrainJob) -> None:
         self._job, self._blend = job, job.read_blend()
         self.steps = job.settings.total_steps(self._blend.token_budget)
         index = job.out / "index"
         on_first(lambda: self._build_index(index))
         self._train, self._validation = self._open(index, building=False)
 
-    def batch(self, step: int, replica: int = 0, replicas: int = 1) -> list[Sequence]:
+    def batch(self, step: int, replica: int = 0, replicas: int = 1) -> list[PackedSequence]:
         """A data-parallel replica's share of a step. The first step is 1."""
         size = self._job.settings.global_batch_size
         return [
-            Sequence.of(self._train[at]) for at in range((step - 1) * size + replica, step * size, replicas)
+            PackedSequence.of(self._train[at])
+            for at in range((step - 1) * size + replica, step * size, replicas)
         ]
 
     def digest(self, step: int) -> str:
         every = max(1, self._job.settings.global_batch_size // 16)
         return fingerprint([sequence.tokens.tolist() for sequence in self.batch(step, 0, every)])
 
-    def held_out(self, replica: int, replicas: int) -> tuple[list[tuple[str, Sequence]], int]:
+    def held_out(self, replica: int, replicas: int) -> tuple[list[tuple[str, PackedSequence]], int]:
         """A replica's share of the validation sequences with their sources, and the number in all shares."""
         limit = self._job.settings.validation_sequences
         chosen = [
             (name, at) for name, each in self._validation.items() for at in range(min(len(each), limit))
         ]
-        share = [(name, Sequence.of(self._validation[name][at])) for name, at in chosen[replica::replicas]]
+        share = [
+            (name, PackedSequence.of(self._validation[name][at])) for name, at in chosen[replica::replicas]
+        ]
         return share, len(chosen)
 
     def _build_index(self, index: Path) -> None:

@@ -12,7 +12,7 @@ from touchstone_core.training.log import StepRecord, log_step, start_log
 from touchstone_core.training.schedule import SaveSchedule
 from touchstone_core.training.worker import stop_requested, warn_user
 from touchstone_pretrain.engine.checkpointing import resume, save_checkpoint
-from touchstone_pretrain.engine.data import Data, Sequence
+from touchstone_pretrain.engine.data import Batches, PackedSequence
 from touchstone_pretrain.engine.kernels.choice import Kernels
 from touchstone_pretrain.engine.kernels.comparison import confirm_kernels
 from touchstone_pretrain.engine.trainer import Trainer
@@ -25,7 +25,7 @@ from touchstone_pretrain.engine.world import (
     peak_memory,
 )
 from touchstone_pretrain.estimate import checkpoint_bytes
-from touchstone_pretrain.job import Job
+from touchstone_pretrain.job import PretrainJob
 from touchstone_pretrain.model_config import ModelConfig, read_pretrainable
 from touchstone_pretrain.throughput import flops_per_token, megatron_flops, mfu
 
@@ -33,7 +33,7 @@ from touchstone_pretrain.throughput import flops_per_token, megatron_flops, mfu
 _ASSUMED_SAVE_BYTES_PER_SECOND = 200e6
 
 
-def train(job: Job) -> None:
+def train(job: PretrainJob) -> None:
     config = read_pretrainable(job.base)
     kernels = confirm_kernels(
         config, job.settings, lambda text: warn_user(job.out, text) if is_first() else None
@@ -45,9 +45,9 @@ def train(job: Job) -> None:
 
 
 class _Loop:
-    def __init__(self, job: Job, config: ModelConfig, kernels: Kernels) -> None:
+    def __init__(self, job: PretrainJob, config: ModelConfig, kernels: Kernels) -> None:
         self._job, self._settings = job, job.settings
-        self._data = Data(job)
+        self._data = Batches(job)
         self._trainer = Trainer(config, job.settings, kernels, self._data.steps, job.base)
         self._step_seconds: deque[float] = deque(maxlen=50)
         self._validation_seconds = 0.0
@@ -106,7 +106,7 @@ class _Loop:
             return "before its time limit"
         return None
 
-    def _with_speed(self, record: StepRecord, batch: list[Sequence], started: float) -> StepRecord:
+    def _with_speed(self, record: StepRecord, batch: list[PackedSequence], started: float) -> StepRecord:
         shape, processes = self._trainer.shape, dist.get_world_size()
         documents = [length for sequence in batch for length in sequence.lengths]
         memories, counts = zip(*from_all((peak_memory(), megatron_flops(shape, documents))), strict=True)

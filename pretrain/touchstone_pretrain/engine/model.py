@@ -18,7 +18,7 @@ from megatron.core.transformer.transformer_block import TransformerBlockSubmodul
 from touchstone_core.models import ModelShape, read_model_shape
 from touchstone_pretrain.convert.model_files import Weights
 from touchstone_pretrain.convert.weight_map import Piece, checkpoint_name, padded_vocabulary, pieces
-from touchstone_pretrain.engine.data import Sequence
+from touchstone_pretrain.engine.data import PackedSequence
 from touchstone_pretrain.engine.kernels.attention import (
     DocumentAttention,
     describe_documents,
@@ -131,14 +131,16 @@ def _scaled(frequencies: torch.Tensor, scaling: RopeScaling) -> torch.Tensor:
 
 
 def _hide_padding_rows(model: Any, real_rows: int) -> None:
-    """Else the rows that make the vocabulary divisible would take probability, and change the loss."""
+    """The rows that pad the vocabulary must get no probability, or they would change the loss."""
     rows = model.vocab_size // model.config.tensor_model_parallel_size
     first = parallel_state.get_tensor_model_parallel_rank() * rows
     padding = torch.arange(first, first + rows, device=device()) >= real_rows
     model.output_layer.register_forward_hook(lambda _, __, out: (out[0].masked_fill(padding, _NEVER), out[1]))
 
 
-def forward_pass(model: Any, kernels: Kernels, batch: list[Sequence], *, labels: bool = True) -> torch.Tensor:
+def forward_pass(
+    model: Any, kernels: Kernels, batch: list[PackedSequence], *, labels: bool = True
+) -> torch.Tensor:
     """On the last stage each token's loss, or without `labels` its logits. The batch becomes one row."""
     lengths = [each for sequence in batch for each in sequence.lengths]
     chunked = labels and kernels.chunked_loss

@@ -1,4 +1,4 @@
-"""The model with its optimizer: one training step, a validation, and the logits that vouch for an export."""
+"""The model with its optimizer: one training step, a validation, and the logits that an export must give."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -19,7 +19,7 @@ from megatron.core.tensor_parallel import gather_from_tensor_model_parallel_regi
 
 from touchstone_core.errors import TouchstoneError
 from touchstone_core.training.log import StepRecord
-from touchstone_pretrain.engine.data import Data, Sequence
+from touchstone_pretrain.engine.data import Batches, PackedSequence
 from touchstone_pretrain.engine.kernels.choice import Kernels
 from touchstone_pretrain.engine.model import (
     as_row,
@@ -71,7 +71,7 @@ class Trainer:
         self.model.config.finalize_model_grads_func = finalize_model_grads
         self.model.config.no_sync_func = self.wrapped.no_sync
 
-    def train_step(self, sequences: list[Sequence]) -> StepRecord:
+    def train_step(self, sequences: list[PackedSequence]) -> StepRecord:
         """Learn from this replica's share of a global batch."""
         self.wrapped.zero_grad_buffer()
         self.optimizer.zero_grad()
@@ -88,15 +88,15 @@ class Trainer:
         self.schedule.step(1)
         return StepRecord(step=self.step, loss=loss, learning_rate=rate, gradient_norm=norm)
 
-    def validate(self, data: Data) -> StepRecord | None:
+    def validate(self, data: Batches) -> StepRecord | None:
         """The mean loss of a held-out token, over all sources and in each. None if nothing is held out."""
         share, count = data.held_out(self.replica, self.replicas)
         if not count:
             return None
         micro = self.settings.micro_batch_size
-        filler = Sequence.unscored(torch.zeros(self.settings.sequence_length, dtype=torch.long))
+        filler = PackedSequence.unscored(torch.zeros(self.settings.sequence_length, dtype=torch.long))
         fillers = math.ceil(count / self.replicas / micro) * micro - len(share)
-        with self.at_rest():
+        with self.evaluating():
             sums = self._run([sequence for _, sequence in share] + [filler] * fillers, self._losses)
         scored = zip(share, torch.cat(sums).tolist() if self._reports else [], strict=False)
         mine = [(name, loss, float(sequence.weights.sum())) for (name, sequence), loss in scored]
@@ -123,8 +123,8 @@ class Trainer:
             whole = gather_from_tensor_model_parallel_region(logits[0, len(tokens) + positions.to(device())])
             return logits.new_zeros(()), whole[:, : self.shape.vocab_size].float()
 
-        with self.at_rest():
-            kept = self._run([Sequence.unscored(tokens, tokens)], keep, labels=False)
+        with self.evaluating():
+            kept = self._run([PackedSequence.unscored(tokens, tokens)], keep, labels=False)
         logits = (
             kept[0].contiguous()
             if kept
@@ -136,7 +136,7 @@ class Trainer:
         return {"tokens": tokens.clone(), "positions": positions, "logits": logits.cpu()}
 
     @contextmanager
-    def at_rest(self) -> Iterator[None]:
+    def evaluating(self) -> Iterator[None]:
         """Brings all weights up to date: between steps, a replica holds only those that it updated itself."""
         overlapped = self.wrapped.ddp_config.overlap_param_gather
         if overlapped:
@@ -165,7 +165,7 @@ class Trainer:
 
     def _run(
         self,
-        sequences: list[Sequence],
+        sequences: list[PackedSequence],
         finish: Callable[[torch.Tensor, torch.Tensor], tuple[torch.Tensor, torch.Tensor]],
         *,
         learn: bool = False,
@@ -174,7 +174,7 @@ class Trainer:
         """Megatron's schedule. On the last stage, returns what `finish` kept of each micro batch."""
         micro, length = min(self.settings.micro_batch_size, len(sequences)), len(sequences[0].tokens)
 
-        def forward(batches: Iterator[list[Sequence]], model: Any) -> tuple[torch.Tensor, Any]:
+        def forward(batches: Iterator[list[PackedSequence]], model: Any) -> tuple[torch.Tensor, Any]:
             batch = next(batches)
             output = forward_pass(model, self.kernels, batch, labels=labels)
             return output, lambda result: finish(result, as_row([sequence.weights for sequence in batch]))

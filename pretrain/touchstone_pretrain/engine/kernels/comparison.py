@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from touchstone_core.errors import UserError
-from touchstone_pretrain.engine.data import Sequence
+from touchstone_pretrain.engine.data import PackedSequence
 from touchstone_pretrain.engine.kernels.choice import Kernels, offered_kernels
 from touchstone_pretrain.engine.model import build_model, fill_randomly, forward_pass, named_parameters
 from touchstone_pretrain.engine.patches import hide_broken_transformer_engine
@@ -26,7 +26,7 @@ _LAYERS, _MOST_VOCABULARY, _MOST_TOKENS = 2, 32_768, 4096
 
 
 @dataclass(frozen=True)
-class Difference:
+class KernelDifference:
     # The root mean square over the tokens' losses.
     loss: float
     # Of the worst parameter: the norm of the difference over the norm of its gradient.
@@ -37,7 +37,7 @@ class Difference:
         return self.loss <= TOLERANCE["loss"] and self.gradient <= TOLERANCE["gradient"]
 
 
-class Comparison:
+class KernelComparison:
     """Random weights on two micro batches, of long and of short documents. Use it within `model_parallel`
     with `unsplit` settings: then no process waits for another, so one can fail without hanging the rest."""
 
@@ -45,15 +45,15 @@ class Comparison:
         self._config, self._settings = config, settings
         random, length = np.random.default_rng(0), settings.sequence_length
         self._batch = [
-            Sequence.random(random, config.shape.vocab_size, length, documents) for documents in (2, 32)
+            PackedSequence.random(random, config.shape.vocab_size, length, documents) for documents in (2, 32)
         ]
         self._losses, self._gradients = self._learn(Kernels())
 
-    def difference(self, kernels: Kernels) -> Difference:
+    def difference(self, kernels: Kernels) -> KernelDifference:
         losses, gradients = self._learn(kernels)
         errors = [(gradients[name] - plain).norm() / plain.norm() for name, plain in self._gradients.items()]
         loss = (losses - self._losses).square().mean().sqrt()
-        return Difference(float(loss), float(torch.stack(errors).max()))
+        return KernelDifference(float(loss), float(torch.stack(errors).max()))
 
     def _learn(self, kernels: Kernels) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
         gc.collect()
@@ -89,7 +89,7 @@ def confirm_kernels(config: ModelConfig, settings: PretrainSettings, warn: Calla
     size = {"num_hidden_layers": _LAYERS, "vocab_size": min(config.shape.vocab_size, _MOST_VOCABULARY)}
     with model_parallel(unsplit(settings), 0):
         small = replace(config, shape=config.shape.model_copy(update=size))
-        kept, problems = _sort_out(Comparison(small, unsplit(settings)), offered)
+        kept, problems = _sort_out(KernelComparison(small, unsplit(settings)), offered)
     # Training gets the memory back, and kernels that are compiled for its own sizes.
     torch.compiler.reset()
     gc.collect()
@@ -134,7 +134,7 @@ def _offered_everywhere(settings: PretrainSettings, warn: Callable[[str], None])
     return offered
 
 
-def _sort_out(comparison: Comparison, offered: Kernels) -> tuple[Kernels, dict[str, str]]:
+def _sort_out(comparison: KernelComparison, offered: Kernels) -> tuple[Kernels, dict[str, str]]:
     """All at once if they pass. Otherwise one after another, keeping each that passes with those before."""
     if not _problem(comparison, offered):
         return offered, {}
@@ -149,7 +149,7 @@ def _sort_out(comparison: Comparison, offered: Kernels) -> tuple[Kernels, dict[s
     return kept, problems
 
 
-def _problem(comparison: Comparison, kernels: Kernels) -> str | None:
+def _problem(comparison: KernelComparison, kernels: Kernels) -> str | None:
     """That of the first process that has one."""
     problem = None
     try:
