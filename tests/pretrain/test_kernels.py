@@ -181,3 +181,14 @@ def test_check_gpu_plays_one_rank_of_many(tmp_path):
     assert 0 < checks["fast_gradient_difference"] < 0.1 and 0 < checks["fast_loss_difference"] < 0.05
     assert min(checks["long_tokens_per_second"], checks["short_tokens_per_second"]) > 0
     assert checks["short_megatron_mfu"] is None and not list(tmp_path.iterdir())
+
+
+@pytest.mark.gpu
+def test_every_fast_path_passes_on_a_gpu():
+    import torch
+
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    small = "--model", "Qwen/Qwen3-0.6B", "--set", "sequence_length=1024", "--set", "global_batch_size=64"
+    report = json.loads(touchstone("check-gpu", "--as-rank-of", "32", *small, "--json").stdout)
+    assert report["passed"] and {"compiled", *FAST} <= set(report["kernels"])
