@@ -251,6 +251,8 @@ class ScoredSample(BaseModel):
 
 class ScoredRow(BaseModel):
     id: str
+    # For a row of another harness's file: the benchmark's row that it was matched to.
+    benchmark_id: str | None = None
     group: str | None = None
     # Of the row's own text, which several rows may share, and of its whole prompt. None without prompts.
     content_digest: str | None = None

@@ -191,10 +191,15 @@ class _Reply:
         """It ends in the middle of a sum, a phrase or its thoughts."""
         last, thinking = texts[-1].rstrip(), len(_THINKS_ALOUD.findall(self.text)) > 2
         if re.search(r"[.!。][\"')]?\Z", last):
-            return thinking and self._restates(texts[at]) < 0.3
-        stopped = len(texts) > 2 and texts[-2].endswith((".", "?", "。")) and not _COMMENT.match(last)
+            return thinking and (
+                self._restates(texts[at]) < 0.3 or any(map(_THINKS_ALOUD.search, texts[at:]))
+            )
+        # Its other sentences have full stops, and the last has neither one nor an amount.
+        stopped = (
+            len(texts) > 2 and any(text.endswith((".", "。")) for text in texts) and not _COMMENT.match(last)
+        )
         unfinished = not last_tells and (stopped or self.amounts[-1].role is Role.OPERAND)
-        return thinking or unfinished or bool(_DANGLING.search(last))
+        return thinking or unfinished or bool(_DANGLING.search(self.text[-40:].removesuffix("---")))
 
     def _pick(self, start: int, end: int, weak: bool = False) -> Amount | None:
         """A sentence's amount. Each test narrows the candidates, unless it would leave none."""

@@ -12,7 +12,7 @@ from touchstone_eval.kinds.record import Answered
 from touchstone_eval.replies import REPLIES_FILE, read_replies
 from touchstone_eval.results import RESULTS_FILE, SCORED_FILE, Results, ScoredHeader, ScoredRow
 from touchstone_eval.runner.perplexity import PERPLEXITY_FILE
-from touchstone_eval.scoring.predictions import BACKEND
+from touchstone_eval.scoring.tables import BACKEND
 
 
 def save_scores(out: Path, results: Results, rows: dict[str, list[ScoredRow]]) -> None:

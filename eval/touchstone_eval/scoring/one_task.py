@@ -10,6 +10,7 @@ from touchstone_core.errors import UserError
 from touchstone_core.store.fingerprint import fingerprint
 from touchstone_eval.benchmarks import dataset_of
 from touchstone_eval.kinds.record import Answered, Mark, NotScorable, Scorer, UnreadableGold
+from touchstone_eval.prompts.reasoning import split_reasoning
 from touchstone_eval.replies import Reply
 from touchstone_eval.results import (
     UNPARSED,
@@ -51,10 +52,12 @@ def score_task(answered: Answered) -> tuple[TaskResult, list[ScoredRow]]:
     try:
         strict = _apply(scorer, answered, kind.metrics, vote=header.samples > 1 and not kind.is_prose)
     except UnreadableGold as error:
-        raise UserError(f"{answered.path}: {error}. Are these replies to {task.id}? Check --task.") from None
+        codes = ", or say what its codes mean with --labels CODE=LABEL,.." if kind.is_class else ""
+        raise UserError(
+            f"{answered.path}: {error}. Are these replies to {task.id}? Check --task{codes}."
+        ) from None
     paper, notes = _paper(answered)
-    if dataset_of(task).grouping.in_prompt and not any(reply.group for reply in replies):
-        notes.append("Its rows belong in groups that this file does not show, so intervals are too narrow.")
+    notes += _notes(answered, has_paper=bool(paper.scores))
 
     rows = _scored_rows(answered, strict, paper)
     clean = [row.counts for row in rows if not row.leaked and row.score is not None]
@@ -123,6 +126,19 @@ def _require_gold(answered: Answered) -> None:
         )
 
 
+def _notes(answered: Answered, has_paper: bool) -> list[str]:
+    replies = answered.replies
+    ungrouped = dataset_of(answered.task).grouping.in_prompt and not any(reply.group for reply in replies)
+    replaced = sum("gold_in_file" in reply.meta for reply in replies)
+    thinking = has_paper and sum(bool(split_reasoning(r.reply, opened=False, cut=False)) for r in replies)
+    notes = {
+        "Its rows belong in groups that this file does not show, so intervals are too narrow.": ungrouped,
+        f"{replaced:,} rows are scored by the benchmark's gold answer, as the file has another.": replaced,
+        f"{thinking:,} replies hold reasoning. Strict skips it; the authors' scorer reads it too.": thinking,
+    }
+    return [note for note, applies in notes.items() if applies]
+
+
 def _groups(rows: Sequence[Reply]) -> list[tuple[bool, str]]:
     return group_keys([row.id for row in rows], [row.group for row in rows])
 
@@ -178,6 +194,7 @@ def _scored_rows(answered: Answered, strict: _Protocol, paper: _Protocol) -> lis
         rows.append(
             ScoredRow(
                 id=first.id,
+                benchmark_id=first.meta.get("benchmark_id"),
                 group=first.group,
                 content_digest=content,
                 prompt_digest=prompt,

@@ -1,19 +1,12 @@
-"""LlamaFactory's `generated_predictions.jsonl`, alone or in a folder for each dataset."""
+"""Finds the task of each `generated_predictions.jsonl` from LlamaFactory, by the name of its folder."""
 
 from pathlib import Path
 
 from touchstone_core.errors import UserError
-from touchstone_core.formats.rows import load_rows
-from touchstone_core.reading import read_records
-from touchstone_core.store.fingerprint import fingerprint, visible_files
-from touchstone_eval.benchmarks import TASKS, dataset_of, get_task, own_tasks
-from touchstone_eval.extract.items import EntityReader
-from touchstone_eval.kinds.record import Answered
-from touchstone_eval.replies import RepliesHeader, Reply
-from touchstone_eval.task import Task
+from touchstone_core.store.fingerprint import visible_files
+from touchstone_eval.benchmarks import TASKS, get_task, own_tasks
 
 PREDICTIONS_FILE = "generated_predictions.jsonl"
-BACKEND = "predictions"
 
 _ORIGINAL_NAMES = {task.original_folder: task.id for task in TASKS.values() if task.original_folder}
 # The folder names that are one task's id and another's name in the authors' evaluation, with both tasks.
@@ -75,41 +68,3 @@ def _task_of(folder: Path, known: set[str]) -> str | None:
     others = {TASKS[by_id].original_folder: by_original, by_original: by_id}
     told = [id for name, id in others.items() if name in beside]
     return told[0] if len(told) == 1 else None
-
-
-def load_predictions(path: Path, task: Task, model_name: str, data: Path | None) -> Answered:
-    replies, in_prompt = [], dataset_of(task).grouping.in_prompt
-    for number, record in enumerate(read_records(path, ["predict", "label"]), start=1):
-        prompt = record.text("prompt", "")
-        shared = in_prompt.search(prompt) if in_prompt else None
-        group = fingerprint(shared[1]) if shared else None
-        reply, gold = record.text("predict"), record.text("label", "")
-        replies.append(Reply(id=str(number), prompt=prompt, reply=reply, gold=gold, group=group))
-    if not replies:
-        raise UserError(f"{path} has no rows.")
-    if task.paper_rule == "entity tags" and data is not None:
-        replies = _with_tags(replies, task, data, path)
-    header = RepliesHeader(
-        task=task.id,
-        definition=task.model_dump(mode="json") if task.is_own else None,
-        split="eval",
-        row_ids=[reply.id for reply in replies],
-        split_rows=len(replies),
-        model={"name": model_name, "backend": BACKEND},
-        settings={},
-    )
-    return Answered(task, header, replies, path)
-
-
-def _with_tags(replies: list[Reply], task: Task, data: Path, path: Path) -> list[Reply]:
-    """Tags are matched by row order, so rows in another order would silently score near 0."""
-    rows, read = load_rows(data, task.id, "eval"), EntityReader(task.labels).read
-    pairs = list(zip(replies, rows, strict=False))
-    alike = sum(read(reply.gold) == read(row.output) for reply, row in pairs)
-    if len(replies) > len(rows) or alike < 0.9 * len(replies):
-        raise UserError(
-            f"{path} does not follow the {task.id} rows in {data}: it has {len(replies):,} rows against "
-            f"{len(rows):,}, and {alike:,} gold answers agree in order. "
-            "Without --data, `strict` is still scored."
-        )
-    return [reply.model_copy(update={"input": row.input, "meta": row.meta}) for reply, row in pairs]

@@ -1,5 +1,6 @@
 """Scores whatever a path holds. It needs no model, and the same replies always give the same scores."""
 
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 
@@ -15,7 +16,8 @@ from touchstone_eval.runner.perplexity import PERPLEXITY_FILE, read_perplexity
 from touchstone_eval.scoring.answered import load_answered
 from touchstone_eval.scoring.folder import copy_replies, save_scores
 from touchstone_eval.scoring.one_task import score_task
-from touchstone_eval.scoring.predictions import PREDICTIONS_FILE, find_predictions, load_predictions
+from touchstone_eval.scoring.predictions import PREDICTIONS_FILE, find_predictions
+from touchstone_eval.scoring.tables import Layout, load_table
 from touchstone_eval.statistics.averages import averages
 
 # Raise it with any change that can give a stored reply another score: `compare` refuses to mix versions.
@@ -29,18 +31,25 @@ def score(
     task: str | None = None,
     data: str | Path | None = None,
     out: str | Path | None = None,
+    columns: Mapping[str, str] | None = None,
+    labels: Mapping[str, str] | None = None,
+    name: str | None = None,
 ) -> Results:
-    """Score a results folder, a `generated_predictions.jsonl`, or a folder of `<dataset>/` folders of them.
+    """Score a results folder, a table of replies, or a folder of `<dataset>/generated_predictions.jsonl`.
 
-    `task` says which task a file holds, or picks one from a folder. `data` supplies the tags that `paper`
-    needs for `ner` predictions, and the user's own tasks. Nothing is written unless `out` is given; then it
-    becomes a results folder. `out` may be the results folder that is scored.
+    `task` says which task a file holds, or picks one from a folder. With `data`, a table's rows are matched
+    to the benchmark's by their text; it also holds the user's own tasks. `columns` names a table's `reply`,
+    `gold` and `prompt`, `labels` says what its codes stand for, and `name` is the model's. Nothing is written
+    unless `out` is given; then it becomes a results folder. `out` may be the results folder that is scored.
     """
     path, data = Path(path), None if data is None else Path(data)
     if not path.exists():
         raise UserError(f"{path} does not exist.")
     in_place = out is not None and Path(out).exists() and Path(out).samefile(path)
-    files = [file for file in visible_files(path) if file.name == REPLIES_FILE]
+    # Another harness may call its own file what we call ours.
+    files = [
+        file for file in visible_files(path) if file.name == REPLIES_FILE and not (columns and file == path)
+    ]
     # A folder of predictions may hold an earlier --out, which does not make it a results folder.
     answers = [] if not in_place and _holds_predictions(path) else _stored_answers(path, files, task, data)
     unknown: dict[str, str] = {}
@@ -50,7 +59,9 @@ def score(
             f"Only a whole results folder can be scored in place. Give --out another folder than {path}."
         )
     if not stored:
-        answers, unknown = _predictions(path, task, data)
+        answers, unknown = _predictions(path, task, data, Layout(columns or {}, labels or {}), name)
+    elif columns or labels or name:
+        raise UserError(f"{path} holds stored replies. --columns, --labels and --name are for other files.")
 
     results, rows = _score_all(path, answers, unknown)
     if not (results.tasks or stored):
@@ -87,14 +98,17 @@ def _stored_answers(path: Path, files: list[Path], task: str | None, data: Path 
     return answers
 
 
-def _predictions(path: Path, task: str | None, data: Path | None) -> tuple[list[Answered], dict[str, str]]:
+def _predictions(
+    path: Path, task: str | None, data: Path | None, layout: Layout, name: str | None
+) -> tuple[list[Answered], dict[str, str]]:
     files, unknown = find_predictions(path, task, data)
     if not files:
         raise UserError(
             f"{path} has no {REPLIES_FILE} and no {PREDICTIONS_FILE}, so there is nothing to score."
         )
-    name = (path if path.is_dir() else path.parent).resolve().name
-    return [load_predictions(file, get_task(id, data), name, data) for id, file in files.items()], unknown
+    folder = (path if path.is_dir() else path.parent).resolve()
+    name = name or (path.stem if layout.columns and path.is_file() else folder.name)
+    return [load_table(file, get_task(id, data), layout, name, data) for id, file in files.items()], unknown
 
 
 def _score_all(

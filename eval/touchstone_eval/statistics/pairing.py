@@ -32,7 +32,9 @@ def pair_rows(a: Rows, b: Rows) -> Pairing:
     if prompts:
         places |= _pair_by(a, b, places, lambda row: row.prompt_digest)
         # Several questions about one text are told apart by the benchmark's ids, where rows have them.
-        places |= _pair_by(a, b, places, lambda row: _benchmark_id(row) and (row.content_digest, row.id))
+        places |= _pair_by(
+            a, b, places, lambda row: _benchmark_id(row) and (row.content_digest, _benchmark_id(row))
+        )
         places |= _pair_by(a, b, places, lambda row: row.content_digest)
     by_line = not prompts and not all(map(_benchmark_id, [*a, *b]))
     if by_line:
@@ -55,7 +57,7 @@ def has_prompts(rows: Rows) -> bool:
 
 
 def _benchmark_id(row: ScoredRow) -> str | None:
-    return None if _LINE_NUMBER.fullmatch(row.id) else row.id
+    return row.benchmark_id or (None if _LINE_NUMBER.fullmatch(row.id) else row.id)
 
 
 def _ids_agree(a: Rows, b: Rows, places: dict[int, int]) -> bool:

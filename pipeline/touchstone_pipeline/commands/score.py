@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import click
@@ -5,18 +6,49 @@ import click
 from touchstone_pipeline.commands._shared import EXISTING_FOLDER, EXISTING_PATH, PATH, json_option, print_json
 
 
+def _pairs(_: click.Context, __: click.Parameter, text: str | None) -> dict[str, str] | None:
+    if text is None:
+        return None
+    pairs = [
+        [side.strip() for side in pair.split("=", 1)]
+        for pair in re.split(r"[,，](?=[^,，=]*=)", text.strip(" ,"))
+    ]
+    if not all(len(pair) == 2 and all(pair) for pair in pairs) or len(dict(pairs)) < len(pairs):
+        raise click.BadParameter("write KEY=VALUE,KEY=VALUE, with each key once.")
+    return dict(pairs)
+
+
 @click.command()
 @click.argument("path", type=EXISTING_PATH)
 @click.option("--task", metavar="ID", help="The task that a file holds, or the one to pick from a folder.")
-@click.option("--data", type=EXISTING_FOLDER, help="Imported data: the tags for ner, and your own tasks.")
+@click.option(
+    "--data", type=EXISTING_FOLDER, help="Imported data, to match a file's rows to. Has your own tasks."
+)
+@click.option(
+    "--columns",
+    metavar="reply=C,gold=C,prompt=C",
+    callback=_pairs,
+    help="A table's columns, if not predict, label and prompt.",
+)
+@click.option("--labels", metavar="CODE=LABEL,...", callback=_pairs, help="What a table's label codes mean.")
+@click.option("--name", help="The model's name in results. By default, the file's or its folder's.")
 @click.option("--out", type=PATH, help="Write a results folder here, for compare and report.")
 @json_option
-def command(path: Path, task: str | None, data: Path | None, out: Path | None, as_json: bool) -> None:
+def command(
+    path: Path,
+    task: str | None,
+    data: Path | None,
+    columns: dict[str, str] | None,
+    labels: dict[str, str] | None,
+    name: str | None,
+    out: Path | None,
+    as_json: bool,
+) -> None:
     """Score stored replies under both protocols.
 
-    PATH is a results folder, a generated_predictions.jsonl from LlamaFactory, or a folder of
-    DATASET/generated_predictions.jsonl. Nothing is written without --out, which may be PATH itself
-    for a results folder.
+    PATH is a results folder, any table of replies (such as LlamaFactory's generated_predictions.jsonl), or
+    a folder of DATASET/generated_predictions.jsonl. Nothing is written without --out, which may be PATH
+    itself for a results folder.
     """
     from contextlib import nullcontext
 
@@ -28,7 +60,7 @@ def command(path: Path, task: str | None, data: Path | None, out: Path | None, a
 
     in_place = out is not None and out.is_dir() and out.samefile(path)
     with exclusive(path) if in_place else nullcontext():
-        results = score(path, task=task, data=data, out=out)
+        results = score(path, task=task, data=data, out=out, columns=columns, labels=labels, name=name)
     if not (results.tasks or results.perplexity):
         reasons = [f"{id}: {reason}" for id, reason in results.not_scored.items()]
         raise UserError(f"Nothing in {path} can be scored. {listed(reasons, 2)}.")

@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+from statistics import fmean
 
 import pytest
 
@@ -116,3 +117,34 @@ def test_an_answer_before_long_reasoning_is_kept(shared_data):
     kept = sum(str(read_number(reply).number) == first for reply, first in opened)
     # The others go on to state another answer.
     assert kept >= len(opened) - 4 > 80
+
+
+def test_another_studys_replies_match_the_benchmark_and_get_the_score_that_is_due(shared_data, data):
+    [path] = (shared_data / "model-outputs").glob("convfinqa/gpt-4o*")
+    columns = {"reply": "prediction", "gold": "answer", "prompt": "text"}
+    task = score(path, task="convfinqa", data=data, columns=columns).tasks["convfinqa"]
+    assert task.unmatched_rows < 5 and task.value == pytest.approx(0.65, abs=0.01)
+
+
+def test_replies_that_broke_off_before_they_answered_earn_next_to_nothing(shared_data, mark):
+    [path] = (shared_data / "model-outputs").glob("finqa/finqa_Qwen*")
+    rows = [json.loads(line) for line in path.read_text().splitlines()[:300]]
+    broken = [
+        row for row in rows if row["gold"] and not re.search(r"(?i)answer\W*(is|be)?\W*\d", row["raw_output"])
+    ]
+    marks = [mark("finqa", row["raw_output"], str(row["gold"]), row["question"]) for row in broken]
+    assert len(marks) > 200 and sum(marked.answer is None for marked in marks) > 0.85 * len(marks)
+    assert fmean(marked.score for marked in marks) < 0.05
+
+
+def test_published_verdicts_are_reached_without_the_line_that_states_the_answer(shared_data):
+    files = (shared_data / "published-replies/financereasoning/hard/cot").glob("*.jsonl")
+    lines = [line for file in files for line in file.read_text().splitlines()]
+    scorer = strict_scorer(TASKS["finqa"].model_copy(update={"tolerance": 0.002}), [])
+    credited = {0: [], 1: []}
+    for row in map(json.loads, lines):
+        if not isinstance(row["ground_truth"], bool):
+            text = re.split(r"(?i)\n[^\n]*(?:answer is|final answer|\*\*answer|\\boxed)", row["output"])[0]
+            reply = Reply(id="1", prompt="", reply=text, gold=str(row["ground_truth"]))
+            credited[row["result"]["acc"]].append(scorer.mark(text, reply).score)
+    assert fmean(credited[1]) > 0.85 and fmean(credited[0]) < 0.05
