@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import requests
 
+from touchstone_core.download import FetchError, Unreachable, download, has_checksum, open_session
 from touchstone_core.errors import UserError
 from touchstone_core.progress import Advance, progress, say, warn
 from touchstone_core.store.fingerprint import fingerprint
@@ -16,7 +17,6 @@ from touchstone_core.store.locking import exclusive
 from touchstone_eval.benchmarks import DATASETS, resolve_tasks
 from touchstone_eval.fetch import hub
 from touchstone_eval.fetch.archives import extract
-from touchstone_eval.fetch.download import FetchError, Unreachable, download, has_checksum, open_session
 from touchstone_eval.fetch.sources import Pin, Source
 
 GITHUB = "https://raw.githubusercontent.com"

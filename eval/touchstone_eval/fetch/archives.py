@@ -5,7 +5,7 @@ import subprocess
 import zipfile
 from pathlib import Path
 
-from touchstone_eval.fetch.download import FetchError, has_checksum
+from touchstone_core.download import FetchError, has_checksum
 from touchstone_eval.fetch.sources import Pin
 
 # Each prints one member. They are called directly because the `rarfile` package misdrives bsdtar.

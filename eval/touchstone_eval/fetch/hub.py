@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from touchstone_core.download import FetchError, Unreachable
 from touchstone_core.errors import UserError, require_extra
 from touchstone_core.store.atomic import write_jsonl
-from touchstone_eval.fetch.download import FetchError, Unreachable
 from touchstone_eval.fetch.sources import HubSplit
 
 _NAMES = {"train": ("train",), "validation": ("validation", "valid"), "eval": ("test",)}

@@ -21,10 +21,10 @@ from urllib.parse import unquote
 import pytest
 
 from tests.support.environment import need, touchstone
+from touchstone_core import download
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import load_rows
 from touchstone_eval.benchmarks import TASKS
-from touchstone_eval.fetch import download
 from touchstone_eval.fetch.all_sources import fetch_data, select_sources
 from touchstone_eval.fetch.sources import HubSplit, Pin, Source
 from touchstone_eval.importer.stage import available_tasks, import_data
