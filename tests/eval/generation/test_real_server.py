@@ -55,4 +55,4 @@ def test_the_judge_is_heard_through_the_server(through_api, write_task, data, ou
     evaluate("smol", task, data=data, out=out, max_new_tokens=8, judge=judge, **through_api)
     header, verdicts = read_verdicts(out / task, replies_in(out / task))
     assert header.judge["name"] == "smol-judge"
-    assert verdicts["1"].score is not None or (verdicts["1"].attempts == 2 and verdicts["1"].reason)
+    assert verdicts["1", 0].score is not None or (verdicts["1", 0].attempts == 2 and verdicts["1", 0].reason)

@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, GenerationConfig
 from transformers.models.auto.modeling_auto import (
     MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
@@ -20,6 +20,9 @@ from transformers.utils import logging
 from touchstone_core.errors import UserError, require_extra
 from touchstone_core.models import read_model_config
 from touchstone_eval.backends.local.engine import EngineSpec
+from touchstone_eval.backends.local.model_files import adapter_shapes
+
+_EMBEDDINGS = re.compile(r"(embed_tokens|lm_head|wte)(\.base_layer)?\.weight\Z")
 
 
 def load_model(spec: EngineSpec) -> Any:
@@ -45,9 +48,11 @@ def _load(spec: EngineSpec) -> Any:
     logging.disable_progress_bar()
     config = read_model_config(Path(spec.weights))
     kind = config.get("model_type")
-    # A model that also reads images, such as Mistral 3, may have no class for text alone.
-    with_images = (
-        kind in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES and kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    shapes = adapter_shapes(Path(spec.adapter)) if spec.adapter else {}
+    # A model that also reads images may have no class for text alone, or an adapter that was trained
+    # without that class.
+    with_images = kind in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES and (
+        kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or any(".language_model." in name for name in shapes)
     )
     # The fused kernel would leave out Gemma 2's cap on attention scores.
     capped = (config.get("text_config") or config).get("attn_logit_softcapping")
@@ -82,6 +87,7 @@ def _load(spec: EngineSpec) -> Any:
             f"{missing[0]}. They would be random. Export or download the model again."
         )
     if spec.adapter:
+        _fit_embeddings(model, shapes)
         model = _merge_adapter(model, Path(spec.adapter))
     return model.eval().requires_grad_(False)
 
@@ -102,15 +108,10 @@ def _packed_linear(weight: torch.Tensor, bias: torch.Tensor | None, states: torc
     return torch.ops.mkldnn._linear_pointwise(states, weight, bias, "none", [], "")
 
 
-def _add_tokens(model: Any, adapter: Path) -> None:
+def _fit_embeddings(model: Any, shapes: dict[str, list[int]]) -> None:
     """An adapter that was trained with added tokens holds embeddings of another size than its base."""
-    with safe_open(next(adapter.glob("*.safetensors")), "pt") as tensors:
-        names = filter(
-            re.compile(r"(embed_tokens|lm_head|wte)(\.base_layer)?\.weight\Z").search, tensors.keys()
-        )
-        tokens = max((tensors.get_slice(name).get_shape()[0] for name in names), default=0)
-    if tokens:
-        model.resize_token_embeddings(tokens, mean_resizing=False)
+    if tokens := [shape[0] for name, shape in shapes.items() if _EMBEDDINGS.search(name)]:
+        model.resize_token_embeddings(max(tokens), mean_resizing=False)
 
 
 def _merge_adapter(model: Any, adapter: Path) -> Any:
@@ -118,7 +119,6 @@ def _merge_adapter(model: Any, adapter: Path) -> Any:
     from peft import PeftModel
 
     try:
-        _add_tokens(model, adapter)
         with warnings.catch_warnings():
             warnings.filterwarnings("error", message=".*missing adapter keys")
             return PeftModel.from_pretrained(model, adapter).merge_and_unload()

@@ -102,6 +102,18 @@ class ModelFiles:
         return asked or stated or _ASSUMED_CONTEXT
 
 
+def adapter_shapes(adapter: Path) -> dict[str, list[int]]:
+    """The shape of each of an adapter's tensors, by name."""
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(adapter / "adapter_model.safetensors", "numpy") as tensors:
+            names = tensors.keys()
+            return {name: tensors.get_slice(name).get_shape() for name in names}
+    except (OSError, SafetensorError) as error:
+        raise UserError(f"The adapter {adapter} is damaged ({error}). Restore it.") from None
+
+
 def _read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))

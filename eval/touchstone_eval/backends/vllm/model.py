@@ -16,6 +16,7 @@ from touchstone_core.processes import last_error
 from touchstone_core.progress import say
 from touchstone_eval.backends.local.engine import Engine
 from touchstone_eval.backends.local.model import LocalModel
+from touchstone_eval.backends.local.model_files import adapter_shapes
 from touchstone_eval.backends.local.workers import Workers, start_worker
 from touchstone_eval.prompts.question import Question
 from touchstone_eval.prompts.token_ids import Prompt
@@ -116,12 +117,8 @@ def vllm_version(python: str) -> str:
 
 
 def _is_plain_lora(adapter: Path, config: dict[str, Any]) -> bool:
-    from safetensors import safe_open
-
-    with safe_open(next(adapter.glob("*.safetensors")), "numpy") as tensors:
-        names = tensors.keys()
     return (
-        all(map(_PLAIN_LORA_TENSOR.search, names))
+        all(map(_PLAIN_LORA_TENSOR.search, adapter_shapes(adapter)))
         and config["r"] <= _LORA_RANKS[-1]
         # PiSSA and others of its kind change the base's weights when they are loaded.
         and config.get("init_lora_weights", True) in (True, False, "gaussian")
