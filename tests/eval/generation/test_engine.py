@@ -6,6 +6,7 @@ import pytest
 
 from touchstone_core.errors import TouchstoneError, UserError
 from touchstone_eval.backends.local.engine import Continuation, EngineSpec, Generation
+from touchstone_eval.prompts.question import Sampling
 
 pytestmark = pytest.mark.slow
 
@@ -124,6 +125,38 @@ def test_shared_tokens_and_finished_rows_are_not_computed(workload):
     later_tokens = sum(len(reply) - 1 for reply in expected)
     assert sum(embedded) == len(prefixes) + later_tokens
     assert sum(predicted) == len({tuple(job.ids) for job in jobs}) + later_tokens
+
+
+@pytest.mark.parametrize("sampled", [False, True])
+def test_long_replies_take_fewer_steps_than_tokens_and_are_the_same(monkeypatch, sampled):
+    model, steps = build(), []
+    # Weak attention lets a reply fall into loops, and out of them.
+    for layer in model.model.layers:
+        layer.self_attn.o_proj.weight.mul_(0.03)
+    model.lm_head.weight[STOP_IDS] = 0
+    jobs = [
+        Generation(ids, 60 + 9 * row, (), Sampling(0.2, 1, row) if sampled else None)
+        for row, ids in enumerate(branching_prompts(2, 8))
+    ]
+    engine = engine_for(model)
+    with model.lm_head.register_forward_hook(lambda _, states, out: steps.append(out.shape[1])):
+        replies = collect(engine.generate(jobs))
+    assert len(steps) < max(map(len, replies)), "no guess was right"
+    assert sum(steps) > sum(map(len, replies)), "no guess was wrong"
+    engine.obstacle = "the test says so"
+    assert replies == (
+        collect(engine.generate(jobs)) if sampled else [plain_reply(model, job) for job in jobs]
+    )
+
+
+def test_a_rows_samples_read_its_prompt_once():
+    model, embedded = build(), []
+    engine, prompt = engine_for(model), branching_prompts(0, 5)[2]
+    with model.get_input_embeddings().register_forward_hook(
+        lambda _, ids, out: embedded.append(out.shape[1])
+    ):
+        replies = collect(engine.generate([Generation(prompt, 4, (), Sampling(1, 1, n)) for n in range(8)]))
+    assert sum(embedded) == len(prompt) + sum(len(reply) - 1 for reply in replies)
 
 
 def test_running_out_of_memory_halves_the_batch_and_loses_no_reply(workload, capsys):

@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 Shape = tuple[list[int], int]
 
 # Beyond these, larger batches gain nothing and only delay the first stored reply.
-_MOST_BATCH_TOKENS = {"cpu": 1 << 14, "cuda": 1 << 18}
+_MOST_BATCH_TOKENS = {"cpu": 1 << 15, "cuda": 1 << 18}
 _MOST_STEP_TOKENS = {"cpu": 1024, "cuda": 8192}
 _MOST_ROWS = 512
 _FEWEST_BATCH_TOKENS = 32
@@ -178,11 +178,11 @@ def _is_out_of_memory(error: BaseException) -> bool:
 
 
 def _affordable_tokens(model: Any) -> int:
-    """The keys and values that fit in a third of the free memory, as a power of two."""
+    """The keys and values that fit in a quarter of the free memory, as a power of two. Rows copy them."""
     config, device = model.config.get_text_config(), model.device.type
     heads = getattr(config, "num_attention_heads", None) or 1
     head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
     shared_heads = getattr(config, "num_key_value_heads", None) or heads
     token_bytes = 2 * config.num_hidden_layers * shared_heads * head_size * model.dtype.itemsize
     free = torch.cuda.mem_get_info()[0] if device == "cuda" else psutil.virtual_memory().available
-    return min(_MOST_BATCH_TOKENS[device], 1 << max(free // 3 // token_bytes // 2, 1).bit_length())
+    return min(_MOST_BATCH_TOKENS[device], 1 << max(free // 4 // token_bytes // 2, 1).bit_length())

@@ -22,7 +22,7 @@ class PrefixTree:
 
     def __init__(self, sequences: Sequence[Sequence[int]], room: Sequence[int]) -> None:
         self.lengths = np.array([len(sequence) for sequence in sequences])
-        ends = self.lengths + np.array(room)
+        ends = self.ends = self.lengths + np.array(room)
         # paths[row, position] is the slot of that token.
         self.paths: Ints = np.zeros((len(sequences), ends.max()), dtype=np.int64)
         tokens: list[int] = []
@@ -45,11 +45,6 @@ class PrefixTree:
             self.positions[path] = np.arange(end)
             self.first_row[path] = np.minimum(self.first_row[path], row)
             self.last_row[path] = row
-
-    @property
-    def sharing(self) -> float:
-        """How many rows a node serves, on average."""
-        return float(self.lengths.sum() / len(self.tokens))
 
     def ancestors(self, slots: Ints) -> Ints:
         """The slots that these attend to, themselves included. `slots` must be in rising order."""

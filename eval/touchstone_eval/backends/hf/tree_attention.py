@@ -4,33 +4,32 @@ The model sees one row of tokens with their true positions and no padding. Keys 
 one copy a node, and each token attends to its ancestors only.
 """
 
-from collections import defaultdict
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
+from touchstone_eval.backends.hf.attention_blocks import Blocks
 from touchstone_eval.backends.hf.prefix_tree import Ints, PrefixTree
 
 _IMPLEMENTATION = "touchstone_tree"
-# Fused attention kernels want the mask's rows aligned.
-_KEY_ALIGNMENT = 16
 # Inputs to attention that some architectures have, and that this function would ignore.
 _FOREIGN_INPUTS = ("s_aux", "sinks", "position_bias", "head_mask", "alibi", "softcap")
 _running: ContextVar["TreeRun"] = ContextVar("tree_run")
 
 
-@dataclass(frozen=True)
-class _Blocks:
-    """Blocks of queries with about equally many keys, which one attention call serves."""
+class _Call(NamedTuple):
+    """What every layer needs to attend within `blocks`, on the model's device."""
 
-    queries: Tensor  # [block, query]: indices into the tokens being run
-    keys: Tensor  # [block, key]: slots
+    blocks: Blocks
+    queries: Tensor
+    sources: Tensor | None
+    added: tuple[Tensor, ...]
     visible: Tensor  # [block, query, key]
+    # By the number of heads that share a key head.
+    masks: dict[int, Tensor]
 
 
 class TreeRun:
@@ -47,11 +46,10 @@ class TreeRun:
     def tensor(self, values: Ints) -> Tensor:
         return torch.from_numpy(values).to(self._device)
 
-    def logits(self, tokens: Ints, slots: Ints, wanted: Ints, block_size: int) -> Tensor:
+    def logits(self, tokens: Ints, slots: Ints, wanted: Ints, blocks: list[Blocks]) -> Tensor:
         """Run `tokens` at `slots`, and return the logits that follow `tokens[wanted]`."""
         self._slots = self.tensor(slots)
-        self._blocks = self._plan(slots, block_size)
-        self._masks: dict[tuple[int, int], Tensor] = {}
+        self._calls = list(map(self._call, blocks))
         self.layers_run = 0
         config, running = self._model.config, _running.set(self)
         usual, config._attn_implementation = config._attn_implementation, _IMPLEMENTATION
@@ -68,28 +66,17 @@ class TreeRun:
         logits: Tensor = output.logits[0]
         return logits
 
-    def _plan(self, slots: Ints, block_size: int) -> list[_Blocks]:
-        block_size = min(block_size, len(slots))
-        by_length = defaultdict(list)
-        for start in range(0, len(slots), block_size):
-            # A short last block repeats its last query.
-            queries = np.minimum(np.arange(start, start + block_size), len(slots) - 1)
-            keys = self._tree.ancestors(slots[queries])
-            by_length[int(3 * np.log2(len(keys)))].append((queries, keys))
-        return [self._pad(blocks) for blocks in by_length.values()]
-
-    def _pad(self, blocks: list[tuple[Ints, Ints]]) -> _Blocks:
-        counts = np.array([len(keys) for _, keys in blocks])
-        width = -(-counts.max() // _KEY_ALIGNMENT) * _KEY_ALIGNMENT
-        # Padding repeats real slots: an unwritten one could hold NaN, which no mask hides.
-        keys = self.tensor(np.stack([np.resize(keys, width) for _, keys in blocks]))
-        queries = self.tensor(np.stack([queries for queries, _ in blocks]))
-        asking, asked = self._slots[queries][:, :, None], keys[:, None, :]
+    def _call(self, blocks: Blocks) -> _Call:
+        queries, asked = self.tensor(blocks.queries), self.tensor(blocks.keys)[:, None, :]
+        asking = self._slots[queries.clamp(max=len(self._slots) - 1)][:, :, None]
         row = self._first_row[asking]
         visible = (self._first_row[asked] <= row) & (row <= self._last_row[asked])
-        visible &= self._positions[asked] <= self._positions[asking]
-        visible &= torch.arange(width, device=self._device) < self.tensor(counts)[:, None, None]
-        return _Blocks(queries, keys, visible)
+        visible &= (self._positions[asked] <= self._positions[asking]) & (asked >= 0)
+        # A query that is padding must see something, or its softmax is not defined.
+        visible |= (queries == len(self._slots))[:, :, None]
+        sources = None if blocks.copies else self.tensor(blocks.sources)
+        added = () if blocks.added is None else tuple(self.tensor(blocks.added))
+        return _Call(blocks, queries, sources, added, visible, {})
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         """Takes [token, head, feature] and returns the same."""
@@ -98,37 +85,45 @@ class TreeRun:
             self._stores.append(
                 (key.new_empty(slots, *key.shape[1:]), value.new_empty(slots, *value.shape[1:]))
             )
-        keys, values = self._stores[self.layers_run]
-        self.layers_run += 1
-        keys[self._slots], values[self._slots] = key, value
+        layer, self.layers_run = self.layers_run, self.layers_run + 1
+        self._stores[layer][0][self._slots], self._stores[layer][1][self._slots] = key, value
 
         heads, shared_heads = query.shape[1], key.shape[1]
         group = heads // shared_heads
+        # One more row, for the queries that are padding.
+        query = torch.cat([query, query[:1]])
         output = query.new_empty(len(query), heads, value.shape[2])
-        for number, blocks in enumerate(self._blocks):
-            count, size = blocks.queries.shape
+        for call in self._calls:
+            count, size = call.queries.shape
+            if group not in call.masks:
+                mask = torch.where(call.visible, 0.0, -torch.inf).to(query.dtype)
+                call.masks[group] = mask.repeat(1, group, 1)[:, None]
             # The heads that share a key head become more queries of it, so that keys are not repeated.
-            asking = _gather(query, blocks.queries).reshape(count, shared_heads, group * size, -1)
+            asking = _gather(query, call.queries).reshape(count, shared_heads, group * size, -1)
             attended = torch.nn.functional.scaled_dot_product_attention(
-                asking,
-                _gather(keys, blocks.keys),
-                _gather(values, blocks.keys),
-                attn_mask=self._mask(number, group, query.dtype),
-                scale=scale,
+                asking, *self._seen(call, layer, key, value), attn_mask=call.masks[group], scale=scale
             )
-            output[blocks.queries] = attended.reshape(count, heads, size, -1).transpose(1, 2)
-        return output
+            output[call.queries] = attended.reshape(count, heads, size, -1).transpose(1, 2)
+        return output[:-1]
 
-    def _mask(self, number: int, group: int, dtype: torch.dtype) -> Tensor:
-        if (number, group) not in self._masks:
-            mask = torch.where(self._blocks[number].visible, 0.0, -torch.inf).to(dtype)
-            self._masks[number, group] = mask.repeat(1, group, 1)[:, None]
-        return self._masks[number, group]
+    def _seen(self, call: _Call, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        if call.sources is None:
+            keys, values = call.blocks.copies[layer]
+        else:
+            keys, values = (_gather(store, call.sources) for store in self._stores[layer])
+            if call.added:
+                call.blocks.copies.append((keys, values))
+        if call.added:
+            tokens, block, column = call.added
+            keys[block, :, column], values[block, :, column] = key[tokens], value[tokens]
+        return keys, values
 
 
 def _gather(states: Tensor, index: Tensor) -> Tensor:
     """From [token, head, feature] to [block, head, token, feature]."""
-    return states.index_select(0, index.flatten()).unflatten(0, index.shape).transpose(1, 2)  # type: ignore[no-untyped-call,no-any-return]
+    heads = states.shape[1]
+    rows = index[:, None] * heads + torch.arange(heads, device=index.device)[:, None]
+    return states.flatten(0, 1).index_select(0, rows.flatten()).view(*rows.shape, -1)
 
 
 def _attention(

@@ -1,20 +1,19 @@
 """Generating and scoring one batch over a prefix tree, and finding out whether a model allows it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from touchstone_eval.backends.hf.attention_blocks import ReplyBlocks, prompt_blocks
+from touchstone_eval.backends.hf.drafts import draft
 from touchstone_eval.backends.hf.prefix_tree import Ints, PrefixTree
 from touchstone_eval.backends.hf.sampling import next_tokens
 from touchstone_eval.backends.hf.tree_attention import TreeRun
 from touchstone_eval.backends.local.engine import Continuation, Generation
-
-# Larger blocks attend to more keys that are masked; smaller ones copy the same keys more often.
-_PROMPT_BLOCK = 128
-_MOST_ROWS_IN_BLOCK = 16
 
 Finished = Callable[[Generation, list[int]], bool]
 
@@ -24,29 +23,41 @@ def generate(
 ) -> Iterator[dict[int, list[int]]]:
     """`jobs` must be sorted by their ids. A row leaves the batch as soon as it is finished."""
     tree = PrefixTree([job.ids for job in jobs], [job.max_new_tokens - 1 for job in jobs])
-    run = TreeRun(model, tree)
-    rows = np.arange(len(jobs))
+    run, blocks = TreeRun(model, tree), ReplyBlocks(tree)
     replies: list[list[int]] = [[] for _ in jobs]
 
-    def choose(logits: Tensor, rows: Ints) -> Ints:
-        positions = [len(jobs[row].ids) + len(replies[row]) for row in rows]
-        return np.array(next_tokens(logits, [jobs[row].sampling for row in rows], positions), dtype=np.int64)
+    def choose(logits: Tensor, slots: Ints, rows: Ints) -> list[int]:
+        positions = (tree.positions[slots] + 1).tolist()
+        return next_tokens(logits, [jobs[row].sampling for row in rows], positions)
 
-    latest = np.zeros(len(jobs), dtype=np.int64)
-    for which, logits in _read_prompts(run, tree, tree.paths[rows, tree.lengths - 1], step_tokens):
-        latest[which] = choose(logits, which)
-    block_size = min(round(2 * tree.sharing - 1), _MOST_ROWS_IN_BLOCK)
-    while True:
-        for row, token in zip(rows, latest.tolist(), strict=True):
+    last = tree.paths[np.arange(len(jobs)), tree.lengths - 1]
+    for rows, logits in _read_prompts(run, tree, last, step_tokens):
+        for row, token in zip(rows, choose(logits, last[rows], rows), strict=True):
             replies[row].append(token)
-        done = np.array([finished(jobs[row], replies[row]) for row in rows.tolist()])
-        if done.any():
-            yield {row: replies[row] for row in rows[done].tolist()}
-        rows, latest = rows[~done], latest[~done]
-        if not len(rows):
+    writing = list(range(len(jobs)))
+    while True:
+        if done := {row: replies[row] for row in writing if finished(jobs[row], replies[row])}:
+            yield done
+        if not (writing := [row for row in writing if row not in done]):
             return
-        slots = tree.paths[rows, tree.lengths[rows] + len(replies[rows[0]]) - 1]
-        latest = choose(run.logits(latest, slots, np.arange(len(rows)), block_size), rows)
+        # Each row's latest token, and a guess at those after it.
+        inputs, places = [], []
+        for row in writing:
+            job, reply = jobs[row], replies[row]
+            inputs.append(
+                [reply[-1], *draft(job.ids, reply, job.max_new_tokens - len(reply) - 1, len(writing))]
+            )
+            places.append(tree.paths[row, len(job.ids) + len(reply) - 1 :][: len(inputs[-1])])
+        slots = np.concatenate(places)
+        logits = run.logits(np.concatenate(inputs), slots, np.arange(len(slots)), blocks.step(slots))
+        chosen = iter(choose(logits, slots, tree.first_row[slots]))
+        for row, (_, *guesses) in zip(writing, inputs, strict=True):
+            first, *later = islice(chosen, len(guesses) + 1)
+            replies[row].append(first)
+            for guess, token in zip(guesses, later, strict=True):
+                if guess != replies[row][-1] or finished(jobs[row], replies[row]):
+                    break
+                replies[row].append(token)
 
 
 def score(model: Any, jobs: Sequence[Continuation], step_tokens: int) -> Iterator[dict[int, float]]:
@@ -72,7 +83,10 @@ def _read_prompts(
     for slots in np.array_split(np.arange(len(tree.tokens)), -(-len(tree.tokens) // step_tokens)):
         which = np.flatnonzero((slots[0] <= wanted) & (wanted <= slots[-1]))
         distinct, back = np.unique(wanted[which] - slots[0], return_inverse=True)
-        yield which, run.logits(tree.tokens[slots], slots, distinct, _PROMPT_BLOCK)[run.tensor(back)]
+        yield (
+            which,
+            run.logits(tree.tokens[slots], slots, distinct, prompt_blocks(tree, slots))[run.tensor(back)],
+        )
 
 
 def obstacle(model: Any) -> str | None:
@@ -89,7 +103,7 @@ def obstacle(model: Any) -> str | None:
     tree = PrefixTree(sequences, [0, 0, 0])
     run, slots = TreeRun(model, tree), np.arange(len(tree.tokens))
     try:
-        ours = run.logits(tree.tokens, slots, slots, block_size=4)
+        ours = run.logits(tree.tokens, slots, slots, prompt_blocks(tree, slots, size=4))
     except Exception as error:  # Any architecture may come here, and the usual path still serves it.
         return str(error)
     if run.layers_run < config.num_hidden_layers:
