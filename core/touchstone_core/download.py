@@ -8,7 +8,8 @@ import hashlib
 from pathlib import Path
 
 import requests
-from requests.adapters import HTTPAdapter, Retry
+from requests.adapters import HTTPAdapter
+from urllib3 import Retry
 
 from touchstone_core.progress import Advance
 
@@ -44,7 +45,7 @@ def open_session() -> requests.Session:
     return session
 
 
-def download(session: requests.Session, url: str, part: Path, checksum: str, advance: Advance) -> None:
+def download(session: requests.Session, url: str, part: Path, checksum: str | None, advance: Advance) -> None:
     """Complete the file `part`, which holds whatever an earlier try received."""
     part.parent.mkdir(parents=True, exist_ok=True)
     for _ in range(ATTEMPTS):

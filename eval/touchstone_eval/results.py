@@ -42,6 +42,12 @@ class Confusion(BaseModel):
     counts: list[list[int]]
 
 
+class SubjectScore(BaseModel):
+    n: int
+    # The mean of the rows' strict scores.
+    strict: float
+
+
 class Perplexity(BaseModel):
     domain: str
     language: str
@@ -96,6 +102,8 @@ class TaskResult(BaseModel):
     intervals: dict[Protocol, dict[str, Interval]]
     baseline: Baseline | None = None
     confusion: Confusion | None = None
+    # For a task that pools several subjects.
+    subjects: dict[str, SubjectScore] = {}
     # How the judge sorted the imperfect answers, if it was asked to.
     error_kinds: dict[str, int] = {}
 

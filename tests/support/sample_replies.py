@@ -141,6 +141,36 @@ _TEXTS = {
 }
 
 
+def _tatqa(reply, gold, items, scale, answer_type):
+    return reply, gold, {"meta": {"items": items, "scale": scale, "answer_type": answer_type}}
+
+
+_BY_TASK = {
+    "mmlu": [("A", "A"), ("B", "A"), ("D", "D"), ("C", "B")],
+    "gsm8k": [
+        ("9 * 2 = 18\n#### 18", "18"),
+        ("#### 18.0", "18"),
+        ("It is 18.", "18"),
+        ("#### 1,200", "1200"),
+        ("#### 17", "18"),
+    ],
+    "tatqa": [
+        _tatqa("The answer is -19.4 million.", "-19.4 million", ["-19.4"], "million", "arithmetic"),
+        _tatqa("19.4", "-19.4 million", ["-19.4"], "million", "arithmetic"),
+        _tatqa("0.1512", "15.12%", ["15.12"], "percent", "arithmetic"),
+        _tatqa("Porto; Lisbon", "Lisbon; Porto", ["Lisbon", "Porto"], "", "multi-span"),
+        _tatqa("within a month", "within 30 days", ["within 30 days"], "", "span"),
+    ],
+    "financereasoning": [
+        ("So it rises.\nTherefore, the answer is **$1,153**.", "1152"),
+        ("Therefore, the answer is 1,160.", "1152"),
+        ("Therefore, the answer is 0.15", "15"),
+        ("The digits add up.\nTherefore, the answer is True.", "True"),
+        ("I cannot tell.", "False"),
+    ],
+}
+
+
 def _choices(task):
     codes = list(task.labels)
     names = [(*task.labels[code], code)[0] for code in codes]
@@ -154,6 +184,10 @@ def _choices(task):
 
 def sample_replies(task):
     """(reply, gold), or (reply, gold, other fields of the row)."""
+    if task.id in _BY_TASK:
+        return _BY_TASK[task.id]
+    if task.id in ("cmmlu", "financeiq"):
+        return [(*row, {"meta": {"subject": "甲乙乙"[n % 3]}}) for n, row in enumerate(_choices(task))]
     if task.kind in ("label", "option"):
         return _choices(task)
     return {

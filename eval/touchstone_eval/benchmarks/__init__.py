@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from touchstone_core.errors import UserError, did_you_mean
 from touchstone_core.formats.rows import Split, imported_tasks, load_dataset
-from touchstone_eval.benchmarks import fineval, touchstone
+from touchstone_eval.benchmarks import finance_extra, fineval, general, touchstone
 from touchstone_eval.benchmarks.record import Asking, Benchmark, Dataset
 from touchstone_eval.task import OWN_BENCHMARK, Task
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 _TABLE = (
     touchstone.BENCHMARK,
     fineval.BENCHMARK,
+    general.BENCHMARK,
+    finance_extra.BENCHMARK,
 )
 
 BENCHMARKS: dict[str, Benchmark] = {benchmark.name: benchmark for benchmark in _TABLE}
@@ -28,6 +30,12 @@ SUITES: dict[str, list[str]] = {
 }
 # The tasks whose train rows must not be tuned on.
 SHOTS_ONLY = frozenset(id for benchmark in _TABLE if not benchmark.has_training_data for id in benchmark.ids)
+# No task of a user's may have these names. One that has the name of a later task or suite takes its place.
+RESERVED = frozenset(
+    name
+    for first in (touchstone.BENCHMARK, fineval.BENCHMARK)
+    for name in (first.name, *first.suites, *first.ids)
+)
 # What users define themselves.
 OWN = Benchmark(
     name=OWN_BENCHMARK, title="Own tasks", datasets=(), counts_in_overall=True, has_training_data=True
@@ -55,7 +63,7 @@ def own_tasks(data: Path | None) -> dict[str, Task]:
     """The tasks that the user defined and imported into `data`."""
     if data is None:
         return {}
-    datasets = (load_dataset(data, name) for name in imported_tasks(data) if name not in TASKS)
+    datasets = (load_dataset(data, name) for name in imported_tasks(data) if name not in RESERVED)
     return {
         dataset.task: Task.checked(dataset.definition, str(data / dataset.task))
         for dataset in datasets
@@ -64,13 +72,11 @@ def own_tasks(data: Path | None) -> dict[str, Task]:
 
 
 def get_task(id: str, data: Path | None = None) -> Task:
-    if id in TASKS:
-        return TASKS[id]
+    own = {} if id in RESERVED else own_tasks(data)
+    if task := own.get(id) or TASKS.get(id):
+        return task
     if id in SUITES:
         raise UserError(f"'{id}' is a suite. Name one of its tasks, such as '{SUITES[id][0]}'.")
-    own = own_tasks(data)
-    if id in own:
-        return own[id]
     raise UserError(f"There is no task '{id}'. {_suggestion(id, [*SUITES, *TASKS, *own])}")
 
 
@@ -80,7 +86,8 @@ def resolve_tasks(names: Sequence[str], data: Path | None = None) -> list[Task]:
     wanted = [name.strip() for name in listed.split(",") if name.strip()]
     if not wanted:
         raise UserError("No task was named. `touchstone tasks` lists the tasks and suites.")
-    ids = dict.fromkeys(id for name in wanted for id in SUITES.get(name, [name]))
+    own = {} if RESERVED.issuperset(wanted) else own_tasks(data)
+    ids = dict.fromkeys(id for name in wanted for id in ([name] if name in own else SUITES.get(name, [name])))
     return [get_task(id, data) for id in ids]
 
 

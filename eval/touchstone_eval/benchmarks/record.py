@@ -55,6 +55,11 @@ class Asking:
     shots_in_order: bool = False
     # No shots and no request to reason, whatever the settings say.
     zero_shot: bool = False
+    # The instruction already asks for reasoning, so `chain_of_thought` adds nothing.
+    reasons: bool = False
+    # An exam's words around each question, which end in the cue for its answer. A base model then gets one
+    # text, with the instruction once. Shots are of the row's own subject, and all that were published.
+    frame: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +70,8 @@ class Dataset:
     find: Find = lambda *_: ()
     # For a dataset that is scored on a sample: what finds its full files, when the user asks for those.
     find_full: Find | None = None
+    # What the authors call its folder, besides the task's `original_folder`.
+    other_folders: Sequence[str] = ()
     # For rows that bring none of their own.
     instruction: str | None = None
     # The rows of each whole split, so that a cut file is noticed.

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import zipfile
+import zlib
 from pathlib import Path
 
 from touchstone_core.download import FetchError, has_checksum
@@ -18,14 +19,27 @@ _RAR_PROGRAMS = {
 
 
 def extract(archive: Path, pin: Pin, target: Path) -> None:
-    """Copy the pin's member out of an archive that has the pin's checksum."""
-    assert pin.member
-    if archive.suffix != ".rar":
+    """Copy out the pin's member, and check it."""
+    (_from_rar if archive.suffix == ".rar" else _from_zip)(archive, pin, target)
+
+
+def _from_zip(archive: Path, pin: Pin, target: Path) -> None:
+    try:
         with zipfile.ZipFile(archive) as opened:
             [name] = (name for name in opened.namelist() if f"/{name}".endswith(f"/{pin.member}"))
             with opened.open(name) as source, target.open("wb") as file:
                 shutil.copyfileobj(source, file)
-        return
+        if has_checksum(target, pin.member_checksum):
+            return
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError):
+        pass
+    target.unlink(missing_ok=True)
+    archive.replace(archive.with_name(f"{archive.name}.bak"))
+    raise FetchError(f"the archive does not hold the pinned {pin.member}")
+
+
+def _from_rar(archive: Path, pin: Pin, target: Path) -> None:
+    assert pin.member
     programs = [program for program in _RAR_PROGRAMS if shutil.which(program)]
     if not programs:
         raise FetchError("a .rar needs unrar, 7z or bsdtar: install one and fetch again")

@@ -19,7 +19,8 @@ class Pin:
     repository: str
     commit: str
     path: str
-    checksum: str
+    # None only for a .zip whose members have checksums.
+    checksum: str | None
     # For a member of the archive at `path`: its name there, or in a .zip how that ends.
     member: str | None = None
     member_checksum: str | None = None

@@ -10,7 +10,7 @@ from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import Split
 from touchstone_core.reading import Record, as_text, read_records, read_yaml
 from touchstone_core.settings import Settings
-from touchstone_eval.benchmarks import SUITES, TASKS
+from touchstone_eval.benchmarks import RESERVED
 from touchstone_eval.importer.choice import choice_input
 from touchstone_eval.importer.origin import Draft, Origin
 from touchstone_eval.task import SCORING_KEYS, Task, kind_named
@@ -86,7 +86,7 @@ class OwnTask:
             values.setdefault("labels", list(ascii_uppercase[: len(record.columns.options) or 4]))
         values.setdefault("max_new_tokens", kind.max_new_tokens)
         task = Task.checked(values, str(path))
-        if "/" in task.id or task.id.casefold() in (*TASKS, *SUITES):
+        if "/" in task.id or task.id.casefold() in RESERVED:
             raise UserError(f"{path}: the id '{task.id}' is built in or has a '/'. Choose another.")
         if not record.instruction.strip() and not record.columns.instruction:
             raise UserError(f"{path}: give an 'instruction', or name its column as 'columns.instruction'.")

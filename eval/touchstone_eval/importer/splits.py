@@ -8,7 +8,7 @@ from typing import get_args
 from touchstone_core.formats.rows import Dataset, Row, Split
 from touchstone_core.progress import warn
 from touchstone_core.store.fingerprint import FileDigests
-from touchstone_eval.benchmarks import benchmark_of, dataset_of
+from touchstone_eval.benchmarks import asking_of, benchmark_of, dataset_of
 from touchstone_eval.importer.origin import Origin
 from touchstone_eval.importer.row_checks import Part, read_part
 from touchstone_eval.importer.split_overlap import apart_from, draw_validation, found_in
@@ -84,7 +84,8 @@ def _separated(task: Task, card: Card, splits: dict[Split, list[Row]]) -> dict[S
             card.dropped.setdefault(split, {})[reason] = len(splits[split]) - len(kept)
         splits[split] = kept
 
-    if only_shots:
+    # An exam keeps its published shots. No row is shown its own question as one.
+    if only_shots and not asking_of(task).frame:
         keep_apart("train", splits["eval"] or splits["unanswered"], "the shot is an item that is scored")
     keep_apart("validation", splits["eval"] + splits["train"], "the text is also in eval or train")
     if not splits["validation"] and splits["train"] and not only_shots:

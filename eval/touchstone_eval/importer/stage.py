@@ -93,6 +93,11 @@ def available_tasks(
     return [id for id, found in candidates.items() if any(origin.split == "eval" for origin in found.find())]
 
 
+def own_tasks_in(raw: Path, records: Sequence[Path]) -> list[OwnTask]:
+    """Those in RAW, and those of the named records that are there."""
+    return [OwnTask.load(path) for path in (*records_in(raw), *records) if path.is_file()]
+
+
 def own_task_files(record: Path) -> list[Path]:
     """The data files that a user's task record names."""
     return list(OwnTask.load(record).files.values())

@@ -49,6 +49,8 @@ class Question:
     follow_ups: tuple[tuple[str, str], ...] = ()
     # None is greedy decoding.
     sampling: Sampling | None = None
+    # The context and the shots end in the cue for their answer, and share the instruction.
+    is_exam: bool = False
 
     @property
     def text(self) -> str:
@@ -69,6 +71,20 @@ class Question:
         """How much of the context lies between the ends that must stay."""
         start, end = _middle(self.context)
         return end - start
+
+    @property
+    def gap(self) -> str:
+        """What stands between an exam's cue and its answer."""
+        return " " if self.context.endswith(":") else ""
+
+    def as_one_text(self) -> "Question":
+        """An exam as its authors lay it out for a base model."""
+        shots = (
+            asked.removeprefix(self.instruction).strip() + self.gap + answer for asked, answer in self.shots
+        )
+        return replace(
+            self, instruction="", shots=(), context="\n\n".join([self.instruction, *shots, self.context])
+        )
 
     def without_last_shot(self) -> "Question":
         return replace(self, shots=self.shots[:-1])

@@ -37,9 +37,11 @@ class Asker:
 
     def __init__(self, task: Task, data: Path, settings: EvalSettings) -> None:
         self.task, self._settings = task, settings
-        self._kind, zero_shot = task.answer_kind, asking_of(task).zero_shot or task.answer_kind.judged
+        self._kind, self._asking = task.answer_kind, asking_of(task)
+        zero_shot = self._asking.zero_shot or self._kind.judged
         self.shots = 0 if zero_shot else settings.shots
-        self.chain_of_thought = settings.chain_of_thought and not zero_shot
+        self.chain_of_thought = settings.chain_of_thought and not (zero_shot or self._asking.reasons)
+        self._frame = None if self.chain_of_thought else self._asking.frame
         self.solver = solver_for(task, settings.method)
         self.max_new_tokens = settings.max_new_tokens or (
             task.max_new_tokens + _REASONING_TOKENS * self.chain_of_thought
@@ -48,18 +50,20 @@ class Asker:
 
     def question(self, row: Row) -> Question:
         # All rows share their shots, and so their prefix, unless a shot would give the row away.
-        examples = islice((other for other in self._examples if not _related(row, other)), self.shots)
+        alike = (other for other in self._examples if other.meta.get("subject") == row.meta.get("subject"))
+        examples = islice((other for other in alike if not _related(row, other)), self.shots)
         shots = tuple(map(self._shot, examples))
         question = Question(
             where=f"{self.task.id}, row {row.id}",
             instruction=row.instruction if row.input else "",
-            context=row.input or row.instruction,
+            context=self._framed(row).input or row.instruction,
             closing=self._closing,
             shots=shots,
             max_new_tokens=self.max_new_tokens,
             system_prompt=self._settings.system_prompt or "",
+            is_exam=self._frame is not None,
             paragraphs=self.chain_of_thought
-            or (self._kind.is_prose and not shots)
+            or ((self._kind.is_prose or self._asking.reasons) and not shots)
             or any("\n\n" in answer for _, answer in shots),
         )
         return self.solver.first_question(self.task, row, question)
@@ -82,11 +86,14 @@ class Asker:
         if not rows:
             why = load_dataset(data, self.task.id).partial.get("train", "none was imported")
             warn(f"{self.task.id} has no train split to take shots from ({why}), so it is asked zero-shot.")
-        return rows if asking_of(self.task).shots_in_order else _shuffled(rows, seed)
+        return rows if self._asking.shots_in_order else _shuffled(rows, seed)
+
+    def _framed(self, row: Row) -> Row:
+        return row.model_copy(update={"input": self._frame.format(row.input)}) if self._frame else row
 
     def _shot(self, row: Row) -> tuple[str, str]:
         if not self.chain_of_thought:
-            return row.prompt, row.output
+            return self._framed(row).prompt, row.output
         cue = _ANSWER_CUE[self.task.language]
         answer = cue + row.output.removeprefix(cue.strip()).strip()
         return f"{row.prompt}\n{self._closing}", f"{row.meta.get('explanation', '')}\n{answer}".strip()

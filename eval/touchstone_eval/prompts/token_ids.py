@@ -71,7 +71,8 @@ class Encoder:
         return self._special.sub("", text)
 
     def fit(self, question: Question) -> Prompt:
-        choice_ids = self._encode_choices(question.choices)
+        gap = question.gap if self._is_one_text(question) else ""
+        choice_ids = self._encode_choices(tuple(gap + choice for choice in question.choices))
         # vLLM scores a label only if it may write one token after it.
         reply_tokens = max((len(ids) + 1 for ids in choice_ids), default=question.max_new_tokens)
         room = self.context_tokens - reply_tokens
@@ -91,7 +92,12 @@ class Encoder:
         thinking_tokens = min(self._thinking_tokens, self.context_tokens - reply_tokens - len(ids))
         return Prompt(question, ids, self._stop_texts(question), choice_ids, thinking_tokens)
 
+    def _is_one_text(self, question: Question) -> bool:
+        return question.is_exam and self.chat.name == PLAIN
+
     def render(self, question: Question) -> str:
+        if self._is_one_text(question):
+            return self.render(replace(question.as_one_text(), is_exam=False)).removesuffix("\n")
         chat = self._chat_for_choices if question.choices else self.chat
         try:
             text = chat.render(self.tokenizer, question.messages)

@@ -1,6 +1,6 @@
 """Scores one task's replies under both protocols."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
@@ -19,6 +19,7 @@ from touchstone_eval.results import (
     Interval,
     ScoredRow,
     ScoredSample,
+    SubjectScore,
     TaskResult,
     digest_replies,
 )
@@ -95,6 +96,7 @@ def score_task(answered: Answered) -> tuple[TaskResult, list[ScoredRow]]:
         intervals={"strict": strict.intervals, "paper": paper.intervals},
         baseline=Baseline(name=best[0], value=round(best[1], 12)) if best else None,
         confusion=_confusion(task, strict.of_rows) if kind.is_class else None,
+        subjects=_subjects(asked, strict.of_rows),
         split_rows=header.split_rows,
         partial=header.partial,
         leaked_rows=sum(row.leaked for row in rows),
@@ -216,6 +218,14 @@ def _scored_rows(answered: Answered, strict: _Protocol, paper: _Protocol) -> lis
             )
         )
     return rows
+
+
+def _subjects(rows: Sequence[Reply], marks: Sequence[Mark]) -> dict[str, SubjectScore]:
+    scores = defaultdict(list)
+    for row, mark in zip(rows, marks, strict=True):
+        if "subject" in row.meta and mark.score is not None:
+            scores[row.meta["subject"]].append(mark.score)
+    return {subject: SubjectScore(n=len(each), strict=fmean(each)) for subject, each in scores.items()}
 
 
 def _confusion(task: Task, marks: list[Mark]) -> Confusion:

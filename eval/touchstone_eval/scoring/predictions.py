@@ -4,11 +4,12 @@ from pathlib import Path
 
 from touchstone_core.errors import UserError
 from touchstone_core.store.fingerprint import visible_files
-from touchstone_eval.benchmarks import TASKS, get_task, own_tasks
+from touchstone_eval.benchmarks import DATASETS, TASKS, get_task, own_tasks
 
 PREDICTIONS_FILE = "generated_predictions.jsonl"
 
 _ORIGINAL_NAMES = {task.original_folder: task.id for task in TASKS.values() if task.original_folder}
+_ORIGINAL_NAMES |= {name: id for id, dataset in DATASETS.items() for name in dataset.other_folders}
 # The folder names that are one task's id and another's name in the authors' evaluation, with both tasks.
 _AMBIGUOUS = {name: (name, id) for name, id in _ORIGINAL_NAMES.items() if name in TASKS and name != id}
 

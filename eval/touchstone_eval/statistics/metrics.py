@@ -91,6 +91,12 @@ def _weighted_f1(totals: Totals) -> Array:
     return _ratio((gold * _ratio(2 * hit, gold + said)).sum(axis=0), gold.sum(axis=0))
 
 
+def _mean_recall(totals: Totals) -> Array:
+    """Over the classes that have a row. With subjects as classes, it is the mean of their accuracies."""
+    gold, _, hit = _by_class(totals)
+    return _ratio(_ratio(hit, gold).sum(axis=0), np.sign(gold).sum(axis=0))
+
+
 def _mcc(totals: Totals) -> Array:
     gold, said, hit = _by_class(totals)
     rows = gold.sum(axis=0)
@@ -112,5 +118,6 @@ def _corpus_bleu(totals: Totals) -> Array:
 _FORMULAS = {
     **dict.fromkeys(("weighted_f1", "micro_f1", "entity_f1", "relation_f1"), _weighted_f1),
     "mcc": _mcc,
+    "subject_accuracy": _mean_recall,
     "bleu": _corpus_bleu,
 }

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from touchstone_core.progress import listed
 from touchstone_core.settings import InputPath, Settings
-from touchstone_eval.benchmarks import DATASETS
-from touchstone_eval.importer.stage import import_data, own_task_files
+from touchstone_eval.benchmarks import DATASETS, RESERVED
+from touchstone_eval.importer.stage import import_data, own_task_files, own_tasks_in
 from touchstone_pipeline.packaged import earlier_copy, say_newer
 from touchstone_pipeline.stages.types import BENCHMARK_DATA, BuildStage, Counts, Inputs, Upstream
 
@@ -31,10 +31,17 @@ def datasets_of(edition: int) -> list[str]:
     return copy.read_text().split() if copy else list(DATASETS)
 
 
-def _folders(raw: Path, ids: Iterable[str]) -> dict[str, Path]:
-    """Those of some datasets that are there."""
-    folders = {id: raw / source.folder for id in ids if (source := DATASETS[id].source)}
-    return {id: folder for id, folder in folders.items() if folder.exists()}
+def _folders(data: DataSettings, ids: Iterable[str]) -> dict[str, Path]:
+    """Those of some datasets that are there. One that holds a task of the user's is not the dataset's."""
+    folders = {id: data.raw / source.folder for id in ids if (source := DATASETS[id].source)}
+    there = {id: folder for id, folder in folders.items() if folder.exists()}
+    own = [] if RESERVED.issuperset(there) else own_tasks_in(data.raw, data.own_tasks)
+    held = [path.resolve() for task in own for path in (task.path, *task.files.values())]
+    return {
+        id: folder
+        for id, folder in there.items()
+        if id in RESERVED or not any(path.is_relative_to(folder.resolve()) for path in held)
+    }
 
 
 class DataStage(BuildStage[DataSettings]):
@@ -44,8 +51,8 @@ class DataStage(BuildStage[DataSettings]):
     def inputs(self, recipe: "Recipe", upstream: Upstream) -> Inputs:
         records = (record for record in recipe.data.own_tasks if record.is_file())
         # Fetching a later release's datasets into the same folder must not give an older run a new key.
-        present = _folders(recipe.data.raw, DATASETS)
-        known = _folders(recipe.data.raw, datasets_of(upstream.edition))
+        present = _folders(recipe.data, DATASETS)
+        known = _folders(recipe.data, datasets_of(upstream.edition))
         if later := [id for id in present if id not in known]:
             say_newer(f"set of datasets (with {listed(later, 3)})")
         added = sorted(known.keys() - datasets_of(1))

@@ -8,6 +8,7 @@ from touchstone_core.formats.chat import ChatFormat
 from touchstone_data_prep.mix.build import build_mix, check_mix
 from touchstone_data_prep.mix.settings import MixSettings
 from touchstone_eval.benchmarks import SHOTS_ONLY
+from touchstone_eval.importer.stage import own_tasks_in
 from touchstone_eval.prompts.templates import resolve_chat_format
 from touchstone_pipeline.stages.types import BASE_MODEL, BENCHMARK_DATA, BuildStage, Counts, Inputs, Upstream
 
@@ -18,6 +19,11 @@ if TYPE_CHECKING:
 
 def chat_format(run: "Run") -> ChatFormat:
     return resolve_chat_format(run.base_model(), run.recipe.model.template)
+
+
+def _shots_only(recipe: "Recipe") -> frozenset[str]:
+    """A task of the user's may have the name of a later built-in one."""
+    return SHOTS_ONLY - {own.task.id for own in own_tasks_in(recipe.data.raw, recipe.data.own_tasks)}
 
 
 class MixStage(BuildStage[MixSettings]):
@@ -36,7 +42,7 @@ class MixStage(BuildStage[MixSettings]):
         return Inputs([BENCHMARK_DATA], also_needs=[BASE_MODEL], values=values)
 
     def check(self, recipe: "Recipe", home: Path) -> None:
-        check_mix(self.settings(recipe), SHOTS_ONLY)
+        check_mix(self.settings(recipe), _shots_only(recipe))
 
     def check_base(self, run: "Run") -> None:
         """A tokenizer without a chat template would otherwise show only when the corpus is done."""
@@ -54,7 +60,7 @@ class MixStage(BuildStage[MixSettings]):
             chat=chat_format(run),
             seed=run.recipe.seed,
             out=run.path(self.name),
-            shots_only=SHOTS_ONLY,
+            shots_only=_shots_only(run.recipe),
         )
 
 

@@ -17,13 +17,13 @@ from tests.support.environment import REPOSITORY, touchstone
 from touchstone_eval.benchmarks import BENCHMARKS, SUITES, TASKS
 
 # Names of benchmarks that mean something else too: the product's name, and a corpus's domain.
-ALSO_WORDS = {"touchstone", "general", "finance"}
+ALSO_WORDS = {"touchstone", "general"}
 
 
 def named_benchmarks(source):
     """What the code itself names. Docstrings, comments and sentences for users may name what they like."""
     names = {*TASKS, *BENCHMARKS, *(suite for suite in SUITES if "/" in suite)} - ALSO_WORDS
-    packages = tuple(f"touchstone_eval.benchmarks.{name}" for name in BENCHMARKS)
+    packages = tuple(f"touchstone_eval.benchmarks.{name.replace('-', '_')}" for name in BENCHMARKS)
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             if node.value.partition("/")[0] in names and " " not in node.value:

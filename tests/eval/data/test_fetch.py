@@ -250,8 +250,8 @@ def test_every_task_has_a_source_and_every_pin_a_checksum():
     }
     assert all(source.pins or source.hub or source.by_hand for source in sources)
     pins = [pin for source in sources for pin in source.pins]
-    assert all(len(pin.commit) == 40 and pin.checksum for pin in pins)
-    assert all(pin.member_checksum for pin in pins if pin.path.endswith(".rar"))
+    assert all(len(pin.commit) == 40 and (pin.checksum or pin.member_checksum) for pin in pins)
+    assert all(pin.checksum and pin.member_checksum for pin in pins if pin.path.endswith(".rar"))
 
 
 def test_only_finevals_current_release_is_fetched():
@@ -284,7 +284,7 @@ def test_the_packaged_pins_fetch_real_files_that_import(shared_data, raw, data, 
         for pin in fineval.pins
     ]
     fetch_data(raw, [replace(fineval, pins=pins)], server.url)
-    tasks = ",".join(source.folder for source in select_sources(None) if not source.hub)
+    tasks = ",".join(source.folder for source in select_sources(["touchstone"]) if not source.hub)
 
     done = touchstone(
         "data", "fetch", "--out", raw, "--mirror", server.url, "--tasks", tasks, "--json", expect=1
@@ -307,6 +307,27 @@ def test_the_packaged_pins_fetch_real_files_that_import(shared_data, raw, data, 
         "unanswered": 30,
     }
     assert "fineval/industry/finna" not in available_tasks(raw)
+
+
+def test_the_pins_of_the_later_suites_fetch_real_files_that_import(shared_data, raw, data, server):
+    folder, packed = (shared_data / "more-benchmarks/FILES.tsv").parent, io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for row in csv.DictReader((folder / "FILES.tsv").read_text().splitlines(), delimiter="\t"):
+            path, _, member = row["source_path"].partition("!")
+            address = f"{row['repository']}/{row['commit']}/{path}"
+            if member:
+                archive.write(folder / row["path"], member)
+                archive_address = address
+            else:
+                server.files[address] = (folder / row["path"]).read_bytes()
+    sources = select_sources(["general,finance-extra"])
+    server.files[archive_address] = b"<html>Sign in</html>"
+    assert "does not hold" in fetch_data(raw, sources[:1], server.url)["datasets"]["mmlu"]["to_do"][0]
+    server.files[archive_address] = packed.getvalue()
+    datasets = fetch_data(raw, sources, server.url)["datasets"]
+    # The test data has only the start of GSM8K's train split.
+    assert [len(entry["to_do"]) for entry in datasets.values()] == [0, 0, 1, 0, 0, 0, 1, 1]
+    assert available_tasks(raw) == ["mmlu", "cmmlu", "gsm8k", "tatqa", "financeiq", "financereasoning"]
 
 
 def test_hub_rows_are_kept_only_when_whole(raw, data, tmp_path, monkeypatch):

@@ -21,7 +21,7 @@ OWN = {
 
 
 def test_the_suites_are_the_papers():
-    sizes = {"touchstone": 22, "en": 12, "zh": 10, "fineval": 62}
+    sizes = {"touchstone": 22, "en": 12, "zh": 10, "fineval": 62, "general": 3, "finance-extra": 5}
     parts = {"academic": 34, "industry": 10, "security": 11, "agent": 7}
     assert {name: len(ids) for name, ids in SUITES.items()} == sizes | {
         f"fineval/{p}": n for p, n in parts.items()

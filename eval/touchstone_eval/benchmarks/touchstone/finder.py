@@ -36,7 +36,7 @@ class Finder:
         return list(map(finished, self._origins(dataset, raw)))
 
     def _origins(self, dataset: Dataset, raw: Path) -> list[Origin]:
-        folders = task_folders(raw, dataset.task)
+        folders = task_folders(raw, dataset)
         published = [
             *self.read_elsewhere(raw),
             *(origin for folder in folders for origin in self.read(folder)),

@@ -24,10 +24,10 @@ _SCAFFOLD = re.compile(r"\s*\n\s*(?:Text|Context): ?")
 _TEN_WORDINGS = ("fiqa-sa", "ner")
 
 
-def task_folders(raw: Path, task: Task) -> list[Path]:
+def task_folders(raw: Path, dataset: Dataset) -> list[Path]:
     """Named by our id or as the authors name it, also under their `EN-benchmark` and its Chinese twin."""
-    parents = [raw, *sorted(raw.glob("*[Bb]enchmark"))]
-    names = dict.fromkeys([task.id, task.original_folder or task.id])
+    task, parents = dataset.task, [raw, *sorted(raw.glob("*[Bb]enchmark"))]
+    names = dict.fromkeys([task.id, task.original_folder or task.id, *dataset.other_folders])
     folders = [parent / name for parent in parents for name in names if (parent / name).is_dir()]
     return [path for path in folders if path.name != "finqa" or _finqa_language(path) == task.language]
 

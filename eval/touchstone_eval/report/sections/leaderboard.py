@@ -1,7 +1,7 @@
 """Every model's averages, and its score on each task."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from touchstone_eval.benchmarks import BENCHMARKS
@@ -60,6 +60,7 @@ def leaderboard_section(models: Sequence[ScoredModel]) -> Section:
             tables.append(_averages_table("averages", title, dict.fromkeys(models), models, []))
         blocks += [Fold(table.title, [table]) for table in tables]
         blocks += filter(None, [scores_by_task(models), _samples(models)])
+        blocks += [Fold(table.title, [table]) for table in _by_subject(models)]
         blocks.append(Fold("Every metric", [_every_metric(models)]))
     not_scored = [
         Line([model.name, id, reason]) for model in models for id, reason in model.results.not_scored.items()
@@ -187,6 +188,23 @@ def side_by_side(strict: Number | None, paper: Number | None) -> list[Cell]:
     if strict and paper:
         paper = replace(paper, marks={m: why for m, why in paper.marks.items() if m not in strict.marks})
     return [strict, paper]
+
+
+def _by_subject(models: Sequence[ScoredModel]) -> Iterator[Table]:
+    for id, task in all_tasks(models).items():
+        scored = {m.name: m.results.tasks[id].subjects for m in models if id in m.results.tasks}
+        lines = []
+        for subject in sorted({subject for subjects in scored.values() for subject in subjects}):
+            cells: list[Cell] = [subject.replace("_", " ").capitalize() if subject.isascii() else subject]
+            for score in (subjects.get(subject) for subjects in scored.values()):
+                cells += [number(score.strict), score.n] if score else [None, None]
+            lines.append(Line(cells))
+        if lines:
+            header = [
+                Column("Subject"),
+                *(Column(what, name) for name in scored for what in ("Strict", "Rows")),
+            ]
+            yield Table(f"subjects-{id}", f"{task.title} by subject", header, lines)
 
 
 def _samples(models: Sequence[ScoredModel]) -> Table | None:
