@@ -79,3 +79,9 @@ def test_a_printed_built_in_is_the_same_config(tmp_path):
     (tmp_path / "quickstart.yaml").write_text(touchstone("show", "quickstart").stdout)
     assert load_recipe(str(tmp_path / "quickstart.yaml")) == load_recipe("quickstart")
     assert "a100-4x8" in touchstone("show", "a100", expect=2).stderr
+
+
+def test_sampling_applies_to_tuned_models_where_the_others_choose_by_likelihood():
+    recipe = load_recipe("touchstone-gpt-7b", ["eval.temperature=0.6", "eval.samples=4", "eval.thinking=on"])
+    assert recipe.evaluation(tuned=True).samples == 4
+    assert recipe.evaluation(tuned=False) == load_recipe("touchstone-gpt-7b").evaluation(tuned=False)

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 from tests.support.runs import leave_checkpoints, modification_times
 from tests.support.scored_folders import scored_folder
@@ -20,7 +21,7 @@ def evaluated(run, step, reported, validation, earlier_score=None):
             results["scorer_version"] = SCORER_VERSION - 1
             results["averages"]["overall"]["strict"] = earlier_score
             (folder / split / "results.json").write_text(json.dumps(results))
-    write_manifest(folder, "eval-sft", "key", {}, {}, {})
+    write_manifest(folder, "eval-sft", "key", {}, {}, {"save_id": RunModel(run, "sft", step).save_id})
     settle_holds(run, "sft")
     return [checkpoint.step for checkpoint in complete_checkpoints(run.path("sft"))]
 
@@ -46,6 +47,17 @@ def test_the_best_checkpoint_stays_while_its_results_are_being_rewritten(resolve
     evaluated(run, 10, reported=0.5, validation=0.9)
     (RunModel(run, "sft", 10).folder / "validation" / "results.json").unlink()
     assert evaluated(run, 20, reported=0.5, validation=0.4) == [10, 20]
+
+
+def test_a_step_that_is_trained_again_is_evaluated_again(resolve):
+    run = resolve()
+    leave_checkpoints(run, "sft", [10])
+    evaluated(run, 10, reported=0.5, validation=0.9)
+    model = RunModel(run, "sft", 10)
+    shutil.rmtree(model.checkpoint.folder)
+    assert model.evaluated
+    leave_checkpoints(run, "sft", [10])
+    assert not model.evaluated
 
 
 def test_a_new_scorer_alone_does_not_delete_the_former_best(resolve):

@@ -79,6 +79,7 @@ def test_shared_training_keeps_its_checkpoints_until_every_arm_has_evaluated_the
     leave_checkpoints(runs[0], "sft", [1, 2], initial_holds(runs[0], "sft"))
     for run, kept in zip(runs, ([1, 2], [2]), strict=True):
         for step in (1, 2):
-            write_manifest(RunModel(run, "sft", step).folder, "eval-sft", "key", {}, {}, {"overall": {}})
+            model = RunModel(run, "sft", step)
+            write_manifest(model.folder, "eval-sft", "key", {}, {}, {"save_id": model.save_id})
         settle_holds(run, "sft")
         assert [found.step for found in complete_checkpoints(run.path("sft"))] == kept

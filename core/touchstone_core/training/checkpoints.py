@@ -1,7 +1,9 @@
 """Checkpoints of both trainers: `<stage folder>/checkpoints/checkpoint-<step>`, and their marks."""
 
 import re
+import uuid
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +24,8 @@ class CheckpointMark(Stored):
 
     step: int
     sizes: dict[str, int]
+    # Tells apart two saves of one step, as when a damaged checkpoint is trained again.
+    save_id: str = ""
 
 
 @dataclass(frozen=True, order=True)
@@ -39,7 +43,7 @@ class Checkpoint:
         sync_files(self.folder)
         files = visible_files(self.folder)
         sizes = {file.relative_to(self.folder).as_posix(): file.stat().st_size for file in files}
-        CheckpointMark(step=self.step, sizes=sizes).save(self.mark_file)
+        CheckpointMark(step=self.step, sizes=sizes, save_id=uuid.uuid4().hex).save(self.mark_file)
 
     @property
     def mark_file(self) -> Path:
@@ -48,6 +52,13 @@ class Checkpoint:
     @property
     def complete(self) -> bool:
         return self.mark_file.is_file()
+
+    @property
+    def save_id(self) -> str | None:
+        """None if the checkpoint is gone."""
+        with suppress(UserError):
+            return CheckpointMark.load(self.mark_file).save_id
+        return None
 
     @property
     def temporary(self) -> bool:

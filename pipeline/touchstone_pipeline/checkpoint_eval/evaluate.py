@@ -29,7 +29,7 @@ def evaluate_by_name(run: Run, name: str) -> None:
 
 def _evaluate(model: RunModel) -> None:
     run, stage = model.run, model.run.stages[model.evaluation_stage]
-    settings = _settings(model)
+    settings, save_id = _settings(model), model.save_id
     splits: list[Split] = ["eval", "validation"] if stage.inputs["validated"] else ["eval"]
     results = evaluate_splits(
         _model(model),
@@ -40,7 +40,8 @@ def _evaluate(model: RunModel) -> None:
         name=model.name,
     )
     run.check_files_unchanged(stage.name)
-    counts = {"step": model.step, "overall": {split: scored.overall for split, scored in results.items()}}
+    overall = {split: scored.overall for split, scored in results.items()}
+    counts = {"step": model.step, "overall": overall, "save_id": save_id}
     write_manifest(
         model.folder, stage.name, stage.key, stage.inputs, settings.model_dump(mode="json"), counts
     )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from touchstone_core.store.manifest import MANIFEST_FILE
+from touchstone_core.store.manifest import read_manifest
 from touchstone_core.training.checkpoints import (
     Checkpoint,
     checkpoint_at,
@@ -40,7 +40,14 @@ class RunModel:
 
     @property
     def evaluated(self) -> bool:
-        return (self.folder / MANIFEST_FILE).is_file()
+        """Results outlive their checkpoint, but do not stand for another that is saved in its place."""
+        if not (manifest := read_manifest(self.folder)):
+            return False
+        return self.save_id in (None, manifest.counts.get("save_id") or "")
+
+    @property
+    def save_id(self) -> str | None:
+        return None if self.stage == BASE or self.checkpoint.temporary else self.checkpoint.save_id
 
 
 def stage_models(run: Run, stage: str) -> list[RunModel]:

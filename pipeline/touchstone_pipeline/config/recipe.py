@@ -11,6 +11,7 @@ from touchstone_core.secrets import holds_secret
 from touchstone_core.settings import Operational, Settings
 from touchstone_core.tracking import WandbSettings
 from touchstone_eval.settings import EvalSettings
+from touchstone_eval.solvers import SOLVERS
 from touchstone_pipeline.stages.data import DataSettings
 from touchstone_pipeline.stages.table import STAGE_TYPES, TRAINING_STAGES
 from touchstone_pipeline.stages.types import (
@@ -24,6 +25,7 @@ EVALUATION, REPORT = "eval", "report"
 RESOURCE_NAMES = tuple(
     dict.fromkeys([*(stage.resources for stage in STAGE_TYPES.values()), EVALUATION, REPORT])
 )
+_DECODING_KEYS = ("temperature", "top_p", "samples", "thinking")
 
 
 class BaseModelSettings(Settings):
@@ -139,6 +141,10 @@ class Recipe(_WithStages):
         values = self.eval.model_dump() | {"template": self.eval.template or self.model.template}
         if tuned:
             return EvalSettings.checked(values, "model.template")
+        solver = SOLVERS.get(str(self.hooks.untuned.get("method")))
+        if solver and solver.by_likelihood:
+            # Choosing a label by its likelihood draws nothing and leaves no room to think.
+            values = {key: value for key, value in values.items() if key not in _DECODING_KEYS}
         return EvalSettings.checked(merged(values, self.hooks.untuned), "hooks.untuned")
 
     @property

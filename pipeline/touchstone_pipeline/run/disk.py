@@ -52,6 +52,7 @@ def survey(home: Path) -> list[Share]:
         for folder in folders
         if (files := _optimizer_files(folder))
     ]
+    spare += [share(cache, "a cache", Need.NONE) for folder in folders if (cache := _cache(folder))]
     cut_short = sorted(stages_folder(home).rglob(".*.partial"))
     spare += [share(stages_folder(home), "writes that were cut short", Need.NONE, cut_short)] * bool(
         cut_short
@@ -102,6 +103,12 @@ def _contents(folder: Path) -> str:
     if steps := [f"{checkpoint.step:,}" for checkpoint in complete_checkpoints(folder)]:
         parts.append(f"checkpoints at {', '.join(steps)}")
     return "; ".join(parts) or ("data" if stage else "replies and scores")
+
+
+def _cache(folder: Path) -> Path | None:
+    stage = STAGE_TYPES.get(_name(folder))
+    cache = folder / stage.cache if stage and stage.cache else None
+    return cache if cache and cache.is_dir() and (folder / MANIFEST_FILE).is_file() else None
 
 
 def _optimizer_files(folder: Path) -> list[Path]:

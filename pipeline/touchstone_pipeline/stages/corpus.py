@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from touchstone_core.formats.corpus import DATA_CARD_FILE
 from touchstone_core.store.fingerprint import visible_files
 from touchstone_data_prep.corpus.build import build_corpus, check_corpus, corpus_counts, phases, run_phase
+from touchstone_data_prep.corpus.layout import Layout
 from touchstone_data_prep.corpus.settings import CorpusSettings
 from touchstone_pipeline.stages.types import BASE_MODEL, BENCHMARK_DATA, BuildStage, Counts, Inputs, Upstream
 
@@ -29,6 +30,7 @@ class CorpusStage(BuildStage[CorpusSettings]):
     revisions = ("leaves XBRL and scripts out of filings, keeps tables in columns, and cuts whole sentences",)
     held_out_text = "validation"
     data_card = DATA_CARD_FILE
+    cache = Layout(Path()).kept.name
 
     @property
     def resources(self) -> str:

@@ -36,6 +36,7 @@ class SftStage(TrainingStage[SftSettings]):
     on_by_default = True
     extra, modules = "sft", ("torch", "llamafactory", "deepspeed")
     chat_tuned = True
+    revisions = ("deals rows to ranks by their tokens, and adds up gradients in fp32",)
 
     def inputs(self, recipe: "Recipe", upstream: Upstream) -> Inputs:
         return Inputs(

@@ -97,6 +97,8 @@ class _Stage(ABC, Generic[SectionT]):
     # Where in its folder it leaves text to measure perplexity on, and a data card.
     held_out_text: str | None = None
     data_card: str | None = None
+    # A folder in it that only speeds up a later build, and that `clean` removes.
+    cache: str | None = None
 
     @property
     def revision(self) -> int:
