@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
 
 from touchstone_core.formats.rows import Split
 from touchstone_eval.benchmarks.weights import Weigh, by_language_and_type, equally
@@ -12,7 +13,6 @@ from touchstone_eval.fetch.sources import Source
 from touchstone_eval.importer.origin import Origin
 from touchstone_eval.task import Task
 
-# Every command loads the records, so a record imports its scorer and its report inside a function.
 if TYPE_CHECKING:
     from touchstone_eval.kinds.record import Answered, Scorer
     from touchstone_eval.report.blocks import Section
@@ -21,6 +21,11 @@ if TYPE_CHECKING:
 
 # The copies of each split that RAW holds, best first.
 Find = Callable[["Dataset", Path], Iterable[Origin]]
+
+
+def deferred(name: str) -> Callable[[Any], Any]:
+    """`module:function` in this package, imported when called. Every command loads the records."""
+    return lambda argument: resolve_name(f"{__package__}.{name}")(argument)
 
 
 @dataclass(frozen=True)

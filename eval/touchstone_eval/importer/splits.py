@@ -1,20 +1,23 @@
 """One task's splits and its card, from the origins that were found for it."""
 
 import os
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import get_args
 
 from touchstone_core.formats.rows import Dataset, Row, Split
 from touchstone_core.progress import warn
-from touchstone_core.store.fingerprint import FileDigests
+from touchstone_core.store.fingerprint import FileDigests, fingerprint
 from touchstone_eval.benchmarks import asking_of, benchmark_of, dataset_of
+from touchstone_eval.benchmarks.record import Grouping
 from touchstone_eval.importer.origin import Origin
 from touchstone_eval.importer.row_checks import Part, read_part
-from touchstone_eval.importer.split_overlap import apart_from, draw_validation, found_in
 from touchstone_eval.task import Task
 
 _SPLITS: tuple[Split, ...] = get_args(Split)
+_VALIDATION_SHARE = 0.1
+_MOST_VALIDATION_ROWS = 1000
 
 
 class Card(Dataset):
@@ -50,7 +53,7 @@ def assemble(
             )
     splits = _separated(task, card, {split: parts[split].rows if split in parts else [] for split in _SPLITS})
     card.rows = {split: len(rows) for split, rows in splits.items()}
-    card.eval_in_train = found_in(dataset.grouping, splits["eval"], splits["train"])
+    card.eval_in_train = _found_in(dataset.grouping, splits["eval"], splits["train"])
     _note_gaps(task, card)
     published = any(part.origin.published for part in parts.values())
     card.notes += filter(None, [dataset.note, dataset.published_note if published else None])
@@ -79,7 +82,7 @@ def _separated(task: Task, card: Card, splits: dict[Split, list[Row]]) -> dict[S
     grouping, only_shots = dataset_of(task).grouping, not benchmark_of(task).has_training_data
 
     def keep_apart(split: Split, others: list[Row], reason: str) -> None:
-        kept = apart_from(grouping, splits[split], others) if splits[split] else []
+        kept = _apart_from(grouping, splits[split], others) if splits[split] else []
         if len(kept) < len(splits[split]):
             card.dropped.setdefault(split, {})[reason] = len(splits[split]) - len(kept)
         splits[split] = kept
@@ -107,3 +110,52 @@ def _note_gaps(task: Task, card: Card) -> None:
     if not card.rows["validation"]:
         why = "no train rows stand apart from the rest" if card.rows["train"] else "there is no train split"
         card.notes.append(f"No validation rows, since {why}.")
+
+
+def _text_key(grouping: Grouping, row: Row) -> str:
+    return "".join(grouping.source_text(row.input).casefold().split())
+
+
+def _found_in(grouping: Grouping, rows: Iterable[Row], others: Iterable[Row]) -> list[str]:
+    """The ids of the rows whose source text is exactly that of one of the `others`."""
+    texts = {grouping.source_text(row.input) for row in others}
+    return [row.id for row in rows if grouping.source_text(row.input) in texts]
+
+
+def _apart_from(grouping: Grouping, rows: Iterable[Row], others: Iterable[Row]) -> list[Row]:
+    """The rows whose source text is not among the `others`, whatever its case and spacing."""
+    texts = {_text_key(grouping, row) for row in others}
+    return [row for row in rows if _text_key(grouping, row) not in texts]
+
+
+def draw_validation(
+    grouping: Grouping, train: Sequence[Row], scored: Sequence[Row]
+) -> tuple[list[Row], list[Row]]:
+    """What stays in train, and about a tenth that shares no text or group with it or with `scored`."""
+    wanted = min(max(1, round(len(train) * _VALIDATION_SHARE)), _MOST_VALIDATION_ROWS)
+    reported = {row.id for row in scored}
+    drawn: set[str] = set()
+    clusters = [cluster for cluster in _clusters(grouping, [*train, *scored]) if reported.isdisjoint(cluster)]
+    # A digest and not a generator's shuffle, so that the draw is the same in every version of Python.
+    for cluster in sorted(clusters, key=lambda ids: fingerprint(ids[0])):
+        if len(drawn) >= wanted:
+            break
+        if len(drawn) + len(cluster) <= len(train) / 2:
+            drawn.update(cluster)
+    return [row for row in train if row.id not in drawn], [row for row in train if row.id in drawn]
+
+
+def _clusters(grouping: Grouping, rows: Sequence[Row]) -> list[list[str]]:
+    """The ids of rows that a shared text or group links, directly or through other rows."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    linked = DisjointSet(range(len(rows)))
+    first: dict[tuple[str, str], int] = {}
+    for position, row in enumerate(rows):
+        linked.merge(position, first.setdefault(("text", _text_key(grouping, row)), position))
+        if row.group:
+            linked.merge(position, first.setdefault(("group", row.group), position))
+    clusters = defaultdict(list)
+    for position, row in enumerate(rows):
+        clusters[linked[position]].append(row.id)
+    return list(clusters.values())

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from touchstone_core.formats.rows import Row
 from touchstone_eval.benchmarks.record import Grouping
-from touchstone_eval.importer.split_overlap import draw_validation
+from touchstone_eval.importer.splits import draw_validation
 
 TEXTS_AND_GROUPS = st.lists(
     st.tuples(st.integers(0, 60), st.booleans(), st.none() | st.integers(0, 40)), max_size=40

@@ -3,21 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from touchstone_core.formats.rows import Split
 from touchstone_core.reading import read_records
 from touchstone_eval.benchmarks.general import exams
-from touchstone_eval.benchmarks.record import Asking, Benchmark, Dataset, Grouping
+from touchstone_eval.benchmarks.record import Asking, Benchmark, Dataset, Grouping, deferred
 from touchstone_eval.benchmarks.touchstone import BENCHMARK as TOUCHSTONE
 from touchstone_eval.benchmarks.touchstone.finder import Finder
 from touchstone_eval.benchmarks.weights import equally
 from touchstone_eval.fetch.sources import UNSTATED, Source, read_pins
 from touchstone_eval.importer.origin import Draft, Origin, Remarks, file_origins
 from touchstone_eval.task import Task
-
-if TYPE_CHECKING:
-    from touchstone_eval.kinds.record import Answered, Scorer
 
 _PINS = read_pins(Path(__file__).with_name("pins.tsv"))
 _QUESTION = "\nQuestion: "
@@ -51,12 +48,6 @@ def _tatqa_question(question: dict[str, Any], page: str, where: str) -> Draft:
     return Draft(question["uid"], page + _QUESTION + question["question"], gold, where, meta=meta)
 
 
-def _tatqa_scorer(answered: "Answered") -> "Scorer | str":
-    from touchstone_eval.benchmarks.finance_extra.scorer import tatqa
-
-    return tatqa(answered)
-
-
 TATQA = Dataset(
     task=Task(
         id="tatqa",
@@ -73,7 +64,7 @@ TATQA = Dataset(
     "semicolons.",
     sizes={"validation": 1668, "eval": 1663},
     grouping=_BY_PAGE,
-    official_scorer=_tatqa_scorer,
+    official_scorer=deferred("finance_extra.scorer:tatqa"),
 )
 
 FINANCEIQ = Dataset(
@@ -83,7 +74,7 @@ FINANCEIQ = Dataset(
     ),
     find=exams.by_subject(exams.with_header, exams.CHINESE_INSTRUCTION.format),
     sizes={"train": 50, "eval": 7123},
-    official_scorer=exams.chinese_exam_scorer,
+    official_scorer=exams.CHINESE_SCORER,
     asking=exams.CHINESE_ASKING,
 )
 
@@ -98,12 +89,6 @@ def _financereasoning(_: Dataset, raw: Path) -> Iterator[Origin]:
 
     for folder in (raw / "financereasoning", raw / "financereasoning/data/FinanceReasoning"):
         yield from file_origins(folder, {"eval": "hard.json"}, read)
-
-
-def _financereasoning_scorer(_: "Answered") -> "Scorer":
-    from touchstone_eval.benchmarks.finance_extra.scorer import FINANCEREASONING
-
-    return FINANCEREASONING
 
 
 FINANCEREASONING = Dataset(
@@ -124,7 +109,7 @@ FINANCEREASONING = Dataset(
     'End with "Therefore, the answer is" and the value alone.',
     sizes={"eval": 238},
     grouping=_BY_PAGE,
-    official_scorer=_financereasoning_scorer,
+    official_scorer=deferred("finance_extra.scorer:financereasoning"),
     asking=Asking(reasons=True),
 )
 

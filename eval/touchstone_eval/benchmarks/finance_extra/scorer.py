@@ -114,7 +114,7 @@ def _final_value(text: str) -> float | None:
     return float(number.value) if number else None
 
 
-def _financereasoning(text: str, row: Reply) -> Mark:
+def _within_tolerance(text: str, row: Reply) -> Mark:
     said, gold = _final_value(text), _final_value(row.gold)
     if said is None or gold is None:
         return right_or_wrong(None, False)
@@ -122,7 +122,6 @@ def _financereasoning(text: str, row: Reply) -> Mark:
     return right_or_wrong(f"{said:.10g}", abs(said - gold) <= tolerance)
 
 
-FINANCEREASONING = Scorer(
-    _financereasoning,
-    {"accuracy": "the first value after the last 'answer is' is within 0.2% of the gold answer"},
-)
+def financereasoning(_: Answered) -> Scorer:
+    rule = "the first value after the last 'answer is' is within 0.2% of the gold answer"
+    return Scorer(_within_tolerance, {"accuracy": rule})

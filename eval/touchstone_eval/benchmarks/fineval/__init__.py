@@ -1,16 +1,10 @@
 """FinEval: 62 Chinese tasks in four parts."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
 
 from touchstone_eval.benchmarks.fineval import academic, agent, industry, security
-from touchstone_eval.benchmarks.record import Asking, Benchmark
+from touchstone_eval.benchmarks.record import Asking, Benchmark, deferred
 from touchstone_eval.benchmarks.weights import Scored, Weights, mix
-
-if TYPE_CHECKING:
-    from touchstone_eval.report.blocks import Section
-    from touchstone_eval.report.sources import ScoredModel
-    from touchstone_eval.report.table import Table
 
 # The paper weights its average by each part's full number of questions, not by the rows it scored.
 PART_SIZES = {"academic": 4661, "industry": 1434, "security": 1640, "agent": 616}
@@ -41,18 +35,6 @@ def _weigh_paper(tasks: Scored) -> Weights:
     return _weigh({id: task for id, task in tasks.items() if id not in dropped})
 
 
-def _report_section(models: Sequence["ScoredModel"]) -> "Section":
-    from touchstone_eval.benchmarks.fineval.report import fineval_section
-
-    return fineval_section(models)
-
-
-def _published_tables(models: Sequence["ScoredModel"]) -> list["Table"]:
-    from touchstone_eval.benchmarks.fineval.report import published_tables
-
-    return published_tables(models)
-
-
 BENCHMARK = Benchmark(
     name="fineval",
     title="FinEval",
@@ -71,6 +53,6 @@ BENCHMARK = Benchmark(
     weigh_paper=_weigh_paper,
     asking=Asking(shots_in_order=True),
     parts={f"fineval/{part}": f"FinEval {part}" for part in PART_SIZES},
-    report_section=_report_section,
-    published_tables=_published_tables,
+    report_section=deferred("fineval.report:fineval_section"),
+    published_tables=deferred("fineval.report:published_tables"),
 )

@@ -1,17 +1,14 @@
 """What the records of FinEval's datasets are written with. Ids end in the publisher's file names."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from touchstone_core.formats.rows import Split
-from touchstone_eval.benchmarks.record import Dataset, Find
+from touchstone_eval.benchmarks.record import Dataset, Find, deferred
 from touchstone_eval.fetch.sources import Source, read_pins
 from touchstone_eval.importer.choice import exam_draft, exam_records
 from touchstone_eval.importer.origin import Origin, file_origin
 from touchstone_eval.task import OPTIONS, Task
-
-if TYPE_CHECKING:
-    from touchstone_eval.kinds.record import Answered, Scorer
 
 SOURCE = Source(
     "fineval",
@@ -36,14 +33,13 @@ def dataset(task: Task, find: Find, **more: Any) -> Dataset:
     _, part, name = task.id.split("/")
     file = "submission.json" if part == "academic" else f"submission-{part}.json"
     return Dataset(
-        task=task, source=SOURCE, find=find, official_scorer=_scorer, submission=(file, name), **more
+        task=task,
+        source=SOURCE,
+        find=find,
+        official_scorer=deferred("fineval.scorer:official_scorer"),
+        submission=(file, name),
+        **more,
     )
-
-
-def _scorer(answered: "Answered") -> "Scorer":
-    from touchstone_eval.benchmarks.fineval.scorer import official_scorer
-
-    return official_scorer(answered)
 
 
 def exam_origin(split: Split, path: Path, expected: int | None = None) -> Origin:

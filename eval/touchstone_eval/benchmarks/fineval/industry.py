@@ -1,9 +1,10 @@
 """The industry part: ten tasks on financial texts and clients."""
 
+from typing import Any
+
 from touchstone_eval.benchmarks.fineval.common import dataset, task
 from touchstone_eval.benchmarks.fineval.samples import sample_origins
 from touchstone_eval.benchmarks.record import Dataset
-from touchstone_eval.task import Task
 
 # The last two are references that the authors' prompt does not offer.
 _TOPICS = "公司 行业 大盘 中国 外国 国际 经济 政策 期货 债券 房地产 外汇 虚拟货币 新冠 能源 政治 其他".split()
@@ -26,79 +27,39 @@ _UNPAIRED = (
 NO_CHAIN_OF_THOUGHT = ("fineval/industry/finfetext", "fineval/industry/finsales")
 
 
-def _dataset(task: Task, instruction: str) -> Dataset:
-    return dataset(
-        task, sample_origins, instruction=instruction.format("、".join(task.labels)), sizes={"eval": 30}
-    )
+def _dataset(name: str, title: str, kind: str, rule: str, instruction: str, **more: Any) -> Dataset:
+    made = task("industry", name, title, kind, f"fineval {rule}", **more)
+    instruction = instruction.format("、".join(made.labels))
+    return dataset(made, sample_origins, instruction=instruction, sizes={"eval": 30})
 
 
+# fmt: off
 DATASETS = [
-    _dataset(
-        task(
-            "industry",
-            "finnl",
-            "Text classification (FTC)",
-            "label",
-            "fineval topics",
-            labels=_TOPICS,
-            not_comparable=_SEVERAL_TOPICS,
-        ),
-        "请为下面的金融新闻选出最贴切的一个类别。可选类别：{}。只输出类别。",
-    ),
-    _dataset(
-        task(
-            "industry", "finfetext", "Sentiment analysis (FSA)", "label", "fineval exact", labels=_SENTIMENTS
-        ),
-        "请判断下面这段金融文本的情感倾向。可选答案：{}。只输出其中一个。",
-    ),
-    _dataset(
-        task("industry", "finre", "Relation extraction (RE)", "label", "fineval first label", labels=_EVENTS),
-        "请判断下面这段金融文本描述的是哪一种关系或事件。可选答案：{}。只输出其中一个。",
-    ),
-    _dataset(
-        task("industry", "finqa", "Event extraction (FEE)", "text", "fineval span", max_new_tokens=128),
-        _PASSAGE,
-    ),
-    _dataset(
-        task("industry", "finnsp1", "Negative entity (NEE)", "label", "fineval exact", labels=["0", "1"]),
-        "下面的文本是否含有针对某个金融实体的负面信息？是则输出1，否则输出0。只输出一个数字。",
-    ),
-    _dataset(
-        task(
-            "industry", "fincqa", "Causal event extraction (CEE)", "text", "fineval span", max_new_tokens=128
-        ),
-        _PASSAGE,
-    ),
-    _dataset(
-        task("industry", "finna", "Summarization (FTS)", "text", "fineval rouge", max_new_tokens=128),
-        "请用不超过20个字概括下面的金融新闻。只输出摘要。",
-    ),
-    _dataset(
-        task("industry", "fincustomer", "Client portrait (FCP)", "label", "fineval exact", labels=_CLIENTS),
-        "请根据下面的客户描述判断客户的类型。可选类型：{}。只输出其中一个。",
-    ),
-    _dataset(
-        task(
-            "industry",
-            "finsales",
-            "Marketing scripts (MSR)",
-            "text",
-            "fineval rouge",
-            max_new_tokens=512,
-            not_comparable=_UNPAIRED,
-        ),
-        "请解释下面这个金融营销术语的含义。",
-    ),
-    _dataset(
-        task(
-            "industry",
-            "finsuggestion",
-            "Investment advice (IA)",
-            "text",
-            "fineval rouge",
-            max_new_tokens=512,
-            not_comparable=_UNPAIRED,
-        ),
-        "请以金融专家的身份，针对下面的问题给出投资建议。",
-    ),
+    _dataset("finnl", "Text classification (FTC)", "label", "topics",
+             "请为下面的金融新闻选出最贴切的一个类别。可选类别：{}。只输出类别。",
+             labels=_TOPICS, not_comparable=_SEVERAL_TOPICS),
+    _dataset("finfetext", "Sentiment analysis (FSA)", "label", "exact",
+             "请判断下面这段金融文本的情感倾向。可选答案：{}。只输出其中一个。",
+             labels=_SENTIMENTS),
+    _dataset("finre", "Relation extraction (RE)", "label", "first label",
+             "请判断下面这段金融文本描述的是哪一种关系或事件。可选答案：{}。只输出其中一个。",
+             labels=_EVENTS),
+    _dataset("finqa", "Event extraction (FEE)", "text", "span", _PASSAGE, max_new_tokens=128),
+    _dataset("finnsp1", "Negative entity (NEE)", "label", "exact",
+             "下面的文本是否含有针对某个金融实体的负面信息？是则输出1，否则输出0。只输出一个数字。",
+             labels=["0", "1"]),
+    _dataset("fincqa", "Causal event extraction (CEE)", "text", "span", _PASSAGE, max_new_tokens=128),
+    _dataset("finna", "Summarization (FTS)", "text", "rouge",
+             "请用不超过20个字概括下面的金融新闻。只输出摘要。",
+             max_new_tokens=128),
+    _dataset("fincustomer", "Client portrait (FCP)", "label", "exact",
+             "请根据下面的客户描述判断客户的类型。可选类型：{}。只输出其中一个。",
+             labels=_CLIENTS),
+    _dataset("finsales", "Marketing scripts (MSR)", "text", "rouge",
+             "请解释下面这个金融营销术语的含义。",
+             max_new_tokens=512, not_comparable=_UNPAIRED),
+    _dataset("finsuggestion", "Investment advice (IA)", "text", "rouge",
+             "请以金融专家的身份，针对下面的问题给出投资建议。",
+             max_new_tokens=512, not_comparable=_UNPAIRED),
 ]
+# fmt: on

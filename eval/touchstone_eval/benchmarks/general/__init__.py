@@ -4,27 +4,17 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from touchstone_core.formats.rows import Split
 from touchstone_core.reading import read_records
 from touchstone_eval.benchmarks.general import exams
-from touchstone_eval.benchmarks.record import Asking, Benchmark, Dataset
+from touchstone_eval.benchmarks.record import Asking, Benchmark, Dataset, deferred
 from touchstone_eval.benchmarks.weights import equally
 from touchstone_eval.fetch.sources import Source, read_pins
 from touchstone_eval.importer.origin import Draft, Origin, Remarks, file_origins
 from touchstone_eval.task import Task
 
-if TYPE_CHECKING:
-    from touchstone_eval.kinds.record import Answered, Scorer
-
 _PINS = read_pins(Path(__file__).with_name("pins.tsv"))
-
-
-def _mmlu_scorer(answered: "Answered") -> "Scorer | str":
-    from touchstone_eval.benchmarks.general.scorer import mmlu
-
-    return mmlu(answered)
 
 
 MMLU = Dataset(
@@ -34,7 +24,7 @@ MMLU = Dataset(
         exams.without_header, lambda name: exams.ENGLISH_INSTRUCTION.format(name.replace("_", " "))
     ),
     sizes={"train": 285, "eval": 14042},
-    official_scorer=_mmlu_scorer,
+    official_scorer=deferred("general.scorer:mmlu"),
     asking=exams.ENGLISH_ASKING,
 )
 
@@ -74,7 +64,7 @@ CMMLU = Dataset(
         exams.with_header, lambda name: exams.CHINESE_INSTRUCTION.format(_CMMLU_SUBJECTS.get(name, name))
     ),
     sizes={"train": 335, "eval": 11582},
-    official_scorer=exams.chinese_exam_scorer,
+    official_scorer=exams.CHINESE_SCORER,
     asking=exams.CHINESE_ASKING,
 )
 
@@ -92,12 +82,6 @@ def _gsm8k(_: Dataset, raw: Path) -> Iterator[Origin]:
         yield from file_origins(folder, names, read)
 
 
-def _gsm8k_scorer(_: "Answered") -> "Scorer":
-    from touchstone_eval.benchmarks.general.scorer import GSM8K
-
-    return GSM8K
-
-
 GSM8K = Dataset(
     task=Task(
         id="gsm8k",
@@ -113,7 +97,7 @@ GSM8K = Dataset(
     instruction='Solve the problem step by step. End with a line that holds "####" and the number alone.',
     sizes={"train": 7473, "eval": 1319},
     gold=lambda split, answer: answer if split == "train" else None,
-    official_scorer=_gsm8k_scorer,
+    official_scorer=deferred("general.scorer:gsm8k"),
     asking=Asking(shots_in_order=True, reasons=True),
 )
 

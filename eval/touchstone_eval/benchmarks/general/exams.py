@@ -4,17 +4,14 @@ import csv
 import io
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import Split
 from touchstone_core.reading import read_records, read_text
-from touchstone_eval.benchmarks.record import Asking, Dataset, Find
+from touchstone_eval.benchmarks.record import Asking, Dataset, Find, deferred
 from touchstone_eval.importer.origin import Draft, Origin, Remarks
 from touchstone_eval.task import OPTIONS, Task
-
-if TYPE_CHECKING:
-    from touchstone_eval.kinds.record import Answered, Scorer
 
 # A row's question, its four options and its answer, and where it is.
 Items = Iterator[tuple[list[str], str]]
@@ -79,7 +76,4 @@ def by_subject(items: Callable[[Path], Items], instruction: Callable[[str], str]
     return find
 
 
-def chinese_exam_scorer(answered: "Answered") -> "Scorer | str":
-    from touchstone_eval.benchmarks.general.scorer import chinese_exam
-
-    return chinese_exam(answered)
+CHINESE_SCORER = deferred("general.scorer:chinese_exam")

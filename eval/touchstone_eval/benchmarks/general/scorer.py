@@ -40,7 +40,7 @@ def chinese_exam(answered: Answered) -> Scorer | str:
     return Scorer(mark, {"subject_accuracy": rule})
 
 
-def _gsm8k(text: str, row: Reply) -> Mark:
+def _after_mark(text: str, row: Reply) -> Mark:
     answer, gold = (
         found[1].replace(",", "") if (found := _AFTER_MARK.search(side)) else None
         for side in (text, row.gold)
@@ -48,4 +48,7 @@ def _gsm8k(text: str, row: Reply) -> Mark:
     return right_or_wrong(answer, answer == (gold or row.gold.strip().replace(",", "")))
 
 
-GSM8K = Scorer(_gsm8k, {"accuracy": "what follows the first '#### ' equals the gold answer as a string"})
+def gsm8k(_: Answered) -> Scorer:
+    return Scorer(
+        _after_mark, {"accuracy": "what follows the first '#### ' equals the gold answer as a string"}
+    )

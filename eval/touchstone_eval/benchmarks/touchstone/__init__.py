@@ -5,18 +5,11 @@ CFA, DJIA and the Chinese ones open with the words of the paper's Table 7, which
 docs/data.md says which words are the benchmark's and which are ours.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from touchstone_eval.benchmarks.record import Benchmark
+from touchstone_eval.benchmarks.record import Benchmark, deferred
 from touchstone_eval.benchmarks.touchstone import classification, exams, extraction, filings, fincuge, news
 from touchstone_eval.benchmarks.touchstone.common import TASK_TYPES
-
-if TYPE_CHECKING:
-    from touchstone_eval.kinds.record import Answered, Scorer
-    from touchstone_eval.report.sources import ScoredModel
-    from touchstone_eval.report.table import Table
 
 __all__ = ["BENCHMARK", "TASK_TYPES"]
 
@@ -37,23 +30,18 @@ def _ids(language: str | None = None, type: str | None = None) -> list[str]:
     return [task.id for task in tasks if language in (None, task.language) and type in (None, task.type)]
 
 
-def _scorer(answered: "Answered") -> "Scorer | str":
-    from touchstone_eval.benchmarks.touchstone.scorer import official_scorer
-
-    return official_scorer(answered)
-
-
-def _published_tables(models: Sequence["ScoredModel"]) -> list["Table"]:
-    from touchstone_eval.benchmarks.touchstone.report import published_tables
-
-    return published_tables(models)
-
-
 _LANGUAGES = {language: _ids(language) for language in ("en", "zh")}
 BENCHMARK = Benchmark(
     name="touchstone",
     title="Golden Touchstone",
-    datasets=[replace(d, official_scorer=_scorer, paper_sizes=d.paper_sizes or d.sizes) for d in _DATASETS],
+    datasets=[
+        replace(
+            d,
+            official_scorer=deferred("touchstone.scorer:official_scorer"),
+            paper_sizes=d.paper_sizes or d.sizes,
+        )
+        for d in _DATASETS
+    ],
     counts_in_overall=True,
     has_training_data=True,
     suites=_LANGUAGES,
@@ -65,5 +53,5 @@ BENCHMARK = Benchmark(
     },
     parts={"en": "English", "zh": "Chinese"},
     task_types=TASK_TYPES,
-    published_tables=_published_tables,
+    published_tables=deferred("touchstone.report:published_tables"),
 )
