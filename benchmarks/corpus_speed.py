@@ -21,7 +21,7 @@ from contextlib import closing
 from multiprocessing import get_context
 from pathlib import Path
 
-from touchstone_core.formats.rows import Dataset, Row, write_dataset
+from touchstone_core.formats.rows import DatasetCard, Row, write_dataset
 from touchstone_core.store.atomic import write_jsonl
 
 DATA = Path(os.environ.get("TOUCHSTONE_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
@@ -62,7 +62,7 @@ def write_inputs(corpus, tokenizer, work):
             Row(id=str(n), instruction="", input=text[-200:], output="")
             for n, text in enumerate(others[::10])
         ]
-        dataset = Dataset(task=language, language=language, rows={"eval": len(rows)})
+        dataset = DatasetCard(task=language, language=language, rows={"eval": len(rows)})
         write_dataset(work / "data" / language, dataset, {"eval": rows})
         write_stock_index(work, language)
     return sum(taken.values()), sum(seen.values())

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from touchstone_core.formats.rows import Dataset, Row, write_dataset
+from touchstone_core.formats.rows import DatasetCard, Row, write_dataset
 from touchstone_eval.backends.registry import open_model
 from touchstone_eval.benchmarks import get_task
 from touchstone_eval.prompts.selection import Asker
@@ -82,7 +82,7 @@ def folder(tmp_path_factory):
     (folder / "python").write_text("#!/bin/sh\necho 0.35.0\n")
     (folder / "python").chmod(0o755)
     for task in GOLD:
-        dataset = Dataset(task=task, language=get_task(task).language, rows={"train": 4})
+        dataset = DatasetCard(task=task, language=get_task(task).language, rows={"train": 4})
         write_dataset(folder / "data" / task, dataset, {"train": [row(task, n) for n in range(1, 5)]})
     return folder
 

@@ -7,7 +7,7 @@ import struct
 import numpy as np
 
 from touchstone_core.formats.corpus import DATA_CARD_FILE, DataCard
-from touchstone_core.formats.rows import Dataset, Row, write_dataset
+from touchstone_core.formats.rows import DatasetCard, Row, write_dataset
 
 END = "<|endoftext|>"
 _WORDS = (
@@ -50,7 +50,7 @@ def write_task(data, task, **splits):
         for split, inputs in splits.items()
     }
     write_dataset(
-        data / task, Dataset(task=task, language="en", rows={s: len(r) for s, r in rows.items()}), rows
+        data / task, DatasetCard(task=task, language="en", rows={s: len(r) for s, r in rows.items()}), rows
     )
     return data
 

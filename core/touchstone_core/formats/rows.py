@@ -34,7 +34,7 @@ class Row(BaseModel):
         return "\n".join(part for part in (self.instruction, self.input) if part)
 
 
-class Dataset(Stored):
+class DatasetCard(Stored):
     """What was imported for one task. Its version covers the split files too."""
 
     FORMAT = "touchstone-dataset"
@@ -53,7 +53,7 @@ class Dataset(Stored):
     definition: dict[str, Any] | None = None
 
 
-def write_dataset(folder: Path, dataset: Dataset, splits: dict[Split, list[Row]]) -> None:
+def write_dataset(folder: Path, dataset: DatasetCard, splits: dict[Split, list[Row]]) -> None:
     for split, rows in splits.items():
         write_jsonl(folder / f"{split}.jsonl", (row.model_dump(exclude_defaults=True) for row in rows))
     dataset.save(folder / _CARD)
@@ -64,10 +64,10 @@ def imported_tasks(data: Path) -> list[str]:
     return sorted(task.as_posix() for task in tasks if not any(p.startswith(".") for p in task.parts))
 
 
-def load_dataset(data: Path, task: str) -> Dataset:
+def load_dataset(data: Path, task: str) -> DatasetCard:
     if not (data / task / _CARD).is_file():
         raise UserError(f"{data} has no task '{task}'. Run `touchstone data import RAW --out {data}` first.")
-    return Dataset.load(data / task / _CARD)
+    return DatasetCard.load(data / task / _CARD)
 
 
 def load_rows(data: Path, task: str, split: Split) -> list[Row]:

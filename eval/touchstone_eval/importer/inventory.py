@@ -7,7 +7,7 @@ from typing import Any
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import imported_tasks
 from touchstone_eval.benchmarks import BENCHMARKS, SUITES, TASKS, paper_sizes
-from touchstone_eval.importer.splits import Card
+from touchstone_eval.importer.splits import ImportedCard
 
 
 def describe(data: Path) -> dict[str, Any]:
@@ -18,12 +18,12 @@ def describe(data: Path) -> dict[str, Any]:
         )
     ids = [*(id for id in TASKS if id in imported), *(id for id in imported if id not in TASKS)]
     return {
-        "tasks": {id: _entry(Card.load(data / id / "dataset.json")) for id in ids},
+        "tasks": {id: _entry(ImportedCard.load(data / id / "dataset.json")) for id in ids},
         "missing": [id for id in TASKS if id not in imported],
     }
 
 
-def _entry(card: Card) -> dict[str, Any]:
+def _entry(card: ImportedCard) -> dict[str, Any]:
     scored = card.rows.get("eval", 0)
     return {
         # The source's own train split, which is what the paper counts.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import get_args
 
-from touchstone_core.formats.rows import Dataset, Row, Split
+from touchstone_core.formats.rows import DatasetCard, Row, Split
 from touchstone_core.progress import warn
 from touchstone_core.store.fingerprint import FileDigests, fingerprint
 from touchstone_eval.benchmarks import asking_of, benchmark_of, dataset_of
@@ -20,7 +20,7 @@ _VALIDATION_SHARE = 0.1
 _MOST_VALIDATION_ROWS = 1000
 
 
-class Card(Dataset):
+class ImportedCard(DatasetCard):
     """The dataset's card, with the counts that only `data list` reads."""
 
     # Rows of the publisher's train split that are now validation rows.
@@ -31,14 +31,14 @@ class Card(Dataset):
 
 def assemble(
     task: Task, origins: Sequence[Origin], root: Path, caveat: str | None
-) -> tuple[Card, dict[Split, list[Row]]]:
+) -> tuple[ImportedCard, dict[Split, list[Row]]]:
     """`caveat` marks every split partial. The card names its source files relative to `root`."""
     dataset = dataset_of(task)
     found = (
         (split, _best(task, [origin for origin in origins if origin.split == split])) for split in _SPLITS
     )
     parts = {split: part for split, part in found if part}
-    card = Card(task=task.id, language=task.language, rows={})
+    card = ImportedCard(task=task.id, language=task.language, rows={})
     digests = FileDigests()
     for split, part in parts.items():
         remarks = part.remarks
@@ -78,7 +78,7 @@ def _best(task: Task, origins: Sequence[Origin]) -> Part | None:
     return max(parts, key=lambda part: len(part.rows), default=None)
 
 
-def _separated(task: Task, card: Card, splits: dict[Split, list[Row]]) -> dict[Split, list[Row]]:
+def _separated(task: Task, card: ImportedCard, splits: dict[Split, list[Row]]) -> dict[Split, list[Row]]:
     grouping, only_shots = dataset_of(task).grouping, not benchmark_of(task).has_training_data
 
     def keep_apart(split: Split, others: list[Row], reason: str) -> None:
@@ -100,7 +100,7 @@ def _separated(task: Task, card: Card, splits: dict[Split, list[Row]]) -> dict[S
     return splits
 
 
-def _note_gaps(task: Task, card: Card) -> None:
+def _note_gaps(task: Task, card: ImportedCard) -> None:
     if not card.rows["eval"]:
         card.partial["eval"] = "missing: no file has answers, so the task cannot be scored"
     if not benchmark_of(task).has_training_data:

@@ -17,7 +17,7 @@ from touchstone_eval.benchmarks.record import Dataset
 from touchstone_eval.importer.inventory import by_suite
 from touchstone_eval.importer.origin import Origin
 from touchstone_eval.importer.own import OwnTask, records_in
-from touchstone_eval.importer.splits import Card, assemble
+from touchstone_eval.importer.splits import ImportedCard, assemble
 from touchstone_eval.task import Task
 
 # Its text marks everything imported from that RAW folder as partial.
@@ -47,7 +47,7 @@ def import_data(
     """
     candidates = _candidates(raw, own_tasks, full_security, datasets)
     wanted = list(candidates) if tasks is None else _ids(tasks, candidates)
-    cards: dict[str, Card] = {}
+    cards: dict[str, ImportedCard] = {}
     missing, refused = [], []
     with exclusive(out), progress("Importing", len(wanted)) as advance:
         earlier = set(imported_tasks(out))

@@ -5,7 +5,7 @@ import pytest
 from tests.support.tuning import CHATML, read_rows
 from touchstone_core.formats.corpus import LEAKS_FILE, Leaks
 from touchstone_core.formats.mix import MIX_CARD_FILE, MixCard
-from touchstone_core.formats.rows import Dataset, Row, write_dataset
+from touchstone_core.formats.rows import DatasetCard, Row, write_dataset
 from touchstone_data_prep.mix.build import build_mix
 from touchstone_data_prep.mix.settings import MixSettings
 from touchstone_eval.benchmarks import SHOTS_ONLY
@@ -22,7 +22,7 @@ def add_task(tmp_path):
 
         rows = {split: [row(split, *each) for each in enumerate(given)] for split, given in splits.items()}
         counts = {split: len(given) for split, given in splits.items()}
-        dataset = Dataset(task=task, language=language, rows=counts, **card or {})
+        dataset = DatasetCard(task=task, language=language, rows=counts, **card or {})
         write_dataset(tmp_path / "data" / task, dataset, rows)
         return tmp_path / "data"
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.api_server import api_server
-from touchstone_core.formats.rows import Dataset, Row, write_dataset
+from touchstone_core.formats.rows import DatasetCard, Row, write_dataset
 from touchstone_eval import evaluate
 from touchstone_eval.backends.api import client as api_client
 from touchstone_eval.benchmarks import TASKS
@@ -23,7 +23,7 @@ def out(tmp_path):
 def write_task(data):
     def write(task, **splits):
         counts = {split: len(rows) for split, rows in splits.items()}
-        write_dataset(data / task, Dataset(task=task, language=TASKS[task].language, rows=counts), splits)
+        write_dataset(data / task, DatasetCard(task=task, language=TASKS[task].language, rows=counts), splits)
 
     return write
 

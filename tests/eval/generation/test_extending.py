@@ -6,7 +6,7 @@ from tests.eval.generation.toy_backend import PARROT, Parrot
 from tests.eval.generation.toy_two_turns import CHALLENGE, TASK
 from tests.support.api_server import error
 from touchstone_core.errors import TouchstoneError
-from touchstone_core.formats.rows import Dataset, write_dataset
+from touchstone_core.formats.rows import DatasetCard, write_dataset
 from touchstone_eval import evaluate
 from touchstone_eval.backends.registry import BACKENDS
 from touchstone_eval.replies import read_replies
@@ -18,7 +18,7 @@ def extended(monkeypatch, data, sentiment_rows):
     monkeypatch.setitem(BACKENDS, PARROT.name, PARROT)
     monkeypatch.setitem(SOLVERS, CHALLENGE.name, CHALLENGE)
     monkeypatch.setattr(Parrot, "batches", [])
-    card = Dataset(task=TASK.id, language="en", rows={"eval": 6}, definition=TASK.model_dump(mode="json"))
+    card = DatasetCard(task=TASK.id, language="en", rows={"eval": 6}, definition=TASK.model_dump(mode="json"))
     write_dataset(data / TASK.id, card, {"eval": sentiment_rows("eval", 6)})
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.environment import touchstone
 from touchstone_core.errors import UserError
-from touchstone_core.formats.rows import Dataset, write_dataset
+from touchstone_core.formats.rows import DatasetCard, write_dataset
 from touchstone_eval.benchmarks import SUITES, TASKS, get_task, resolve_tasks
 from touchstone_eval.benchmarks.touchstone import TASK_TYPES
 from touchstone_eval.task import Task
@@ -47,7 +47,9 @@ def test_a_typo_gets_a_suggestion(name, meant):
 
 def test_a_users_task_is_found_in_their_data(tmp_path):
     definition = Task(**OWN).model_dump(mode="json")
-    write_dataset(tmp_path / "risk", Dataset(task="risk", language="en", rows={}, definition=definition), {})
+    write_dataset(
+        tmp_path / "risk", DatasetCard(task="risk", language="en", rows={}, definition=definition), {}
+    )
     assert get_task("risk", tmp_path) == Task(**OWN)
     with pytest.raises(UserError, match="--data"):
         get_task("risk")

@@ -7,7 +7,7 @@ import pytest
 from tests.support.environment import touchstone
 from tests.support.scored_folders import scored_folder, write_predictions, write_replies
 from touchstone_core.errors import UserError
-from touchstone_core.formats.rows import Dataset, Row, write_dataset
+from touchstone_core.formats.rows import DatasetCard, Row, write_dataset
 from touchstone_core.store.journal import write_journal
 from touchstone_eval.judge.verdicts import ERRORS_FILE, VERDICTS_FILE, Verdict, VerdictsHeader, judged_digest
 from touchstone_eval.results import load_results, load_scored, load_scored_replies
@@ -112,7 +112,9 @@ def test_entity_tags_come_from_data_by_row_order(tmp_path):
         Row(id=name, instruction="", input=f"in {name}", output=f"{name}, LOC", meta={"tags": ["O", "B-LOC"]})
         for name in ("France", "Peru")
     ]
-    write_dataset(tmp_path / "data/ner", Dataset(task="ner", language="en", rows={"eval": 2}), {"eval": rows})
+    write_dataset(
+        tmp_path / "data/ner", DatasetCard(task="ner", language="en", rows={"eval": 2}), {"eval": rows}
+    )
     pairs = [(row.output, row.output) for row in rows]
     path = write_predictions(tmp_path / "ner", pairs)
     assert score(path, data=tmp_path / "data").tasks["ner"].paper == {"entity_f1": 1}

@@ -8,7 +8,7 @@ import pytest
 from tests.support.environment import touchstone
 from tests.support.scored_folders import scored_folder
 from touchstone_core.errors import UserError
-from touchstone_core.formats.rows import Dataset, Row, write_dataset
+from touchstone_core.formats.rows import DatasetCard, Row, write_dataset
 from touchstone_eval import compare, score
 from touchstone_eval.results import load_scored
 from touchstone_eval.scoring.matching import candidate_rows
@@ -29,7 +29,7 @@ def table(path, lines):
 
 @pytest.fixture
 def data(tmp_path):
-    dataset = Dataset(task="fpb", language="en", rows={"eval": len(ROWS)})
+    dataset = DatasetCard(task="fpb", language="en", rows={"eval": len(ROWS)})
     write_dataset(tmp_path / "data/fpb", dataset, {"eval": ROWS})
     return tmp_path / "data"
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from touchstone_core.errors import UserError, did_you_mean
-from touchstone_core.formats.rows import Dataset, imported_tasks, load_dataset, load_rows
+from touchstone_core.formats.rows import DatasetCard, imported_tasks, load_dataset, load_rows
 from touchstone_data_prep.mix.examples import Example, Source, turn
 from touchstone_data_prep.mix.settings import MixSettings
 
@@ -53,7 +53,7 @@ def read_tasks(
         notes.append(f"No train split was imported, so the mix has no rows, for: {', '.join(lacking)}.")
 
 
-def _datasets(settings: MixSettings, data: Path, shots_only: Collection[str]) -> list[Dataset]:
+def _datasets(settings: MixSettings, data: Path, shots_only: Collection[str]) -> list[DatasetCard]:
     imported = [task for task in imported_tasks(data) if task not in shots_only]
     if settings.tasks is None:
         datasets = [load_dataset(data, task) for task in imported]
