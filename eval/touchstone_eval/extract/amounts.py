@@ -12,16 +12,18 @@ _CURRENCY = rf"(?:(?:(?<![a-z])(?:us|hk|[acs]))?[$€£¥₹₩]|(?<![a-z])(?:{_
 _DIGITS = r"(?:\d{1,3}(?:(?:,\d{3}){1,12}|(?: \d{3}){2,12})(?!\d)|\d{1,40})(?:\.\d{1,40})?"
 _PERCENT = r" ?(?:%|percent(?:age points?)?\b|per cent\b|pct\b)"
 _NUMBER = re.compile(
-    rf"(?P<minus>(?<![a-z\d)%.-])[-−–‐‑]|(?<![\d)%] )(?:− |(?<=[=≈] )- |\b(?:negative|minus) )|负)?"
-    rf"(?P<currency>{_CURRENCY})?(?:(?P<bracket>\((?=[^()]{{1,30}}\))) ?(?:{_CURRENCY})?|"
-    rf"(?P<inner>(?<=[$€£¥])[-−–]))?"
-    r"(?P<hundredths>百分之)?(?(currency)|(?<![a-z\d_^])(?<!\d\.)(?<![a-z]{2}-))"
+    # A sign, a currency and an accountant's opening bracket.
+    r"(?P<minus>(?<![a-z\d)%.-])[-−–‐‑]|(?<![\d)%] )(?:− |(?<=[=≈] )- |\b(?:negative|minus) )|负)?"
+    rf"(?P<currency>{_CURRENCY})?"
+    rf"(?:(?P<bracket>\((?=[^()]{{1,30}}\))) ?(?:{_CURRENCY})?|(?P<inner>(?<=[$€£¥])[-−–]))?"
+    # The digits, unless they are inside a word, with a power of ten or as a fraction.
+    r"(?P<hundredths>百分之)?(?(currency)|(?<![a-z\d_^])(?<!\d\.)(?<![a-z]{2}[-/]))"
     rf"(?:(?P<whole>\d{{1,6}}) (?=\d\d?[/⁄]\d\d?\b))?(?P<digits>{_DIGITS}|(?<![\w.)])\.\d{{1,40}})"
     rf"(?:(?:e| ?[×x] ?10 ?\^ ?)(?P<exponent>[-−+]?\d\d?)\b|[/⁄](?P<divisor>(?=[\d.,]*[1-9]){_DIGITS}))?"
-    rf"(?!\d)"
-    r"(?P<scale> ?(?:(?:thousand|million|billion|trillion)s?|bn|mn|mm|(?<=\d)[kmb])\b| ?[百千]?[万亿]亿?|千"
-    r"(?=元))?"
-    r"(?:(?<=[万亿])(?P<rest>\d{1,4})(?P<rest_scale>[百千]?万?))?"
+    # A scale, and the rest of a number such as 3亿5000万.
+    r"(?!\d)(?P<scale> ?(?:(?:thousand|million|billion|trillion)s?|bn|mn|mm|(?<=\d)[kmb])\b"
+    r"| ?[百千]?[万亿]亿?|千(?=元))?(?:(?<=[万亿])(?P<rest>\d{1,4})(?P<rest_scale>[百千]?万?))?"
+    # A percent sign, the closing bracket, a minus that trails, and the ":1" of a ratio.
     rf"(?P<percent>{_PERCENT})?(?(bracket) ?\)(?P<outside>{_PERCENT}| (?:thousand|million|billion)\b)?)"
     r"(?P<trailing>-\Z)?(?::1\b(?!\.\d))?"
 )
@@ -34,13 +36,12 @@ _MONTH = (
 _ENDS = r"(?![\d%]|[.,]\d| ?(?:percent|thousand|million|billion|[万亿]))"
 # Dates, the numbers of forms, notes and list items, and numbers that only describe something.
 _LABEL = re.compile(
-    rf"\b{_MONTH}\.? \d\d?{_ENDS}|\b\d\d? {_MONTH}|\b\d{{1,4}}([-/])\d\d?\1\d{{1,4}}\b|\d\d? ?(?:月|季度|日)"
+    rf"\b{_MONTH}\.? \d\d?{_ENDS}|\b\d\d? {_MONTH}|\b\d{{1,4}}([-/])\d\d?\1\d{{1,4}}\b|\d\d? ?"
+    rf"(?:[月日位]|季度)"
     r"|(?:\b(?:form|note|item|page|exhibit|table|section|step|figure|part|schedule|row|column|chapter|tier"
-    r"|level"
-    rf"|year|quarter|option|asc|ifrs|topic|s&p|fiscal)s? #?|第|附注|表|步骤)\d+(?:-\d+)?{_ENDS}"
-    r"|\b\d+-[a-z]|\b\d+(?:st|nd|rd|th)\b|\b\d+ (?:decimal|year\b)|\d位小数|\b\d+\(k\)|(?<![$.\d])\b\dm"
-    r"(?:'s| [a-z])"
-    r"|(?:\b(?:over|for|the|past|last|next) )\d\d? (?:year|month|week|quarter)s"
+    rf"|level|year|quarter|option|asc|ifrs|topic|s&p|fiscal)s? #?|第|附注|表|步骤)\d+(?:-\d+)?{_ENDS}"
+    r"|\b\d+(?:-[a-z]|(?:st|nd|rd|th| decimals?| year)\b|\(k\))|(?<![$.\d])(?<![:=] )(?<!is )\b\dm\b"
+    r"|\b(?:over|for|the|past|last|next) \d\d? (?:year|month|week|quarter)s"
     r"|^ ?\(?\d\d?(?:[.)] ?|、)(?=[^\s\d=×+/-])(?!million|billion|thousand)",
     re.M,
 )
@@ -61,7 +62,8 @@ _OPERATOR = r"(?:[+×/÷^]|(?<![a-z])x(?![a-z])|[-−–](?![a-z])|divided by|mu
 _OPERAND_AFTER = re.compile(rf"[ )]*{_OPERATOR}[ (]*(?:[-$\d]|\Z)")
 _OPERAND_BEFORE = re.compile(rf"[\d)%n] ?{_OPERATOR}[ (]*\Z")
 _FALL = (
-    r"(?:\b(?:decreas|declin|f[ae]ll|drop|down\b|reduc|lower|less\b|los[st]|shr[aiu]nk|outflow|deficit)"
+    r"(?:\b(?:decreas|declin|f[ae]ll|drop|down\b|reduc|lower|lost|(?:a|net) loss\b|shr[aiu]nk|outflow"
+    r"|deficit)"
     r"|下[降跌滑]|减少|降低|亏损)"
 )
 _FELL_BEFORE = re.compile(rf"{_FALL}(?:(?!increas|r[io]se|grew|[;。]|\. )[^\n])*\Z")

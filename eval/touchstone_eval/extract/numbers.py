@@ -32,36 +32,31 @@ _SENTENCE_END = re.compile(
 )
 # What follows these is the outcome of what precedes them.
 _OUTCOME = re.compile(
-    r"[=≈]|, (?:so|thus)\b|\b(?:therefore|(?:result\w+ in|giv(?:es|ing)|we get|yields|equals|comes? "
-    r"(?:out )?to)\b"
-    r"|rounds to|, (?:for )?an? (?:\w+ )?(?:total|increase|decrease|change|difference) of)|所以|因此|得[到出]"
-    r"|等于"
+    r"[=≈]|, (?:so|thus)\b|\b(?:therefore|result\w+ in|giv(?:es|ing)|we get|yields|equals|comes? (?:out )?to"
+    r"|rounds to)\b|, (?:for )?an? (?:\w+ )?(?:total|increase|decrease|change|difference) of"
+    r"|所以|因此|得[到出]|等于"
 )
 _CONCLUDES = re.compile(
-    r"\W*(?:(?:and )?(?:therefore|thus|hence|so)\b|in (?:conclusion|summary)|to summari[sz]e|conclusion|综上"
-    r"|因此|所以|故)"
+    r"\W*(?:(?:and )?(?:therefore|thus|hence|so)\b|in (?:conclusion|summary)|to summari[sz]e|conclusion"
+    r"|综上|因此|所以|故)"
 )
 # A sentence about the answer, or about the way to it.
 _COMMENT = re.compile(
-    r"\W*(?:(?:this|that|it|these) (?:[a-z]+ ){0,2}?"
-    r"(?:mean|indicat|suggest|impl|show|includ|represent|reflect|consist"
-    r"|(?:is|was|are|were|can be) (?:calc|comput|deriv|found|based|obtain|tak|report|list|stat|on|in|an? |up"
-    r"|down))"
-    r"|(?:please )?(?:note|keep in mind)|for (?:comparison|reference|context|example)|(?:in|by) "
-    r"(?:comparison|contrast)"
-    r"|if\b|here(?:'s| is| are)|(?:to |double-)?(?:check|verif|confirm)|explanation|calculation|source"
-    r"|where\b"
-    r"|这(?:意味|表明|说明)|其中|如果|注|计算过程|解析)"
+    r"\W*(?:(?:this|that|it|these|the (?:information|data)) (?:[a-z]+ ){0,2}?(?:mean|indicat|suggest|impl"
+    r"|show|includ|represent|reflect|consist|comes from|(?:is|was|are|were|can be) (?:calc|comput|deriv|found"
+    r"|based|obtain|tak|report|list|stat|on|in|an? |up|down))|(?:i|we) (?:calculated|found|got) (?:this|it)"
+    r"|(?:please )?(?:note|keep in mind)|(?:for|in|by) (?:comparison|contrast|reference|context|example)"
+    r"|if\b|where\b|here(?:'s| is| are)|(?:to |double-)?(?:check|verif|confirm)|explanation|calculation"
+    r"|source|这(?:意味|表明|说明)|其中|如果|注|计算过程|解析)"
 )
 _LEADING_CLAUSE = re.compile(
-    r"\W*(?:(?:so|therefore|thus)\W+)?(?:with|given|since|as|based|using|after|of|"
-    r"(?:divid|multiply|add|subtract|round|plugg|substitut)ing)\b.*?, "
+    r"\W*(?:(?:so|therefore|thus)\W+)?(?:with|given|since|as|based|using|after|of"
+    r"|(?:divid|multiply|add|subtract|round|plugg|substitut)ing)\b.*?, "
 )
 _LACKS = re.compile(
-    r"\bsorry\b|(?:\bnot|n't) (?:be )?(?:include|provide|contain|available|given|mention|specif|possible"
-    r"|have)"
-    r"|\b(?:would|will|we|i) (?:also )?need\b(?! to)|please provide|\bmissing\b|(?:未|没有)"
-    r"(?:提供|给出|包含|披露)"
+    r"(?:\bnot|n't) (?:be )?(?:include|provide|contain|available|given|mention|specif|possible|have)"
+    r"|\b(?:sorry|missing|please provide|(?:would|will|we|i) (?:also )?need(?! to))\b"
+    r"|(?:未|没有)(?:提供|给出|包含|披露)"
 )
 _THINKS_ALOUD = re.compile(r"\b(?:let me|let's see|i need to|wait|hmm)\b")
 _DANGLING = re.compile(
@@ -150,7 +145,7 @@ class _Reply:
         rest = [text for text in texts[at + 1 :] if not _COMMENT.match(text)]
         # Reasoning may doubt itself and go on, so a conclusion or a result outlasts an earlier refusal.
         refused = wording.refused_until(" ".join([texts[at], *rest])) > picks[at].start - spans[at][0]
-        settled = rule not in ("last amount", "only sentence") or re.search("[=≈]", texts[at])
+        settled = rule not in ("last amount", "only sentence") or re.search("[=≈]|, so ", texts[at])
         lacking = not settled and (
             wording.refused_until(self.text) > picks[at].start or any(map(_LACKS.search, [texts[at], *rest]))
         )
@@ -173,7 +168,7 @@ class _Reply:
         told = sum(amount.role is Role.AMOUNT for amount in self._between(0, len(texts[0])))
         explained = _COMMENT.match(texts[1]) and "if" not in texts[1][:4]
         answers = told == 1 and (
-            explained or self._restates(texts[0]) > self._restates(texts[body[-1]]) + 0.3
+            explained or self._restates(texts[0]) > 3 * self._restates(texts[body[-1]]) + 0.1
         )
         if body[0] == 0 and answers and all(at == 0 or _COMMENT.match(texts[at]) for at in results):
             return 0, "opening sentence"

@@ -53,7 +53,7 @@ def score_task(answered: Answered) -> tuple[TaskResult, list[ScoredRow]]:
     try:
         strict = _apply(scorer, answered, kind.metrics, vote=header.samples > 1 and not kind.is_prose)
     except UnreadableGold as error:
-        codes = ", or say what its codes mean with --labels CODE=LABEL,.." if kind.is_class else ""
+        codes = ", or say what its codes mean with --labels CODE=LABEL" if kind.is_class else ""
         raise UserError(
             f"{answered.path}: {error}. Are these replies to {task.id}? Check --task{codes}."
         ) from None

@@ -1,6 +1,7 @@
 """Another harness's replies, from any table with a row for each."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -135,7 +136,7 @@ def _with_reasoning_marked(replies: list[Reply]) -> list[Reply]:
 
 def _code(cell: str) -> str:
     # A column of whole numbers with a gap in it comes back from pandas as 1.0.
-    return re.sub(r"(?<=\d)\.0$", "", cell.strip()).casefold()
+    return re.sub(r"(?<=\d)\.0$", "", unicodedata.normalize("NFKC", cell).strip()).casefold()
 
 
 def _learned_codes(replies: list[Reply], candidates: list[list[Row]], task: Task) -> dict[str, str]:

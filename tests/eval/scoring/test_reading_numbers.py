@@ -74,6 +74,9 @@ from touchstone_eval.replies import Reply
         ("I cannot answer without the 2015 figures.", None),
         ("I can't be sure, but about 12", "12"),
         ("none", None),
+        ("#DIV/0!", None),
+        ("It was 12. I took it from the accounts of 3M.", "12"),
+        ("The filing does not mention any, so the amount is 0.", "0"),
         ("", None),
     ],
 )
@@ -117,6 +120,7 @@ def test_the_stated_number_is_read_else_the_conclusions(reply, number):
         ("$1.2 million", "1200.0", False),
         ("a 9.7% decrease", "-0.097", True),
         ("Costs fell, and profit rose by 9.7%", "-0.097", False),
+        ("Revenue less loan losses is 30", "-30.0", False),
         ("14.46%", "14%", True),
         ("1.25 × 10⁶", "1250000.0", True),
         ("6⅜", "6.375", True),
