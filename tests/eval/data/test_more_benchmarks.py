@@ -106,6 +106,28 @@ def test_tatqa_gives_the_official_scorers_figures_row_by_row(real, shared_data, 
         assert tatqa_scores(items, reply["pred_scale"], golds[id]) == theirs, reply
 
 
+@pytest.mark.parametrize(
+    ("reply", "right"),
+    [
+        ("268 million", 1),
+        ("$268 million.", 1),
+        ("268,000,000", 1),
+        ("268", 1),
+        ("268 thousand", 0),
+    ],
+)
+def test_a_wrong_scale_is_wrong(tmp_path, reply, right):
+    assert scored(tmp_path, "tatqa", [(reply, "268 million")])[0].value == right
+
+
+def test_tatqa_reads_raw_replies_as_their_authors_did(real, shared_data, tmp_path):
+    rows = {row.id.removeprefix("validation-"): row for row in load_rows(real, "tatqa", "validation")}
+    [path] = (shared_data / "published-replies/tatqa").glob("outputs/tatqa_cot_*")
+    asked = [(line["generated"][0], rows[line["question_id"]]) for line in lines(path)]
+    result, _ = scored(tmp_path, "tatqa", [(reply, row.output, {"meta": row.meta}) for reply, row in asked])
+    assert result.paper == pytest.approx({"exact_match": 0.6143, "token_f1": 0.6860}, abs=1e-4)
+
+
 @pytest.mark.parametrize("model", ["gpt-4o-2024-11-20", "llama3.3-70b-instruct", "deepseek-r1"])
 def test_financereasoning_gives_the_published_verdicts(real, shared_data, tmp_path, model):
     golds = {row.id: row.output for row in load_rows(real, "financereasoning", "eval")}

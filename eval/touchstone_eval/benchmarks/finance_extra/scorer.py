@@ -1,9 +1,11 @@
 """The `paper` protocol for TAT-QA and FinanceReasoning: their authors' rules, faults included."""
 
+import ast
 import math
 import re
 import string
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -87,14 +89,21 @@ def tatqa_scores(items: Sequence[Any], scale: str, gold: Mapping[str, Any]) -> t
     return exact, exact if gold["answer_type"] in ("arithmetic", "count") else f1
 
 
+def _items(answer: str) -> list[str]:
+    """Several answers have semicolons between them, or are written as a list."""
+    if answer.startswith("[") and answer.endswith("]"):
+        with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+            return list(map(str, ast.literal_eval(answer)))
+    return [item.strip() for item in answer.split(";") if item.strip()]
+
+
 def tatqa(answered: Answered) -> Scorer | str:
     if not all("items" in reply.meta for reply in answered.replies):
         return "The paper score needs each gold answer's scale and type: pass --data."
 
     def mark(text: str, row: Reply) -> Mark:
         answer = _CUE.split(text)[-1].strip().removesuffix(".")
-        items = [item.strip() for item in answer.split(";") if item.strip()]
-        exact, f1 = tatqa_scores(items, "", row.meta)
+        exact, f1 = tatqa_scores(_items(answer), "", row.meta)
         return Mark(answer or None, exact, {"rows": 1, "exact_match": exact, "token_f1": f1})
 
     rule = "what follows the last 'answer is', split at semicolons, with numbers and scales normalised"
