@@ -49,7 +49,10 @@ class LabelReader:
         if exact := self._finder.label_of.get(lower) or self._finder.label_of.get(lower.removesuffix(".0")):
             return Choice(frozenset([exact]), Force.OPENING, "alone")
         claims = weigh(self._finder.find(text, lower), text, lower, asks_false)
-        refused_until = wording.refused_until(lower) if claims else 0
+        # Chinese exam answers say "cannot be determined" of their subject far more often than to refuse.
+        one_letter = not text.isascii() and len({c.word for c in claims}) == 1 and claims[0].word.isupper()
+        refusable = claims and (claims[0].mention.named or not one_letter)
+        refused_until = wording.refused_until(lower) if refusable else 0
         claims = [c for c in claims if c.force >= Force.VERDICT or c.mention.start >= refused_until]
         return self._stated(claims) or _only_one_left(claims)
 

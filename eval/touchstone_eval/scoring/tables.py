@@ -46,7 +46,7 @@ def load_table(path: Path, task: Task, layout: Layout, model_name: str, data: Pa
         replies = _matched(
             replies, candidates, task, path, bool(layout.columns) and not task.answer_kind.is_class
         )
-    elif data and not (rows and "tags" in rows[0].meta):
+    elif data and not task.is_own and not (rows and "tags" in rows[0].meta):
         why = "it has no prompts (--columns prompt=NAME)" if rows else f"{data} has no {task.id} rows"
         warn(f"The rows of {path} are not matched to the benchmark's: {why}.")
     if rows and "tags" in rows[0].meta and not any("tags" in reply.meta for reply in replies):
