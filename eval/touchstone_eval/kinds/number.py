@@ -66,6 +66,8 @@ def _shown(amount: Amount | None) -> str:
 
 def _matches(said: Amount, gold: Amount, question: NumberQuestion, task: Task) -> bool:
     """Whether any value that the reply stands for agrees with one that the gold answer stands for."""
+    if (said.percent and gold.power) or (said.power and gold.percent):
+        return False
     wanted = gold.value
     if task.gold_decimals is not None and not (gold.percent or gold.power):
         wanted = Decimal(f"{wanted:.{max(task.gold_decimals, -_exponent(wanted))}f}")
