@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from string import ascii_uppercase
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import PlainValidator
 
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import Split
@@ -13,6 +15,7 @@ from touchstone_core.settings import Settings
 from touchstone_eval.benchmarks import RESERVED
 from touchstone_eval.importer.choice import choice_input
 from touchstone_eval.importer.origin import Draft, Origin
+from touchstone_eval.kinds import KINDS
 from touchstone_eval.task import SCORING_KEYS, Task, kind_named
 
 _SHARED_KEYS = {
@@ -26,6 +29,12 @@ _SHARED_KEYS = {
     "max_new_tokens",
     *SCORING_KEYS,
 }
+
+# The Literal lists the kinds for whoever reads the schema. `kind_named` checks a name, and suggests one.
+if TYPE_CHECKING:
+    KindName = str
+else:
+    KindName = Literal[*KINDS]
 
 
 class Files(Settings):
@@ -59,7 +68,7 @@ class TaskRecord(Settings):
     title: str | None = None
     language: str
     type: str = "own"
-    kind: str
+    kind: Annotated[KindName, PlainValidator(str)]
     labels: Any = None
     metric: str | None = None
     max_new_tokens: int | None = None
