@@ -53,16 +53,16 @@ def tune(
     job = TuningJob(settings=settings, base=base, mix=mix, chat=chat, out=out, seed=seed, holds=list(holds))
     leads = launch.node_rank == 0
     with exclusive(out, "tuning") if leads else nullcontext():
-        if prepare(job, launch):
+        if prepare_job(job, launch):
             run_workers("sft", "touchstone_sft.worker", job, out, launch, WORKER_ENVIRONMENT)
-        counts = summarise(job)
+        counts = tuning_counts(job)
         if leads:
             remove_folder(out / CACHE_FOLDER)
             _warn_of_running_on(settings, counts["stop_rate"])
         return counts
 
 
-def prepare(job: TuningJob, launch: Launch) -> bool:
+def prepare_job(job: TuningJob, launch: Launch) -> bool:
     """Check the job and clear the way for its workers. False when nothing is left to do."""
     check_batch("sft", job.settings, launch.world_size)
     check_attention(job.settings.llamafactory)
@@ -98,7 +98,7 @@ def prepare(job: TuningJob, launch: Launch) -> bool:
     return True
 
 
-def summarise(job: TuningJob) -> dict[str, Any]:
+def tuning_counts(job: TuningJob) -> dict[str, Any]:
     steps, records = read_log(job.out)
     losses = [record.validation_loss for record in records if record.validation_loss is not None]
     return {

@@ -14,11 +14,11 @@ from touchstone_pretrain.settings import PretrainSettings
 def make_base(tmp_path_factory):
     """Four heads in two groups, biases that are not zero, a rotary base of a million, and 260 rows."""
     need(find_spec("megatron"), "the train extra")
-    from touchstone_pretrain.check.random_inputs import TINY, write_random_model
+    from touchstone_pretrain.check.random_inputs import TINY_SHAPE, write_random_model
 
     def make(config=None, **dimensions):
         folder = tmp_path_factory.mktemp("base")
-        write_random_model(folder, TINY.model_copy(update=dimensions), **config or {})
+        write_random_model(folder, TINY_SHAPE.model_copy(update=dimensions), **config or {})
         return folder
 
     return make

@@ -30,7 +30,7 @@ from touchstone_core.training.worker import stop_file
 from touchstone_sft.estimate import estimate_tuning
 from touchstone_sft.job import TuningJob
 from touchstone_sft.settings import SftSettings
-from touchstone_sft.stage import prepare, summarise, tune
+from touchstone_sft.stage import prepare_job, tune, tuning_counts
 
 pytestmark = pytest.mark.slow
 
@@ -232,12 +232,12 @@ def without_optimizers(job, out, steps):
 
 def test_weights_outlive_their_optimizer_files(runs, tmp_path):
     job = without_optimizers(runs["zero1"], tmp_path / "finished", [3, 6])
-    assert prepare(job, Launch(2))
+    assert prepare_job(job, Launch(2))
     assert [found.step for found in complete_checkpoints(job.out)] == [3, 6]
 
     shutil.rmtree(checkpoint_at(job.out, 6).folder)
     with pytest.raises(UserError, match=r"No checkpoint is intact: .*global_step3.* is missing"):
-        prepare(job, Launch(2))
+        prepare_job(job, Launch(2))
     assert weights(checkpoint_at(job.out, 3).folder)
 
 
@@ -308,7 +308,7 @@ def test_resuming_with_other_data_settings_or_processes_is_refused(runs, tmp_pat
 def test_estimates_agree_with_the_allocator_and_the_disk(runs, name):
     job = runs[name]
     estimate = estimate_tuning(job.settings, read_model_shape(job.base), 2, MEASURED_LENGTH, rows=8)
-    assert estimate.trainable_parameters == summarise(job)["trainable_parameters"]
+    assert estimate.trainable_parameters == tuning_counts(job)["trainable_parameters"]
     saved = [
         file for file in checkpoint_at(job.out, 2).folder.rglob("*") if file.suffix in (".pt", ".safetensors")
     ]

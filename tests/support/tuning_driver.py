@@ -18,7 +18,7 @@ from touchstone_core.training.launch import Launch, run_workers
 from touchstone_core.training.worker import stop_file, worker_main
 from touchstone_sft.job import TuningJob
 from touchstone_sft.provenance import PROVENANCE_FILE, Provenance
-from touchstone_sft.stage import WORKER_ENVIRONMENT, prepare
+from touchstone_sft.stage import WORKER_ENVIRONMENT, prepare_job
 from touchstone_sft.worker import work
 
 
@@ -91,7 +91,7 @@ def _set_up(case, processes):
     for pattern in case.truncate:
         next(out.glob(pattern)).write_bytes(b"cut")
     stop_file(out).unlink(missing_ok=True)
-    assert prepare(case.job, Launch(processes_per_node=processes))
+    assert prepare_job(case.job, Launch(processes_per_node=processes))
     if case.as_released:
         stored = json.loads((out / PROVENANCE_FILE).read_bytes())
         write_json(

@@ -11,7 +11,7 @@ from touchstone_core.errors import UserError
 from touchstone_core.store.atomic import encode_json, write_jsonl
 from touchstone_core.store.stored import Stored
 
-Header = TypeVar("Header", bound=Stored)
+HeaderT = TypeVar("HeaderT", bound=Stored)
 
 
 def write_journal(path: Path, header: Stored, records: Iterable[dict[str, Any]] = ()) -> None:
@@ -26,7 +26,7 @@ def append_to_journal(path: Path, records: Iterable[dict[str, Any]]) -> None:
         os.fsync(file.fileno())
 
 
-def read_journal(path: Path, header_type: type[Header]) -> tuple[Header, list[dict[str, Any]]]:
+def read_journal(path: Path, header_type: type[HeaderT]) -> tuple[HeaderT, list[dict[str, Any]]]:
     """A last line without its newline was torn by a kill, or is being written, and is left out."""
     first, *lines = path.read_bytes().split(b"\n")
     header = header_type.parse(first, path)

@@ -28,7 +28,7 @@ from touchstone_core.tracking.settings import WandbSettings
 NETWORK_SECONDS = 30.0
 PATIENCE_SECONDS = 120.0
 
-Table = tuple[Sequence[str], Iterable[Sequence[Any]]]
+ColumnsAndRows = tuple[Sequence[str], Iterable[Sequence[Any]]]
 
 
 @contextmanager
@@ -74,7 +74,7 @@ def log_evaluation(
     name: str,
     checkpoint_step: int,
     scores: Mapping[str, float],
-    tables: Mapping[str, Table] | None = None,
+    tables: Mapping[str, ColumnsAndRows] | None = None,
 ) -> bool:
     """Add one checkpoint to the series `name`, in any order and from any process. True if it is stored."""
     if not _wanted(settings):

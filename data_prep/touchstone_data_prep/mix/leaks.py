@@ -32,7 +32,7 @@ _LABEL = re.compile(r"^\W*(?:[A-H][.．、)）:：]|(?i:question|context|text|in
 Lines = tuple[str, ...]
 
 
-class ScoredRow(NamedTuple):
+class EvaluationRow(NamedTuple):
     task: str
     id: str
 
@@ -48,8 +48,8 @@ class LeakIndex:
         import ahocorasick
 
         self.tasks = imported_tasks(data) if data else []
-        self._short: dict[str, list[ScoredRow]] = defaultdict(list)
-        long: dict[Lines, list[ScoredRow]] = defaultdict(list)
+        self._short: dict[str, list[EvaluationRow]] = defaultdict(list)
+        long: dict[Lines, list[EvaluationRow]] = defaultdict(list)
         for scored, row, lines in _scored_rows(data, self.tasks) if data else ():
             if len("".join(lines).encode()) >= _SHORT_BYTES:
                 long[lines].append(scored)
@@ -64,7 +64,7 @@ class LeakIndex:
             self._automaton.add_word(anchor, numbers)
         self._automaton.make_automaton()
 
-    def find(self, example: Example) -> set[ScoredRow]:
+    def find(self, example: Example) -> set[EvaluationRow]:
         if not self.tasks:
             return set()
         requests = example.requests
@@ -90,11 +90,11 @@ def _line(line: str) -> str:
     return normalise(_LABEL.sub("", line))
 
 
-def _scored_rows(data: Path, tasks: list[str]) -> Iterator[tuple[ScoredRow, Row, Lines]]:
+def _scored_rows(data: Path, tasks: list[str]) -> Iterator[tuple[EvaluationRow, Row, Lines]]:
     """Lines that many of a task's rows have are its template, and tell nothing."""
     for task in tasks:
         rows = [
-            (ScoredRow(task, row.id), row, _lines(row.input or row.instruction))
+            (EvaluationRow(task, row.id), row, _lines(row.input or row.instruction))
             for split in _SCORED
             for row in load_rows(data, task, split)
         ]

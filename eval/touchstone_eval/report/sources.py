@@ -138,7 +138,7 @@ def load_sources(folders: Sequence[Path]) -> Sources:
     for folder, label in zip(distinct, _shortest_labels(distinct), strict=True):
         prefix = f"{label}: " if len(distinct) > 1 else ""
         if (folder / STUDY_SUMMARY_FILE).is_file():
-            _add_study(sources, load_study(folder, prefix))
+            _add_study(sources, load_reported_study(folder, prefix))
         elif (folder / RUN_SUMMARY_FILE).is_file():
             _add_run(sources, _load_run(folder, prefix))
         elif (folder / RESULTS_FILE).is_file():
@@ -189,7 +189,7 @@ def scorer_versions(models: Sequence[ScoredModel]) -> str | None:
     )
 
 
-def load_study(folder: Path, prefix: str = "") -> ReportedStudy:
+def load_reported_study(folder: Path, prefix: str = "") -> ReportedStudy:
     summary = StudySummary.load(folder / STUDY_SUMMARY_FILE)
     finished = {
         arm.name: {

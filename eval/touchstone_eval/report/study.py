@@ -16,7 +16,7 @@ from touchstone_eval.report.contrasts import (
     overall_verdict,
     tasks_judged,
 )
-from touchstone_eval.report.sources import ReportedStudy, load_study
+from touchstone_eval.report.sources import ReportedStudy, load_reported_study
 from touchstone_eval.report.table import (
     Cell,
     Column,
@@ -67,7 +67,7 @@ class StudyOutcome(Stored):
 
 def study_table(folder: Path) -> tuple[list[str], list[list[str]]]:
     """The header and rows of the study's table, for the terminal."""
-    table = arms_table(study_outcome(load_study(folder)))
+    table = arms_table(study_outcome(load_reported_study(folder)))
     return [c.name for c in table.columns], [[plain(cell) for cell in line.cells] for line in table.lines]
 
 

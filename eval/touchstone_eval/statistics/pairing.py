@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from touchstone_eval.results import ScoredRow
 
-Rows = Sequence[ScoredRow]
+ScoredRows = Sequence[ScoredRow]
 
 # The id of a row that came from another harness's file and was not matched to the benchmark's.
 _LINE_NUMBER = re.compile(r"(line-)?\d+")
@@ -25,7 +25,7 @@ class Pairing:
     by_line: bool
 
 
-def pair_rows(a: Rows, b: Rows) -> Pairing:
+def pair_rows(a: ScoredRows, b: ScoredRows) -> Pairing:
     """Partners have the same gold answer, and the same prompt or, failing that, the same input text."""
     places: dict[int, int] = {}
     prompts = has_prompts(a) and has_prompts(b)
@@ -50,7 +50,7 @@ def pair_rows(a: Rows, b: Rows) -> Pairing:
     )
 
 
-def has_prompts(rows: Rows) -> bool:
+def has_prompts(rows: ScoredRows) -> bool:
     """One text in every row is an instruction, which tells no row from another."""
     digests = {row.prompt_digest for row in rows}
     return len(digests) > 1 or (len(rows) == 1 and None not in digests)
@@ -60,7 +60,7 @@ def _benchmark_id(row: ScoredRow) -> str | None:
     return row.benchmark_id or (None if _LINE_NUMBER.fullmatch(row.id) else row.id)
 
 
-def _ids_agree(a: Rows, b: Rows, places: dict[int, int]) -> bool:
+def _ids_agree(a: ScoredRows, b: ScoredRows, places: dict[int, int]) -> bool:
     """Ids number the rows of a source file, so they name other rows once that file has changed."""
     golds = {row.id: row.gold for row in a}
     return all(golds.get(row.id, row.gold) == row.gold for row in b) and all(
@@ -69,14 +69,16 @@ def _ids_agree(a: Rows, b: Rows, places: dict[int, int]) -> bool:
 
 
 def _pair_by(
-    a: Rows, b: Rows, paired: dict[int, int], key: Callable[[ScoredRow], Hashable]
+    a: ScoredRows, b: ScoredRows, paired: dict[int, int], key: Callable[[ScoredRow], Hashable]
 ) -> dict[int, int]:
     """New pairs among the rows that have no partner yet."""
     ours, theirs = _by_key(a, set(paired), key), _by_key(b, set(paired.values()), key)
     return {i: j for name in ours for i, j in zip(ours[name], theirs.get(name, []), strict=False)}
 
 
-def _by_key(rows: Rows, taken: set[int], key: Callable[[ScoredRow], Hashable]) -> dict[Hashable, list[int]]:
+def _by_key(
+    rows: ScoredRows, taken: set[int], key: Callable[[ScoredRow], Hashable]
+) -> dict[Hashable, list[int]]:
     found: dict[Hashable, list[int]] = defaultdict(list)
     for place, row in enumerate(rows):
         if place not in taken and (name := key(row)):

@@ -29,7 +29,7 @@ class _Rescored(Stored):
 
 
 @dataclass(frozen=True)
-class Ranking:
+class CheckpointRanking:
     # By results folder.
     scores: Mapping[Path, float | None]
     # The stored scores of those that were scored again.
@@ -42,16 +42,16 @@ class Ranking:
         return max((each for each in found if each[0] is not None), default=(None,))[-1]
 
 
-def rank(folders: Iterable[Path]) -> Ranking:
+def rank(folders: Iterable[Path]) -> CheckpointRanking:
     """Of the checkpoints' folders whose evaluation has finished."""
     paths = (folder / split for folder in folders if (folder / MANIFEST_FILE).is_file() for split in SPLITS)
     stored = {path: load_results(path) for path in paths if (path / RESULTS_FILE).is_file()}
     scores = {path: results.overall for path, results in stored.items()}
     if len({results.scorer_version for results in stored.values()}) <= 1:
-        return Ranking(scores, {})
+        return CheckpointRanking(scores, {})
     stale = [path for path, results in stored.items() if results.scorer_version != SCORER_VERSION]
     rescored = {path: _rescored(path, stored[path]) for path in stale}
-    return Ranking(scores | rescored, {path: scores[path] for path in stale})
+    return CheckpointRanking(scores | rescored, {path: scores[path] for path in stale})
 
 
 def _rescored(path: Path, stored: Results) -> float | None:

@@ -105,10 +105,10 @@ def _check_rank(model: str | None, values: dict[str, Any], world_size: int) -> "
     recipe = read_yaml(CONFIGS / "recipes" / f"{_RECIPE}.yaml")
     config = pretrainable_config(model or recipe["model"]["base"])
     if not torch.cuda.is_available():
-        from touchstone_pretrain.check.random_inputs import TINY
+        from touchstone_pretrain.check.random_inputs import TINY_SHAPE
 
         warn("PyTorch finds no GPU, so this checks the CPU path only, with short sequences.")
-        config = config if model else ModelConfig(TINY)
+        config = config if model else ModelConfig(TINY_SHAPE)
         values = {"sequence_length": 128, "global_batch_size": 2 * world_size, **values}
     settings = PretrainSettings.checked(recipe["pretrain"] | values, "--set")
     # Megatron's notes on the libraries that it lacks would bury the result.

@@ -8,12 +8,12 @@ def command(name: str | None) -> None:
     from typing import get_args
 
     from touchstone_core.errors import UserError, did_you_mean
-    from touchstone_pipeline.config.files import Kind, built_in
+    from touchstone_pipeline.config.files import ConfigKind, built_in
     from touchstone_pipeline.packaged import CONFIGS
 
-    kinds = {each: kind for kind in get_args(Kind) for each in built_in(kind)}
+    kinds = {each: kind for kind in get_args(ConfigKind) for each in built_in(kind)}
     if name is None:
-        click.echo("\n".join(f"{kind}: {', '.join(built_in(kind))}" for kind in get_args(Kind)))
+        click.echo("\n".join(f"{kind}: {', '.join(built_in(kind))}" for kind in get_args(ConfigKind)))
     elif name in kinds:
         click.echo((CONFIGS / kinds[name] / f"{name}.yaml").read_text(encoding="utf-8"), nl=False)
     else:

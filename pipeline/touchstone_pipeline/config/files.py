@@ -11,15 +11,15 @@ from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.packaged import CONFIGS, LATEST_EDITION, packaged_config, packaged_sample
 from touchstone_pipeline.stages.table import STAGE_TYPES
 
-Kind = Literal["recipes", "clusters", "ablations"]
+ConfigKind = Literal["recipes", "clusters", "ablations"]
 _SAMPLE_PREFIX = "${sample}"
 
 
-def built_in(kind: Kind) -> list[str]:
+def built_in(kind: ConfigKind) -> list[str]:
     return sorted(file.stem for file in (CONFIGS / kind).glob("*.yaml"))
 
 
-def find_config(name: str, kind: Kind, beside: Path = Path(), edition: int = LATEST_EDITION) -> Path:
+def find_config(name: str, kind: ConfigKind, beside: Path = Path(), edition: int = LATEST_EDITION) -> Path:
     """A file, relative to `beside`, or else a built-in config."""
     file = beside / Path(name).expanduser()
     if file.is_file():
@@ -32,7 +32,7 @@ def find_config(name: str, kind: Kind, beside: Path = Path(), edition: int = LAT
 
 
 def read_config(
-    file: Path, kind: Kind, edition: int = LATEST_EDITION, descendants: tuple[Path, ...] = ()
+    file: Path, kind: ConfigKind, edition: int = LATEST_EDITION, descendants: tuple[Path, ...] = ()
 ) -> dict[str, Any]:
     """A file's values over those of the config that it `extends`."""
     if file.resolve() in descendants:
@@ -55,7 +55,7 @@ def read_config(
     return _inherit(inherited, values)
 
 
-def config_name(config: str, kind: Kind, overrides: Sequence[str] = ()) -> str:
+def config_name(config: str, kind: ConfigKind, overrides: Sequence[str] = ()) -> str:
     """The name that gives a run or a study its default folder, which in turn says which edition to load."""
     file = find_config(config, kind)
     return str((read_config(file, kind) | dict(parse_overrides(overrides)))["name"])

@@ -22,17 +22,17 @@ from touchstone_pipeline.packaged import LATEST_EDITION
 from touchstone_pipeline.run.folder import Run, trial_folder
 from touchstone_pipeline.run.outputs import save_summary, write_missing_report
 
-Name = Annotated[str, Field(pattern=r"^\w[\w.=+-]*$")]
+FolderName = Annotated[str, Field(pattern=r"^\w[\w.=+-]*$")]
 
 
 class Study(Settings):
-    name: Name
+    name: FolderName
     """Names the study's default folder. By default, the file's name."""
     base: str
     """The config that every arm starts from: a built-in name, or a file relative to the study's."""
     set: dict[str, Any] = {}
     """Dotted config keys that all arms share."""
-    arms: dict[Name, dict[str, Any] | None] = {}
+    arms: dict[FolderName, dict[str, Any] | None] = {}
     """Each arm's name, with the dotted config keys that it sets."""
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
     """Dotted config keys with their values. Every combination is an arm, within each of `arms`."""

@@ -21,7 +21,7 @@ class Need(Enum):
 
 
 @dataclass(frozen=True)
-class Share:
+class DiskUsage:
     path: Path
     holds: str
     need: Need
@@ -34,7 +34,7 @@ class Share:
             remove_folder(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
-def survey(home: Path) -> list[Share]:
+def survey(home: Path) -> list[DiskUsage]:
     """Hard-linked files count once, with the first that holds them. What is in use comes first."""
     runs = _all_runs(home)
     used = {run.path(name) for run in runs for name in run.stages}
@@ -42,9 +42,9 @@ def survey(home: Path) -> list[Share]:
     earlier = [folder for folder in folders if folder not in used]
     counted: set[tuple[int, int]] = set()
 
-    def share(path: Path, holds: str, need: Need, parts: list[Path] | None = None) -> Share:
+    def share(path: Path, holds: str, need: Need, parts: list[Path] | None = None) -> DiskUsage:
         size = sum(_new_bytes(part, counted) for part in ([path] if parts is None else parts))
-        return Share(path, holds, need, size, None if parts is None else tuple(parts))
+        return DiskUsage(path, holds, need, size, None if parts is None else tuple(parts))
 
     # Counted before their stages, so that a stage's size is what stays of it.
     spare = [

@@ -14,12 +14,12 @@ from touchstone_core.training.launch import Launch
 from touchstone_core.training.log import StepRecord, read_log
 from touchstone_pretrain.check.random_inputs import (
     QWEN2_HALF_BILLION,
-    TINY,
+    TINY_SHAPE,
     write_random_corpus,
     write_random_model,
 )
 from touchstone_pretrain.convert.export import ExportDiffers, export_checkpoint
-from touchstone_pretrain.convert.parity import TOLERANCE
+from touchstone_pretrain.convert.parity import LOGIT_TOLERANCE
 from touchstone_pretrain.estimate import estimate_pretraining
 from touchstone_pretrain.model_config import read_pretrainable
 from touchstone_pretrain.settings import PretrainSettings
@@ -64,7 +64,7 @@ def check_node(
         warn("PyTorch finds no GPU, so this checks the CPU path only.")
     launch = Launch(processes_per_node=processes or gpus or 1)
     settings = _settings(overrides, launch.world_size, on_gpu=gpus > 0)
-    shape = read_pretrainable(model).shape if model else QWEN2_HALF_BILLION if gpus else TINY
+    shape = read_pretrainable(model).shape if model else QWEN2_HALF_BILLION if gpus else TINY_SHAPE
     estimate = estimate_pretraining(settings, shape, launch.world_size, 0)
     if model is None:
         write_random_model(model := work / "base", shape)
@@ -89,7 +89,7 @@ def check_node(
     # The first steps also compile kernels and allocate.
     speed, share = ([getattr(each, key) for each in unbroken[2:]] for key in ("tokens_per_second", "mfu"))
     measurements = {
-        "logit_error": Measurement(error, TOLERANCE[settings.precision]),
+        "logit_error": Measurement(error, LOGIT_TOLERANCE[settings.precision]),
         "resumed_loss_difference": Measurement(
             drift, _GPU_RESUME_TOLERANCE[settings.precision] if gpus else 0.0
         ),

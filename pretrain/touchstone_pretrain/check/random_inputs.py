@@ -22,7 +22,7 @@ QWEN2_HALF_BILLION = ModelShape(
     max_position_embeddings=131_072,
     tie_word_embeddings=True,
 )
-TINY = ModelShape(
+TINY_SHAPE = ModelShape(
     num_hidden_layers=2,
     hidden_size=32,
     intermediate_size=96,

@@ -71,12 +71,12 @@ def verify_export(checkpoint: Path, model: Path) -> float:
     """The error of `model` against the logits that Megatron gave when it saved. Raises if that is large."""
     from safetensors.torch import load_file
 
-    from touchstone_pretrain.convert.parity import TOLERANCE, logit_error, reference_logits
+    from touchstone_pretrain.convert.parity import LOGIT_TOLERANCE, logit_error, reference_logits
 
     probe = load_file(checkpoint / PROBE)
     logits = reference_logits(model, probe["tokens"].tolist(), probe["positions"].tolist())
     error = logit_error(logits, probe["logits"])
-    tolerance = TOLERANCE[TrainingState.load(checkpoint / STATE).precision]
+    tolerance = LOGIT_TOLERANCE[TrainingState.load(checkpoint / STATE).precision]
     if not error <= tolerance:
         raise ExportDiffers(checkpoint, error, tolerance)
     return error

@@ -28,7 +28,7 @@ _DESCRIPTION = (
 )
 
 
-class Weights:
+class WeightFiles:
     """A model's safetensors files. They are mapped, so the processes of a node share one copy."""
 
     def __init__(self, folder: Path) -> None:

@@ -9,7 +9,7 @@ from touchstone_core.errors import TouchstoneError
 
 # Bounds on `logit_error`, by the precision of the model under test. Rounding alone gives SmolLM2-135M
 # 2e-6 in fp32 and 0.03 in bf16; misplaced weights give about 1.
-TOLERANCE = {"fp32": 1e-4, "bf16": 0.2}
+LOGIT_TOLERANCE = {"fp32": 1e-4, "bf16": 0.2}
 
 
 def logit_error(found: torch.Tensor, expected: torch.Tensor) -> float:

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from touchstone_core.errors import UserError
 from touchstone_core.models import read_model_shape
-from touchstone_pretrain.convert.model_files import Weights
+from touchstone_pretrain.convert.model_files import WeightFiles
 from touchstone_pretrain.convert.weight_map import EMBEDDING, HEAD, hugging_face_shapes
 
 
 def check_weights(folder: Path) -> None:
     shape = read_model_shape(folder)
-    weights = Weights(folder)
+    weights = WeightFiles(folder)
     expected = hugging_face_shapes(shape)
     found = {name: size for name, size in weights.shapes.items() if not name.endswith("rotary_emb.inv_freq")}
     stored_twice = shape.tie_word_embeddings and found.pop(HEAD, None) is not None and EMBEDDING in found

@@ -14,7 +14,7 @@ from megatron.core.datasets.utils import Split
 from touchstone_core.formats.corpus import TokenFile
 from touchstone_core.store.atomic import atomic_folder
 from touchstone_core.store.fingerprint import fingerprint
-from touchstone_pretrain.engine.token_files import TokenFiles, index_token_files
+from touchstone_pretrain.engine.token_files import JoinedTokenFiles, index_token_files
 from touchstone_pretrain.engine.world import on_first
 from touchstone_pretrain.job import PretrainJob
 
@@ -94,7 +94,7 @@ class Batches:
             name = f"{split.name}-{number}"
             if building:
                 index_token_files(self._job.blend, files, index / name)
-            documents = TokenFiles(self._job.blend, files, index / name)
+            documents = JoinedTokenFiles(self._job.blend, files, index / name)
             if not building:
                 on_first(documents.check_sizes)
             # Only building needs the list of documents, which is large.

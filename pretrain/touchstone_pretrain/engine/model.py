@@ -16,7 +16,7 @@ from megatron.core.transformer.torch_norm import WrappedTorchNorm
 from megatron.core.transformer.transformer_block import TransformerBlockSubmodules
 
 from touchstone_core.models import ModelShape, read_model_shape
-from touchstone_pretrain.convert.model_files import Weights
+from touchstone_pretrain.convert.model_files import WeightFiles
 from touchstone_pretrain.convert.weight_map import Piece, checkpoint_name, padded_vocabulary, pieces
 from touchstone_pretrain.engine.data import PackedSequence
 from touchstone_pretrain.engine.kernels.attention import (
@@ -181,7 +181,7 @@ def fill_randomly(model: Any) -> None:
 
 def load_hugging_face(model: Any, base: Path) -> None:
     """Each process reads only its own slices."""
-    weights = Weights(base)
+    weights = WeightFiles(base)
     for parameter, parts in mapped_parameters(model, read_model_shape(base)):
         flat = parameter.data.view(-1).zero_()
         for piece in parts:

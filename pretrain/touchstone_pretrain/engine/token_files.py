@@ -38,7 +38,7 @@ def index_token_files(root: Path, files: list[TokenFile], index: Path) -> None:
     np.save(index / "dtypes.npy", np.array(dtypes))
 
 
-class TokenFiles:
+class JoinedTokenFiles:
     """As much of Megatron's IndexedDataset as GPTDataset uses."""
 
     def __init__(self, root: Path, files: list[TokenFile], index: Path) -> None:

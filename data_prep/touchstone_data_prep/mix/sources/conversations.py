@@ -21,7 +21,7 @@ _TURNS_AS_TEXT = re.compile(r'\s*\[?\s*\{\s*"(role|from|content)"\s*:.*"(role|va
 
 
 @dataclass
-class Conversation:
+class ParsedConversation:
     # Empty when every answer is marked as bad.
     turns: list[Turn] = field(default_factory=list)
     tools: list[dict[str, Any]] = field(default_factory=list)
@@ -29,8 +29,8 @@ class Conversation:
     unused_keys: set[str] = field(default_factory=set)
 
 
-def read_conversation(record: Record, fields: FieldMap) -> Conversation:
-    conversation = Conversation()
+def read_conversation(record: Record, fields: FieldMap) -> ParsedConversation:
+    conversation = ParsedConversation()
     turns = _in_order(record, _given_turns(record, fields, conversation.unused_keys), conversation.edits)
     reasoning = record.get(fields.reasoning) if fields.reasoning else None
     if isinstance(reasoning, str | list) and reasoning and not _SWITCH.fullmatch(str(reasoning)):

@@ -43,7 +43,7 @@ _FLAGS: dict[str, Callable[[list[Reply], ScoredRow], bool]] = {
 }
 
 # Each scored row of a task, with its replies.
-Rows = list[tuple[list[Reply], ScoredRow]]
+RowsWithReplies = list[tuple[list[Reply], ScoredRow]]
 
 
 @dataclass
@@ -122,7 +122,7 @@ def pack_rows(sources: Sources, contrasts: Sequence[Contrast]) -> RowData:
     return data
 
 
-def _load(model: ScoredModel, id: str, data: RowData) -> Rows:
+def _load(model: ScoredModel, id: str, data: RowData) -> RowsWithReplies:
     try:
         return load_scored_samples(model.folder, id, model.results)
     except (UserError, FileNotFoundError) as error:
@@ -132,7 +132,11 @@ def _load(model: ScoredModel, id: str, data: RowData) -> Rows:
 
 
 def _pack_task(
-    data: RowData, id: str, task_number: int, models: list[ScoredModel], loaded: dict[ScoredModel, Rows]
+    data: RowData,
+    id: str,
+    task_number: int,
+    models: list[ScoredModel],
+    loaded: dict[ScoredModel, RowsWithReplies],
 ) -> bool:
     """Returns whether any text had to be shortened."""
     questions: dict[tuple[str, str], int] = {}

@@ -17,7 +17,7 @@ _FUSED = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
 
 
 @dataclass
-class Documents(PackedSeqParams):  # type: ignore[misc]
+class PackedDocuments(PackedSeqParams):  # type: ignore[misc]
     """The lengths are a list, so that no layer waits to read them back from the GPU."""
 
     lengths: list[int] = field(default_factory=list)
@@ -29,13 +29,15 @@ class Documents(PackedSeqParams):  # type: ignore[misc]
     rotation: tuple[torch.Tensor, torch.Tensor] | None = None
 
 
-def describe_documents(lengths: list[int], longest: int, device: torch.device, kernels: Kernels) -> Documents:
+def describe_documents(
+    lengths: list[int], longest: int, device: torch.device, kernels: Kernels
+) -> PackedDocuments:
     bounds = torch.tensor([0, *accumulate(lengths)], dtype=torch.int32).to(device, non_blocking=True)
     limits: dict[str, Any] = {"max_seqlen_q": longest, "max_seqlen_kv": longest}
     if kernels.engine_attention:
-        return Documents("thd", bounds, bounds, **limits)
+        return PackedDocuments("thd", bounds, bounds, **limits)
     positions = torch.cat([torch.arange(length) for length in lengths]).to(device, non_blocking=True)
-    return Documents("sbhd", **limits, lengths=lengths, bounds=bounds, positions=positions)
+    return PackedDocuments("sbhd", **limits, lengths=lengths, bounds=bounds, positions=positions)
 
 
 def restart_positions(
@@ -66,7 +68,7 @@ class DocumentAttention(torch.nn.Module):
         value: torch.Tensor,
         attention_mask: None,
         *,
-        packed_seq_params: Documents,
+        packed_seq_params: PackedDocuments,
         **_: Any,
     ) -> torch.Tensor:
         """Takes [tokens, 1, heads, head size] and gives [tokens, 1, heads x head size]."""
@@ -81,7 +83,7 @@ def _rotate(heads: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.
 
 
 def _one_by_one(
-    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, documents: Documents
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, documents: PackedDocuments
 ) -> torch.Tensor:
     if query.is_cuda and query.dtype == torch.float32:
         # The one fused CUDA kernel for fp32 does not share keys between heads.
@@ -98,7 +100,7 @@ def _one_by_one(
 
 
 def _in_one_call(
-    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, documents: Documents
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, documents: PackedDocuments
 ) -> torch.Tensor:
     """The operator behind `varlen_attn`, whose own signature changes from one PyTorch to the next."""
     # As a view, the values would keep the whole projection until the backward pass.
