@@ -85,8 +85,8 @@ def test_qwen3_and_llama_pass_the_whole_recipe_and_come_out_as_they_went_in(shar
 def test_a_run_that_began_with_llama_rewritten_as_qwen2_goes_on_with_that_copy(shared_data, tmp_path):
     from touchstone_core.store.fingerprint import FileDigests
     from touchstone_core.training.launch import Launch
+    from touchstone_pipeline.run.execute import run_stage
     from touchstone_pipeline.run.resolve import resolve_run
-    from touchstone_pipeline.run.work import run_stage
 
     real = shared_data / "chat-templates"
     write_model(tmp_path / "base", real / "Llama-3.1-8B", real / "Llama-3.2-3B-Instruct")

@@ -22,7 +22,7 @@ def extended(tmp_path_factory):
     package = shutil.copytree(REPOSITORY / "pipeline" / "touchstone_pipeline", root / "touchstone_pipeline")
     shutil.copytree(REPOSITORY / "configs", package / "configs")
     shutil.copy(Path(__file__).with_name("toy_stage.py"), package / "stages" / "shrink.py")
-    table = package / "stages" / "table.py"
+    table = package / "stages" / "registry.py"
     table.write_text(table.read_text().replace('    "sft",\n', '    "sft",\n    "shrink",\n'))
     return lambda *arguments: touchstone(*arguments, env=os.environ | {"PYTHONPATH": str(root)}, cwd=root)
 

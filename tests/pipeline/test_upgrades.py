@@ -15,7 +15,7 @@ from touchstone_pipeline.commands._runs import requested_run
 from touchstone_pipeline.run import preflight, upgrades
 from touchstone_pipeline.run.start import started
 from touchstone_pipeline.stages import data
-from touchstone_pipeline.stages.table import STAGE_TYPES
+from touchstone_pipeline.stages.registry import STAGE_TYPES
 
 DATA_STAGES = ("model", "data", "corpus", "blend", "mix")
 

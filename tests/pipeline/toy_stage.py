@@ -5,7 +5,7 @@ import shutil
 from touchstone_core.settings import Settings
 from touchstone_core.training.checkpoints import checkpoint_at
 from touchstone_core.training.log import StepRecord, log_step, start_log
-from touchstone_pipeline.stages.types import Cost, Inputs, TrainingStage
+from touchstone_pipeline.stages.record import Cost, Inputs, TrainingStage
 
 
 class ShrinkSettings(Settings):

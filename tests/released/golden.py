@@ -15,11 +15,11 @@ from touchstone_core.store.fingerprint import FileDigests, fingerprint
 from touchstone_core.training.launch import Launch
 from touchstone_pipeline.config.files import built_in, find_config, load_recipe, read_config
 from touchstone_pipeline.packaged import LATEST_EDITION, packaged_sample
+from touchstone_pipeline.run.execute import run_stage
 from touchstone_pipeline.run.resolve import resolve_run
 from touchstone_pipeline.run.upgrades import Versions
-from touchstone_pipeline.run.work import run_stage
 from touchstone_pipeline.stages.data import datasets_of
-from touchstone_pipeline.stages.table import STAGE_TYPES
+from touchstone_pipeline.stages.registry import STAGE_TYPES
 
 RECORD = Path(__file__).with_suffix(".json")
 _LEAK = "The bakery chain warned that its full-year result will be clearly weaker ."

@@ -12,7 +12,7 @@ from touchstone_pipeline.checkpoint_eval.models import RunModel, all_models
 from touchstone_pipeline.checkpoint_eval.retention import settle_holds
 from touchstone_pipeline.run.folder import Run
 from touchstone_pipeline.run.graph import BASE
-from touchstone_pipeline.stages.table import TRAINING_STAGES
+from touchstone_pipeline.stages.registry import TRAINING_STAGES
 
 
 def evaluate_by_name(run: Run, name: str) -> None:

@@ -4,7 +4,7 @@ import json
 import time
 from pathlib import Path
 
-from touchstone_pipeline.checkpoint_eval.exports import model_files
+from touchstone_pipeline.checkpoint_eval.model_copies import model_files
 
 _TOKENIZERS = ("tokenizer.json", "vocab.json", "tokenizer.model")
 

@@ -11,7 +11,7 @@ from touchstone_pipeline.checkpoint_eval.models import RunModel, all_models, sta
 from touchstone_pipeline.checkpoint_eval.ranking import VALIDATION, rank
 from touchstone_pipeline.run.folder import Run
 from touchstone_pipeline.run.graph import evaluation_stage
-from touchstone_pipeline.stages.table import TRAINING_STAGES
+from touchstone_pipeline.stages.registry import TRAINING_STAGES
 
 
 def _hold(kind: str, run: Run, stage: str) -> str:

@@ -18,8 +18,8 @@ from touchstone_core.training.checkpoints import Checkpoint, numbered_checkpoint
 from touchstone_eval.runner.evaluation import evaluate_splits
 from touchstone_eval.settings import EvalSettings
 from touchstone_pipeline.checkpoint_eval.background import EvaluationQueue
-from touchstone_pipeline.checkpoint_eval.exports import copy_model, model_files
 from touchstone_pipeline.checkpoint_eval.foreign_checkpoints import what_is_lacking
+from touchstone_pipeline.checkpoint_eval.model_copies import copy_model, model_files
 from touchstone_pipeline.checkpoint_eval.ranking import REPORTED, SPLITS, VALIDATION, rank
 from touchstone_pipeline.run.outputs import save_summary, write_missing_report
 from touchstone_pipeline.run.wandb_log import track_results

@@ -18,7 +18,7 @@ def command(checkpoint: Path, out: Path, as_json: bool) -> None:
     that an earlier release stored, it writes a copy that also loads in transformers 4.57.
     """
     from touchstone_core.progress import printable
-    from touchstone_pipeline.checkpoint_eval.exports import portable_copy
+    from touchstone_pipeline.checkpoint_eval.model_copies import portable_copy
     from touchstone_pretrain.convert.export import export_checkpoint
 
     if (checkpoint / "config.json").is_file():

@@ -9,7 +9,7 @@ from touchstone_core.overrides import merged, parse_overrides, with_value
 from touchstone_core.reading import read_yaml
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.packaged import CONFIGS, LATEST_EDITION, packaged_config, packaged_sample
-from touchstone_pipeline.stages.table import STAGE_TYPES
+from touchstone_pipeline.stages.registry import STAGE_TYPES
 
 ConfigKind = Literal["recipes", "clusters", "ablations"]
 _SAMPLE_PREFIX = "${sample}"

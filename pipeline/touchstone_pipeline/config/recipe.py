@@ -13,11 +13,8 @@ from touchstone_core.tracking import WandbSettings
 from touchstone_eval.settings import EvalSettings
 from touchstone_eval.solvers import SOLVERS
 from touchstone_pipeline.stages.data import DataSettings
-from touchstone_pipeline.stages.table import STAGE_TYPES, TRAINING_STAGES
-from touchstone_pipeline.stages.types import (
-    StageType,
-    TrainingStage,
-)
+from touchstone_pipeline.stages.record import StageType, TrainingStage
+from touchstone_pipeline.stages.registry import STAGE_TYPES, TRAINING_STAGES
 from touchstone_slurm.profile import ClusterProfile
 
 # The sections of a cluster profile, and the keys of `local.python`, that belong to no one stage.

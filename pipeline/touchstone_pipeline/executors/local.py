@@ -15,11 +15,11 @@ from touchstone_pipeline.checkpoint_eval.retention import settle_holds
 from touchstone_pipeline.config.recipe import EVALUATION
 from touchstone_pipeline.config.study import publish_study
 from touchstone_pipeline.executors.machine import interpreter, local_launch, spare_gpus, visible_gpus
+from touchstone_pipeline.run.execute import run_stage
 from touchstone_pipeline.run.folder import Run, is_study
 from touchstone_pipeline.run.outputs import link_outputs, publish, refresh
 from touchstone_pipeline.run.wandb_log import tracked_training
-from touchstone_pipeline.run.work import run_stage
-from touchstone_pipeline.stages.table import STAGE_TYPES, TRAINING_STAGES
+from touchstone_pipeline.stages.registry import STAGE_TYPES, TRAINING_STAGES
 
 # The stages before any training.
 _DATA_STAGES = tuple(takewhile(lambda name: name not in TRAINING_STAGES, STAGE_TYPES))

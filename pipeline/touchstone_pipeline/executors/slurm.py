@@ -17,12 +17,12 @@ from touchstone_core.training.log import planned_steps
 from touchstone_core.training.worker import stop_file
 from touchstone_pipeline.checkpoint_eval.models import RunModel, pending_models
 from touchstone_pipeline.config.recipe import EVALUATION, REPORT, RESOURCE_NAMES, Recipe
+from touchstone_pipeline.run.execute import STAGE_LOCK
 from touchstone_pipeline.run.folder import Run
 from touchstone_pipeline.run.graph import BASE, evaluation_stage
 from touchstone_pipeline.run.outputs import refresh
-from touchstone_pipeline.run.work import STAGE_LOCK
-from touchstone_pipeline.stages.table import STAGE_TYPES, TRAINING_STAGES
-from touchstone_pipeline.stages.types import BuildStage
+from touchstone_pipeline.stages.record import BuildStage
+from touchstone_pipeline.stages.registry import STAGE_TYPES, TRAINING_STAGES
 from touchstone_slurm import ClusterProfile, Job, Submission, cancel, job_states, submit, write_scripts
 from touchstone_slurm.checks import leaves_room
 from touchstone_slurm.profile import Resources

@@ -17,13 +17,13 @@ from touchstone_pipeline.checkpoint_eval.models import all_models, pending_model
 from touchstone_pipeline.checkpoint_eval.retention import settle_holds
 from touchstone_pipeline.config.study import publish_study
 from touchstone_pipeline.executors.slurm import profile_of, submit_evaluations
+from touchstone_pipeline.run.execute import run_stage, run_stage_shard
 from touchstone_pipeline.run.folder import Run, is_study, runs_in
 from touchstone_pipeline.run.graph import evaluation_stage
 from touchstone_pipeline.run.outputs import link_outputs, publish, summarise
 from touchstone_pipeline.run.wandb_log import tracked_training
-from touchstone_pipeline.run.work import run_shard, run_stage
 from touchstone_pipeline.stages.base_model import TOY_PARAMETERS
-from touchstone_pipeline.stages.table import TRAINING_STAGES
+from touchstone_pipeline.stages.registry import TRAINING_STAGES
 from touchstone_slurm import array_index, launch_from_environment
 from touchstone_slurm.attempt import job_pauses, noting_progress, stopping_in_time
 
@@ -36,7 +36,7 @@ def stage_job(folder: Path, stage_id: str, phase: str | None) -> None:
             f"{folder} no longer has a stage {stage_id}. Use `touchstone submit` to make new jobs."
         )
     if phase:
-        run_shard(run, stage.name, phase, array_index() or 0)
+        run_stage_shard(run, stage.name, phase, array_index() or 0)
     elif stage.is_evaluation:
         submit_evaluations([run], stage.name.removeprefix(evaluation_stage("")), known=set())
     elif stage.name in TRAINING_STAGES:

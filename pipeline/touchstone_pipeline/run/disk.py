@@ -10,7 +10,7 @@ from touchstone_core.store.manifest import MANIFEST_FILE
 from touchstone_core.training.checkpoints import complete_checkpoints
 from touchstone_pipeline.run.folder import RUN_FILE, Run, is_study, stages_folder
 from touchstone_pipeline.run.outputs import COPIES, EARLIER_MODELS
-from touchstone_pipeline.stages.table import STAGE_TYPES, TRAINING_STAGES
+from touchstone_pipeline.stages.registry import STAGE_TYPES, TRAINING_STAGES
 
 
 class Need(Enum):

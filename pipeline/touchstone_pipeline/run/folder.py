@@ -17,11 +17,8 @@ from touchstone_core.training.log import planned_steps
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.run.graph import Stage
 from touchstone_pipeline.stages.base_model import BaseSource
-from touchstone_pipeline.stages.table import STAGE_TYPES
-from touchstone_pipeline.stages.types import (
-    BASE_MODEL,
-    BENCHMARK_DATA,
-)
+from touchstone_pipeline.stages.record import BASE_MODEL, BENCHMARK_DATA
+from touchstone_pipeline.stages.registry import STAGE_TYPES
 
 RUN_FILE = "run.json"
 _DIGESTS_FILE = ".file-digests.json"

@@ -11,7 +11,7 @@ from touchstone_core.store.fingerprint import fingerprint
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.packaged import LATEST_EDITION
 from touchstone_pipeline.stages.base_model import BaseSource
-from touchstone_pipeline.stages.types import BASE_MODEL, BENCHMARK_DATA, Inputs, Upstream
+from touchstone_pipeline.stages.record import BASE_MODEL, BENCHMARK_DATA, Inputs, Upstream
 
 # What evaluations call the base model, where a checkpoint has its training stage's name.
 BASE = "base"

@@ -11,14 +11,11 @@ from touchstone_core.store.locking import exclusive
 from touchstone_core.store.manifest import read_manifest
 from touchstone_core.store.stored import Stored
 from touchstone_core.training.log import read_log
-from touchstone_pipeline.checkpoint_eval.models import (
-    all_models,
-    last_model,
-)
+from touchstone_pipeline.checkpoint_eval.models import all_models, last_model
 from touchstone_pipeline.checkpoint_eval.ranking import REPORTED, SPLITS, VALIDATION, rank
 from touchstone_pipeline.run.folder import Run
 from touchstone_pipeline.run.wandb_log import track_finished_work
-from touchstone_pipeline.stages.table import STAGE_TYPES, TRAINING_STAGES
+from touchstone_pipeline.stages.registry import STAGE_TYPES, TRAINING_STAGES
 
 LINKED_STAGES = [name for name, stage in STAGE_TYPES.items() if stage.linked]
 EARLIER_MODELS, COPIES = "earlier-models", "copies"

@@ -6,8 +6,8 @@ from touchstone_core.gpus import A100, Gpu, find_gpu
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.run.preflight import absent_inputs, check_fit, check_task_names
 from touchstone_pipeline.stages.base_model import base_shape
-from touchstone_pipeline.stages.table import TRAINING_STAGES
-from touchstone_pipeline.stages.types import BuildStage, Cost, Hardware
+from touchstone_pipeline.stages.record import BuildStage, Cost, Hardware
+from touchstone_pipeline.stages.registry import TRAINING_STAGES
 
 _GIB = 2**30
 _USUAL_CARDS_GIB = (40, 80)

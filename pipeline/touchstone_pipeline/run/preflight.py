@@ -13,7 +13,7 @@ from touchstone_eval.importer.stage import available_tasks
 from touchstone_pipeline.config.recipe import EVALUATION, Recipe
 from touchstone_pipeline.executors.machine import check_gpus
 from touchstone_pipeline.stages.data import datasets_of
-from touchstone_pipeline.stages.table import STAGE_TYPES, TRAINING_STAGES
+from touchstone_pipeline.stages.registry import STAGE_TYPES, TRAINING_STAGES
 
 
 def absent_inputs(recipe: Recipe) -> list[str]:

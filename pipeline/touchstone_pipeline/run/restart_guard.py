@@ -8,7 +8,7 @@ from touchstone_core.settings import differing_keys
 from touchstone_core.training.checkpoints import complete_checkpoints
 from touchstone_core.training.log import read_log
 from touchstone_pipeline.run.folder import Run
-from touchstone_pipeline.stages.table import TRAINING_STAGES
+from touchstone_pipeline.stages.registry import TRAINING_STAGES
 
 _COSTLY_SECONDS = 3600
 

@@ -16,7 +16,7 @@ from touchstone_pipeline.run.preflight import check_data, check_fit, check_this_
 from touchstone_pipeline.run.resolve import check_folder, record_runs, resolve_run, sketch_run
 from touchstone_pipeline.run.upgrades import Versions, announce_revisions
 from touchstone_pipeline.stages.base_model import TOY_PARAMETERS, base_shape
-from touchstone_pipeline.stages.table import TRAINING_STAGES
+from touchstone_pipeline.stages.registry import TRAINING_STAGES
 
 # Each run's folder, and its recipe.
 Recipes = Mapping[Path, Recipe]

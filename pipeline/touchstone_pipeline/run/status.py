@@ -9,8 +9,8 @@ from touchstone_core.store.locking import is_locked
 from touchstone_core.training.log import read_log
 from touchstone_pipeline.checkpoint_eval.models import all_models
 from touchstone_pipeline.executors.slurm import REPORT_JOB, evaluation_job, job_names, slurm_folder
+from touchstone_pipeline.run.execute import STAGE_LOCK
 from touchstone_pipeline.run.folder import Run
-from touchstone_pipeline.run.work import STAGE_LOCK
 from touchstone_slurm import JobState, job_states
 
 

@@ -12,7 +12,7 @@ from touchstone_core.training.checkpoints import complete_checkpoints
 from touchstone_pipeline.packaged import LATEST_EDITION, say_newer
 from touchstone_pipeline.run.folder import RUN_FILE, Run, is_study, stages_folder
 from touchstone_pipeline.run.graph import Stage
-from touchstone_pipeline.stages.table import STAGE_TYPES, TRAINING_STAGES
+from touchstone_pipeline.stages.registry import STAGE_TYPES, TRAINING_STAGES
 
 _VERSIONS_FILE = "versions.json"
 

@@ -1,1 +1,1 @@
-"""One module a stage. `types.py` says what a stage is, and `table.py` lists them in order."""
+"""One module a stage. `record.py` says what a stage is, and `registry.py` lists them in order."""

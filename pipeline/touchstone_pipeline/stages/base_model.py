@@ -18,10 +18,10 @@ from touchstone_core.reading import read_text, read_yaml
 from touchstone_core.settings import Settings
 from touchstone_core.store.atomic import atomic_folder
 from touchstone_core.store.fingerprint import FileDigests, fingerprint, visible_files
-from touchstone_pipeline.checkpoint_eval.exports import TOKENIZER_FILES, model_files
+from touchstone_pipeline.checkpoint_eval.model_copies import TOKENIZER_FILES, model_files
 from touchstone_pipeline.packaged import CONFIGS, LATEST_EDITION, packaged_sample
+from touchstone_pipeline.stages.record import BASE_MODEL, BuildStage, Inputs, StageCounts, Upstream
 from touchstone_pipeline.stages.tiny_model import build_tiny_model, tiny_dimensions
-from touchstone_pipeline.stages.types import BASE_MODEL, BuildStage, Counts, Inputs, Upstream
 from touchstone_pretrain.model_config import ModelConfig, read_pretrainable
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ class BaseModelStage(BuildStage[Settings]):
     def inputs(self, recipe: "Recipe", upstream: Upstream) -> Inputs:
         return Inputs(values={"weights": upstream.base.weights})
 
-    def build(self, run: "Run") -> Counts:
+    def build(self, run: "Run") -> StageCounts:
         return prepare_base(run.record.base, run.path(self.name) / "model", run.record.edition)
 
 

@@ -8,7 +8,7 @@ from touchstone_core.errors import UserError
 from touchstone_data_prep.corpus.blend import BlendSettings, build_blend
 from touchstone_data_prep.corpus.read.discovery import discover
 from touchstone_pipeline.stages.corpus import STAGE as CORPUS
-from touchstone_pipeline.stages.types import BuildStage, Counts, Inputs, Upstream
+from touchstone_pipeline.stages.record import BuildStage, Inputs, StageCounts, Upstream
 
 if TYPE_CHECKING:
     from touchstone_pipeline.config.recipe import Recipe
@@ -35,7 +35,7 @@ class BlendStage(BuildStage[BlendSettings]):
                     "Put some in a folder with 'general' in its name, or set blend.general_share to null."
                 )
 
-    def build(self, run: "Run") -> Counts:
+    def build(self, run: "Run") -> StageCounts:
         return build_blend(self.settings(run.recipe), corpus=run.path(CORPUS.name), out=run.path(self.name))
 
 

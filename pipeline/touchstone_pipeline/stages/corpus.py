@@ -9,7 +9,14 @@ from touchstone_core.store.fingerprint import visible_files
 from touchstone_data_prep.corpus.build import build_corpus, check_corpus, corpus_counts, phases, run_phase
 from touchstone_data_prep.corpus.layout import Layout
 from touchstone_data_prep.corpus.settings import CorpusSettings
-from touchstone_pipeline.stages.types import BASE_MODEL, BENCHMARK_DATA, BuildStage, Counts, Inputs, Upstream
+from touchstone_pipeline.stages.record import (
+    BASE_MODEL,
+    BENCHMARK_DATA,
+    BuildStage,
+    Inputs,
+    StageCounts,
+    Upstream,
+)
 
 if TYPE_CHECKING:
     from touchstone_pipeline.config.recipe import Recipe
@@ -43,13 +50,13 @@ class CorpusStage(BuildStage[CorpusSettings]):
     def check(self, recipe: "Recipe", home: Path) -> None:
         check_corpus(self.settings(recipe))
 
-    def build(self, run: "Run") -> Counts:
+    def build(self, run: "Run") -> StageCounts:
         return build_corpus(self.settings(run.recipe), **self._folders(run))
 
     def phases(self, recipe: "Recipe") -> Mapping[str, int]:
         return dict(phases(self.settings(recipe)))
 
-    def build_shard(self, run: "Run", phase: str, shard: int) -> Counts | None:
+    def build_shard(self, run: "Run", phase: str, shard: int) -> StageCounts | None:
         run_phase(self.settings(run.recipe), phase, shard, **self._folders(run))
         return corpus_counts(run.path(self.name)) if phase == [*self.phases(run.recipe)][-1] else None
 

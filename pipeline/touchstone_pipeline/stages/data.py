@@ -9,7 +9,7 @@ from touchstone_core.settings import InputPath, Settings
 from touchstone_eval.benchmarks import DATASETS, RESERVED
 from touchstone_eval.importer.stage import import_data, own_task_files, own_tasks_in
 from touchstone_pipeline.packaged import earlier_copy, say_newer
-from touchstone_pipeline.stages.types import BENCHMARK_DATA, BuildStage, Counts, Inputs, Upstream
+from touchstone_pipeline.stages.record import BENCHMARK_DATA, BuildStage, Inputs, StageCounts, Upstream
 
 if TYPE_CHECKING:
     from touchstone_pipeline.config.recipe import Recipe
@@ -62,7 +62,7 @@ class DataStage(BuildStage[DataSettings]):
             values={"datasets": added} if added else {},
         )
 
-    def build(self, run: "Run") -> Counts:
+    def build(self, run: "Run") -> StageCounts:
         data = run.recipe.data
         return import_data(
             data.raw,

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from touchstone_core.errors import UserError
 from touchstone_core.settings import Settings
 from touchstone_core.training.checkpoints import complete_checkpoints
-from touchstone_pipeline.checkpoint_eval.exports import copy_model
+from touchstone_pipeline.checkpoint_eval.model_copies import copy_model
 from touchstone_pipeline.stages.pretrain import STAGE as PRETRAIN
-from touchstone_pipeline.stages.types import BuildStage, Counts, Inputs, Upstream
+from touchstone_pipeline.stages.record import BuildStage, Inputs, StageCounts, Upstream
 
 if TYPE_CHECKING:
     from touchstone_pipeline.config.recipe import Recipe
@@ -27,7 +27,7 @@ class ExportStage(BuildStage[Settings]):
     def inputs(self, recipe: "Recipe", upstream: Upstream) -> Inputs:
         return Inputs([PRETRAIN.name])
 
-    def build(self, run: "Run") -> Counts:
+    def build(self, run: "Run") -> StageCounts:
         folder, last_step = run.path(PRETRAIN.name), run.final_step(PRETRAIN.name)
         checkpoints = complete_checkpoints(folder)
         if not checkpoints or checkpoints[-1].step != last_step:

@@ -10,14 +10,21 @@ from touchstone_data_prep.mix.settings import MixSettings
 from touchstone_eval.benchmarks import SHOTS_ONLY
 from touchstone_eval.importer.stage import own_tasks_in
 from touchstone_eval.prompts.templates import resolve_chat_format
-from touchstone_pipeline.stages.types import BASE_MODEL, BENCHMARK_DATA, BuildStage, Counts, Inputs, Upstream
+from touchstone_pipeline.stages.record import (
+    BASE_MODEL,
+    BENCHMARK_DATA,
+    BuildStage,
+    Inputs,
+    StageCounts,
+    Upstream,
+)
 
 if TYPE_CHECKING:
     from touchstone_pipeline.config.recipe import Recipe
     from touchstone_pipeline.run.folder import Run
 
 
-def chat_format(run: "Run") -> ChatFormat:
+def run_chat_format(run: "Run") -> ChatFormat:
     return resolve_chat_format(run.base_model(), run.recipe.model.template)
 
 
@@ -52,12 +59,12 @@ class MixStage(BuildStage[MixSettings]):
     def named_tasks(self, recipe: "Recipe") -> Iterator[tuple[str, str]]:
         return (("mix.tasks", task) for task in self.settings(recipe).tasks or [])
 
-    def build(self, run: "Run") -> Counts:
+    def build(self, run: "Run") -> StageCounts:
         return build_mix(
             self.settings(run.recipe),
             data=run.data,
             tokenizer=run.base_model(),
-            chat=chat_format(run),
+            chat=run_chat_format(run),
             seed=run.recipe.seed,
             out=run.path(self.name),
             shots_only=_shots_only(run.recipe),

@@ -12,12 +12,12 @@ from touchstone_core.training.launch import Launch
 from touchstone_pipeline.stages.base_model import pretrainable_config
 from touchstone_pipeline.stages.blend import STAGE as BLEND
 from touchstone_pipeline.stages.corpus import STAGE as CORPUS
-from touchstone_pipeline.stages.types import (
+from touchstone_pipeline.stages.record import (
     BENCHMARK_DATA,
     Cost,
-    Counts,
     Hardware,
     Inputs,
+    StageCounts,
     TrainingStage,
     Upstream,
 )
@@ -50,7 +50,7 @@ class PretrainStage(TrainingStage[PretrainSettings]):
     def check_fit(self, recipe: "Recipe", shape: ModelShape, processes: int) -> None:
         check_layout(self.settings(recipe), pretrainable_config(recipe.model.base).shape, processes)
 
-    def train(self, run: "Run", launch: Launch, holds: Sequence[str]) -> Counts:
+    def train(self, run: "Run", launch: Launch, holds: Sequence[str]) -> StageCounts:
         return pretrain(
             self.settings(run.recipe),
             base=run.model_before(self.name),

@@ -10,8 +10,8 @@ from touchstone_core.models import ModelShape
 from touchstone_core.training.batches import check_batch
 from touchstone_core.training.launch import Launch
 from touchstone_pipeline.stages.mix import STAGE as MIX
-from touchstone_pipeline.stages.mix import chat_format
-from touchstone_pipeline.stages.types import Cost, Counts, Hardware, Inputs, TrainingStage, Upstream
+from touchstone_pipeline.stages.mix import run_chat_format
+from touchstone_pipeline.stages.record import Cost, Hardware, Inputs, StageCounts, TrainingStage, Upstream
 from touchstone_sft.estimate import estimate_tuning
 from touchstone_sft.pass_through import check_attention
 from touchstone_sft.settings import SftSettings
@@ -52,12 +52,12 @@ class SftStage(TrainingStage[SftSettings]):
         if (length := MIX.settings(recipe).max_length) > (most := shape.max_position_embeddings):
             raise UserError(f"mix.max_length is {length}, and the model reads at most {most}.")
 
-    def train(self, run: "Run", launch: Launch, holds: Sequence[str]) -> Counts:
+    def train(self, run: "Run", launch: Launch, holds: Sequence[str]) -> StageCounts:
         return tune(
             self.settings(run.recipe),
             base=run.model_before(self.name),
             mix=run.path(MIX.name),
-            chat=chat_format(run),
+            chat=run_chat_format(run),
             out=run.path(self.name),
             launch=launch,
             seed=run.recipe.seed,

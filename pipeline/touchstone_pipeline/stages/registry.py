@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from touchstone_pipeline.stages.types import StageType, TrainingStage
+from touchstone_pipeline.stages.record import StageType, TrainingStage
 
 # Each of these modules has a `STAGE`.
 _MODULES = (

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 # The two stages that every run has: the base model, and the benchmark's rows.
 BASE_MODEL, BENCHMARK_DATA = "model", "data"
 
-Counts = dict[str, Any]
+StageCounts = dict[str, Any]
 SectionT = TypeVar("SectionT", bound=Settings)
 
 
@@ -137,13 +137,13 @@ class BuildStage(_Stage[SectionT]):
         return BENCHMARK_DATA
 
     @abstractmethod
-    def build(self, run: "Run") -> Counts: ...
+    def build(self, run: "Run") -> StageCounts: ...
 
     def phases(self, recipe: "Recipe") -> Mapping[str, int]:
         """Each phase's name and number of shards, in order."""
         return {}
 
-    def build_shard(self, run: "Run", phase: str, shard: int) -> Counts | None:
+    def build_shard(self, run: "Run", phase: str, shard: int) -> StageCounts | None:
         """The last phase returns the stage's counts."""
         raise NotImplementedError(f"Stage {self.name} has no phases.")
 
@@ -164,7 +164,7 @@ class TrainingStage(_Stage[SectionT]):
     chat_tuned = False
 
     @abstractmethod
-    def train(self, run: "Run", launch: Launch, holds: Sequence[str]) -> Counts:
+    def train(self, run: "Run", launch: Launch, holds: Sequence[str]) -> StageCounts:
         """Each checkpoint gets `holds`, which keep it until it has been evaluated."""
 
     @abstractmethod

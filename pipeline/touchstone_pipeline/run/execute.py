@@ -9,8 +9,8 @@ from touchstone_core.training.launch import Launch
 from touchstone_pipeline.checkpoint_eval.retention import initial_holds
 from touchstone_pipeline.run.folder import Run
 from touchstone_pipeline.run.upgrades import check_remaking
-from touchstone_pipeline.stages.table import STAGE_TYPES
-from touchstone_pipeline.stages.types import BuildStage, Counts, TrainingStage
+from touchstone_pipeline.stages.record import BuildStage, StageCounts, TrainingStage
+from touchstone_pipeline.stages.registry import STAGE_TYPES
 
 STAGE_LOCK = "stage-lock"
 
@@ -27,7 +27,7 @@ def run_stage(run: Run, name: str, launch: Launch) -> None:
             _finish(run, name, _work(run, name, launch))
 
 
-def run_shard(run: Run, name: str, phase: str, shard: int) -> None:
+def run_stage_shard(run: Run, name: str, phase: str, shard: int) -> None:
     """One task of a Slurm array. The last phase finishes the stage."""
     stage = STAGE_TYPES[name]
     assert isinstance(stage, BuildStage)
@@ -37,7 +37,7 @@ def run_shard(run: Run, name: str, phase: str, shard: int) -> None:
             _finish(run, name, counts)
 
 
-def _work(run: Run, name: str, launch: Launch) -> Counts:
+def _work(run: Run, name: str, launch: Launch) -> StageCounts:
     match stage := STAGE_TYPES[name]:
         case BuildStage():
             return stage.build(run)
@@ -54,7 +54,7 @@ def _check_ready(run: Run, name: str) -> None:
             raise UserError(f"Stage {name} needs stage {need}, which has not finished in {run.folder}.")
 
 
-def _finish(run: Run, name: str, counts: Counts) -> None:
+def _finish(run: Run, name: str, counts: StageCounts) -> None:
     run.check_files_unchanged(name)
     stage = run.stages[name]
     if stage.revision != STAGE_TYPES[name].revision:
