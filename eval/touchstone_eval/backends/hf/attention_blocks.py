@@ -14,6 +14,8 @@ _PROMPT_BLOCK = 128
 _KEY_ALIGNMENT = 16
 # How many tokens the rows may write before their keys are copied together again.
 _TOKENS_AHEAD = 64
+# Keeping the copies takes fresh memory, which costs more than a short reply gains.
+_STEPS_WITHOUT_COPIES = 8
 # Copying a row's keys costs about as much as attending to them this many times.
 _STEPS_A_COPY_COSTS = 3
 # An attention call costs about as much as this many more keys for one query.
@@ -26,7 +28,7 @@ class Blocks:
     """Blocks with about equally many keys, which one attention call serves."""
 
     keys: Ints  # [block, key]: slots, and `_NO_SLOT` as padding
-    # The slot that each key is first copied from. An unwritten one could hold NaN, which no mask hides.
+    # The slot that each key is copied from. An unwritten one could hold NaN, which no mask hides.
     sources: Ints
     # [block, query]: indices into the step's tokens. The number of tokens is padding.
     queries: Ints
@@ -49,7 +51,7 @@ class ReplyBlocks:
     """Blocks of rows that last many steps. Copying keys out of the tree costs more than attending to them."""
 
     def __init__(self, tree: PrefixTree) -> None:
-        self._tree = tree
+        self._tree, self._steps = tree, 0
         # The rows in the blocks, and the steps that those of them which have finished were carried along.
         self._rows = self._idle = 0
         self._groups: list[Blocks] = []
@@ -63,9 +65,12 @@ class ReplyBlocks:
         if self._idle > _STEPS_A_COPY_COSTS * len(rows) or (self._places[0, slots] == _NO_SLOT).any():
             self._regroup(rows, self._tree.positions[slots[first]])
         group, block, column = self._places[:, slots]
+        self._steps += 1
         for number, blocks in enumerate(self._groups):
             tokens = np.flatnonzero(group == number)
-            blocks.added = np.stack([tokens, block[tokens], column[tokens]])
+            blocks.sources[block[tokens], column[tokens]] = slots[tokens]
+            if self._steps > _STEPS_WITHOUT_COPIES:
+                blocks.added = np.stack([tokens, block[tokens], column[tokens]])
             blocks.queries = _stacked(
                 [tokens[block[tokens] == n] for n in range(len(blocks.keys))], len(slots)
             )
