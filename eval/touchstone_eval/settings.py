@@ -80,7 +80,7 @@ class ModelSettings(Settings):
     """What runs the model."""
     template: str | None = None
     """A chat template by name; `plain` suits base models. By default, the tokenizer's own."""
-    template_date: date | None = None
+    template_date: str | None = None
     """What a chat template is told that today is. By default 2024-07-26, so that prompts never change."""
     thinking: Literal["auto", "on", "off"] = "auto"
     """Whether the model may think before it answers. `auto` leaves that to its template or server."""
@@ -112,6 +112,14 @@ class ModelSettings(Settings):
     @classmethod
     def _known_backend(cls, name: object, info: ValidationInfo) -> str:
         return _one_of(BACKENDS, name, info)
+
+    @field_validator("template_date", mode="before")
+    @classmethod
+    def _a_day(cls, day: object) -> str | None:
+        try:
+            return None if day is None else date.fromisoformat(str(day)).isoformat()
+        except ValueError:
+            raise ValueError(f"'{day}' is not a date such as 2025-06-01.") from None
 
     @field_validator("thinking", mode="before")
     @classmethod
@@ -148,7 +156,7 @@ class JudgeSettings(ModelSettings):
     def folders(self) -> list[Path]:
         """Where its weights are, if the user keeps them. A path does not say which weights are there."""
         folder = Path(self.model).expanduser().absolute()
-        return [folder] if self.backend != "api" and folder.is_dir() else []
+        return [folder] if self.runs_on.local and folder.is_dir() else []
 
     def warn_unused(self) -> None:
         warn(

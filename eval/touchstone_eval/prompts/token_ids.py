@@ -43,7 +43,7 @@ class Encoder:
     def __init__(self, tokenizer: Any, settings: ModelSettings, context_tokens: int) -> None:
         self.tokenizer, self.context_tokens = tokenizer, context_tokens
         chat, thinking = chat_format(tokenizer, settings.template), _THINKING[settings.thinking]
-        chosen = {"thinking": thinking, "date": str(settings.template_date or chat.date)}
+        chosen = {"thinking": thinking, "date": settings.template_date or chat.date}
         self.chat = chat.model_copy(update=chosen)
         # A label's likelihood means nothing where a thought is due.
         self._chat_for_choices = self.chat.model_copy(update={"thinking": False})

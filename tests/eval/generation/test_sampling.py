@@ -1,5 +1,7 @@
 """Seeded samples: what is sent, what is resumed, and whether the draws follow the model's probabilities."""
 
+import json
+
 import pytest
 
 from tests.support.api_server import error
@@ -8,6 +10,7 @@ from touchstone_eval import evaluate
 from touchstone_eval.prompts.question import Sampling
 from touchstone_eval.replies import read_replies
 from touchstone_eval.settings import EvalSettings
+from touchstone_pipeline.config.files import load_recipe
 
 pytestmark = pytest.mark.usefixtures("fpb")
 
@@ -59,6 +62,14 @@ def test_sampled_and_greedy_tasks_are_not_averaged_together(ask, write_task, sen
 def test_sampling_that_would_have_no_effect_is_refused(settings, cure):
     with pytest.raises(UserError, match=cure):
         EvalSettings.checked(settings, "eval")
+
+
+def test_a_recipe_that_samples_still_compares_its_untuned_models_labels():
+    keys = ["temperature=0.6", "samples=4", "thinking=on", "template_date=2025-06-01"]
+    recipe = load_recipe("touchstone-gpt-7b", [f"eval.{key}" for key in keys])
+    tuned, untuned = recipe.evaluation(tuned=True), recipe.evaluation(tuned=False)
+    assert (tuned.samples, tuned.thinking, untuned.samples, untuned.method) == (4, "on", 1, "likelihood")
+    assert '"template_date": "2025-06-01"' in json.dumps(tuned.identity(str))
 
 
 @pytest.mark.slow

@@ -90,8 +90,10 @@ def test_thoughts_that_keep_being_cut_stop_the_command(ask, server, out, write_t
     assert ask(thinking_tokens=10_000, limit=20).tasks["fpb"].strict["accuracy"] == 1
 
 
-def test_thinking_on_says_that_a_cut_reply_without_marks_is_a_thought(ask, server):
+def test_thinking_on_says_that_a_cut_reply_without_marks_is_a_thought(ask, server, capsys):
     think(server, "a tag that the template opens", tokens=9000)
+    assert ask().tasks["fpb"].cut_replies == 12
+    assert "use --thinking on" in capsys.readouterr().err
     with pytest.raises(UserError, match="Raise --thinking-tokens"):
         ask(thinking="on")
 

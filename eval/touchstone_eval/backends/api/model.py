@@ -41,6 +41,8 @@ class ApiModel(Model):
         if api.tokenizer:
             files = ModelFiles.locate(api.tokenizer, remote_code=settings.remote_code, weights=False)
             self.encoder = files.encoder(settings)
+        if api.extra_body.get("n") not in (None, 1):
+            warn("api.extra_body has n, and only a request's first reply is used. Use --samples.")
         self._switches: Body = {}
         if not self.encoder and settings.thinking != "auto":
             self._switches = thinking_switches(settings.thinking == "on")
@@ -127,7 +129,13 @@ class ApiModel(Model):
             if answer.thought:
                 self._thinks = True
                 return answer
-            self._probes_left *= answer.reply_cut
+            if not answer.reply_cut:
+                self._probes_left = 0
+            elif not self._probes_left:
+                warn(
+                    "Replies do not end even with room to think, and are scored as they are. If the server's "
+                    "template opens a thought, they are cut thoughts: use --thinking on."
+                )
         return None
 
     def _ask_what_fits(self, prompt: Prompt, *, think: bool) -> Answer:
