@@ -13,6 +13,7 @@ from tests.eval.generation.test_engine import (
 from touchstone_core.errors import UserError
 from touchstone_core.models import locate_model
 from touchstone_eval.backends.local.engine import EngineSpec, Generation
+from touchstone_eval.prompts.question import Sampling
 
 pytestmark = pytest.mark.slow
 
@@ -77,6 +78,20 @@ def test_a_checkpoint_loads_and_gives_eager_generates_replies_in_one_batch(archi
     ):
         assert collect(engine.generate(JOBS)) == expected
     assert max(rows) == (len(JOBS) if engine.obstacle else 1)
+
+
+@pytest.mark.parametrize("architecture", ["gemma2", "gpt_oss", "qwen3_5_text"])
+def test_samples_share_their_prompt_without_the_tree_too(architecture, tmp_path, monkeypatch):
+    monkeypatch.setitem(CONFIGS, architecture, CONFIGS[architecture] | {"sliding_window": 12})
+    saved(architecture, tmp_path)
+    engine, embedded = engine_of(tmp_path), []
+    jobs = [job._replace(sampling=Sampling(1, 1, seed)) for job in JOBS[:2] for seed in range(4)]
+    with engine._model.get_input_embeddings().register_forward_hook(
+        lambda _, ids, out: embedded.append(out.shape)
+    ):
+        together = collect(engine.generate(jobs))
+    assert engine.obstacle and [rows for rows, tokens, _ in embedded if tokens > 20] == [2]
+    assert together == [collect(engine.generate([job]))[0] for job in jobs]
 
 
 def test_an_adapter_may_bring_added_tokens(tmp_path):

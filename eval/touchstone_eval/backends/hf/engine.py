@@ -114,11 +114,19 @@ class TransformersEngine:
     def _take_padded(self, waiting: deque[int], shapes: list[Shape]) -> list[int]:
         batch = [waiting.popleft()]
         ids, room = shapes[batch[0]]
-        # A padded batch runs all its prompts in one step, so activations bound it, and not only the cache.
-        rows = min(self.batch_tokens, 4 * self._step_tokens) // (len(ids) + room)
-        while waiting and len(batch) < rows:
+        # A padded batch reads all its prompts in one step, so activations bound it, and not only the cache.
+        most_rows, most_prompts = (
+            tokens // (len(ids) + room) for tokens in (self.batch_tokens, 4 * self._step_tokens)
+        )
+        prompts, shared = 1, padded_batch.shares_prompts(self._model)
+        while waiting and len(batch) < most_rows:
             other_ids, other_room = shapes[waiting[0]]
-            if other_room != room or not (self._tolerates_padding or len(other_ids) == len(ids)):
+            prompts += not (shared and other_ids == shapes[batch[-1]][0])
+            if (
+                prompts > max(most_prompts, 1)
+                or other_room != room
+                or not (self._tolerates_padding or len(other_ids) == len(ids))
+            ):
                 break
             batch.append(waiting.popleft())
         return batch

@@ -24,12 +24,25 @@ def tolerates_padding(model: Any) -> bool:
     return nearly_equal(padded, model(input_ids=ids[1:, 4:], use_cache=False).logits[0], model.dtype)
 
 
+def shares_prompts(model: Any) -> bool:
+    needed = {"past_key_values", "position_ids", "logits_to_keep"}
+    # A model's own code may have a cache that cannot be copied.
+    built_in = type(model).__module__.startswith("transformers.models.")
+    return built_in and needed <= inspect.signature(model.forward).parameters.keys()
+
+
 def generate(
     model: Any, jobs: Sequence[Generation], stop_ids: list[int], finished: Finished
 ) -> Iterator[dict[int, list[int]]]:
     width = max(len(job.ids) for job in jobs)
-    ids = [[stop_ids[0]] * (width - len(job.ids)) + job.ids for job in jobs]
-    mask = [[0] * (width - len(job.ids)) + [1] * len(job.ids) for job in jobs]
+    ids = torch.tensor(
+        [[stop_ids[0]] * (width - len(job.ids)) + job.ids for job in jobs], device=model.device
+    )
+    mask = torch.tensor(
+        [[0] * (width - len(job.ids)) + [1] * len(job.ids) for job in jobs], device=model.device
+    )
+    sampled = [tuple(job.ids) for job in jobs if job.sampling]
+    repeats = width > 1 and len(set(sampled)) < len(sampled)
     replies: dict[int, list[int]] = {}
 
     def stop(so_far: torch.Tensor, scores: object, **options: object) -> torch.Tensor:
@@ -44,8 +57,9 @@ def generate(
         return torch.full_like(logits, -torch.inf).scatter_(1, tokens.to(logits.device)[:, None], 0.0)
 
     model.generate(
-        input_ids=torch.tensor(ids, device=model.device),
-        attention_mask=torch.tensor(mask, device=model.device),
+        input_ids=ids,
+        attention_mask=mask,
+        **({"past_key_values": _shared_cache(model, ids, mask)} if repeats and shares_prompts(model) else {}),
         do_sample=False,
         max_new_tokens=max(job.max_new_tokens for job in jobs),
         eos_token_id=stop_ids,
@@ -54,6 +68,18 @@ def generate(
         stopping_criteria=[stop],
     )
     yield replies
+
+
+def _shared_cache(model: Any, ids: torch.Tensor, mask: torch.Tensor) -> Any:
+    """Reads each distinct prompt once, up to its last token, and copies the result for its samples."""
+    distinct, rows = torch.unique(torch.stack([ids, mask], 1)[:, :, :-1], dim=0, return_inverse=True)
+    ids, mask = distinct.unbind(1)
+    positions = (mask.cumsum(1) - 1).clamp(min=0)
+    cache = model(
+        input_ids=ids, attention_mask=mask, position_ids=positions, use_cache=True, logits_to_keep=1
+    ).past_key_values
+    cache.reorder_cache(rows)
+    return cache
 
 
 def score(model: Any, jobs: Sequence[Continuation]) -> Iterator[dict[int, float]]:
