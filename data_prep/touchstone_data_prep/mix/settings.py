@@ -69,7 +69,7 @@ class MixSettings(Settings):
     """The rows that tuning trains on. A source is a benchmark task or an entry of `general`."""
 
     tasks: list[str] | None = None
-    """Task ids whose train splits go in. null takes every imported Golden Touchstone task that has one."""
+    """Tasks and suites whose train splits go in. null takes the built-in ones, and none of your own."""
     general: list[GeneralSource] = []
     """Your own instruction files or folders."""
     languages: list[Language] = Field(default=["en", "zh"], min_length=1)

@@ -1,13 +1,15 @@
 """The instruction data: the benchmark's train rows and general instructions."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from touchstone_core.formats.chat import ChatFormat
+from touchstone_core.formats.rows import imported_tasks, load_dataset
+from touchstone_core.progress import warn
 from touchstone_data_prep.mix.build import build_mix, check_mix
 from touchstone_data_prep.mix.settings import MixSettings
-from touchstone_eval.benchmarks import SHOTS_ONLY
+from touchstone_eval.benchmarks import BENCHMARKS, SHOTS_ONLY, SUITES
 from touchstone_eval.importer.stage import own_tasks_in
 from touchstone_eval.prompts.templates import resolve_chat_format
 from touchstone_pipeline.stages.record import (
@@ -23,6 +25,9 @@ if TYPE_CHECKING:
     from touchstone_pipeline.config.recipe import Recipe
     from touchstone_pipeline.run.folder import Run
 
+# What `mix.tasks: null` stands for.
+_TRAINED_SUITES = [name for name, benchmark in BENCHMARKS.items() if benchmark.has_training_data]
+
 
 def run_chat_format(run: "Run") -> ChatFormat:
     return resolve_chat_format(run.base_model(), run.recipe.model.template)
@@ -31,6 +36,14 @@ def run_chat_format(run: "Run") -> ChatFormat:
 def _shots_only(recipe: "Recipe") -> frozenset[str]:
     """A task of the user's may have the name of a later built-in one."""
     return SHOTS_ONLY - {own.task.id for own in own_tasks_in(recipe.data.raw, recipe.data.own_tasks)}
+
+
+def _with_suites(settings: MixSettings, wanted: Callable[[str], bool]) -> MixSettings:
+    """A suite in `tasks` stands for those of its tasks that are `wanted`."""
+    if not any(name in SUITES for name in settings.tasks or []):
+        return settings
+    named = (filter(wanted, SUITES[name]) if name in SUITES else [name] for name in settings.tasks or [])
+    return settings.model_copy(update={"tasks": list(dict.fromkeys(task for each in named for task in each))})
 
 
 class MixStage(BuildStage[MixSettings]):
@@ -49,7 +62,16 @@ class MixStage(BuildStage[MixSettings]):
         return Inputs([BENCHMARK_DATA], also_needs=[BASE_MODEL], values=values)
 
     def check(self, recipe: "Recipe", home: Path) -> None:
-        check_mix(self.settings(recipe), _shots_only(recipe))
+        shots_only = _shots_only(recipe)
+        settings = _with_suites(self.settings(recipe), lambda task: task not in shots_only)
+        check_mix(settings, shots_only)
+        for own in own_tasks_in(recipe.data.raw, recipe.data.own_tasks):
+            if "train" in own.files and own.task.id not in (settings.tasks or []):
+                tasks = ", ".join([*(self.settings(recipe).tasks or _TRAINED_SUITES), own.task.id])
+                warn(
+                    f"Tuning leaves out the train rows of {own.task.id}. "
+                    f"To use them, set mix.tasks to [{tasks}]."
+                )
 
     def check_base(self, run: "Run") -> None:
         """A tokenizer without a chat template would otherwise show only when the corpus is done."""
@@ -60,14 +82,17 @@ class MixStage(BuildStage[MixSettings]):
         return (("mix.tasks", task) for task in self.settings(recipe).tasks or [])
 
     def build(self, run: "Run") -> StageCounts:
+        shots_only = _shots_only(run.recipe)
+        imported = (task for task in imported_tasks(run.data) if task not in shots_only)
+        trainable = {task for task in imported if load_dataset(run.data, task).rows.get("train")}
         return build_mix(
-            self.settings(run.recipe),
+            _with_suites(self.settings(run.recipe), trainable.__contains__),
             data=run.data,
             tokenizer=run.base_model(),
             chat=run_chat_format(run),
             seed=run.recipe.seed,
             out=run.path(self.name),
-            shots_only=_shots_only(run.recipe),
+            shots_only=shots_only,
         )
 
 
