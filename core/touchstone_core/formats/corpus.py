@@ -1,6 +1,6 @@
 """What the corpus stages hand to pretraining and to reports."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -9,6 +9,8 @@ from touchstone_core.store.stored import Stored
 BLEND_FILE = "blend.json"
 DATA_CARD_FILE = "data-card.json"
 LEAKS_FILE = "leaks.json"
+ORIGINS = "origins"
+ORIGIN_COLUMNS = ("Source", "Dataset", "Commit", "Licence")
 
 
 class TokenFile(BaseModel):
@@ -49,6 +51,27 @@ class SourceCount(BaseModel):
     validation_tokens: int
 
 
+class Origin(BaseModel):
+    """Where a source of text or of instructions comes from, and on what terms."""
+
+    source: str
+    dataset: str | None
+    revision: str | None
+    licence: str
+
+    def cells(self) -> list[str]:
+        return [self.source, self.dataset or "local files", self.revision or "-", self.licence]
+
+    def __str__(self) -> str:
+        commit = f" at {self.revision}" if self.revision else ""
+        return f"{self.source}: {self.dataset or 'local files'}{commit}. Licence: {self.licence.rstrip('.')}."
+
+
+def origin_counts(origins: list[Origin]) -> dict[str, Any]:
+    """For a stage's manifest, where the model card finds them."""
+    return {ORIGINS: [origin.model_dump() for origin in origins]} if origins else {}
+
+
 class Drop(BaseModel):
     step: str
     reason: str
@@ -83,6 +106,7 @@ class DataCard(Stored):
     contamination: dict[str, Contamination]
     # Such as that a source still looks like code or markup.
     warnings: list[str] = []
+    origins: list[Origin] = []
 
 
 class Leaks(Stored):

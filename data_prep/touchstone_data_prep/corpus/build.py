@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from touchstone_core.errors import ReadFailed, TouchstoneError, UserError, did_you_mean, require_extra
-from touchstone_core.formats.corpus import DATA_CARD_FILE, DataCard
+from touchstone_core.formats.corpus import DATA_CARD_FILE, DataCard, origin_counts
 from touchstone_core.progress import progress, say
 from touchstone_core.store.atomic import remove_folder
 from touchstone_core.store.locking import exclusive
@@ -15,6 +15,7 @@ from touchstone_data_prep.corpus.ledger import UNREADABLE
 from touchstone_data_prep.corpus.phases.workers import default_workers, worker_pool
 from touchstone_data_prep.corpus.read.discovery import is_note
 from touchstone_data_prep.corpus.settings import CorpusSettings
+from touchstone_data_prep.hub.download import download_sources
 
 _SHARDED = {"read": "Reading", "clean": "Cleaning", "match": "Finding duplicates", "tokenize": "Tokenising"}
 # Below this, starting workers costs more than they save.
@@ -81,6 +82,7 @@ def run_phase(
 
         check_corpus(settings)
         with exclusive(out, "corpus-prepare-lock"):
+            download_sources({out: settings.sources})
             prepare(settings, layout, tokenizer, data if settings.decontaminate else None, others)
     elif plan := _unfinished_plan(settings, layout, phase):
         _run_once(settings, layout, plan, phase, shard)
@@ -171,4 +173,5 @@ def corpus_counts(out: Path) -> dict[str, Any]:
         "dropped": sum(drop.count for drop in card.drops if drop.step != "read"),
         "set_aside": sum(drop.count for drop in card.drops if drop.reason == UNREADABLE),
         "benchmark_rows_found": sum(len(found.hits) for found in card.contamination.values()),
+        **origin_counts(card.origins),
     }

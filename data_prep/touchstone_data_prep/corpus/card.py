@@ -35,6 +35,7 @@ from touchstone_data_prep.corpus.phases.steps import HELD_OUT_FILE
 from touchstone_data_prep.corpus.settings import CorpusSettings
 from touchstone_data_prep.corpus.tokenize.token_files import TokenFiles
 from touchstone_data_prep.corpus.tokenize.tokenizer import load_encoder
+from touchstone_data_prep.hub.download import origins
 
 _CODE_SHARE = 0.1
 _ACCOUNTING_PHASES = ("read", "clean", "tokenize")
@@ -48,6 +49,7 @@ def write_card(settings: CorpusSettings, layout: Layout, plan: Plan) -> None:
     card = DataCard(
         documents_read=sum(report.documents for report in read),
         sources=[part.count for part in parts],
+        origins=origins(settings.sources, layout.out),
         drops=_merged_drops(reports, settings),
         edits=dict(sorted(sum((Counter(report.edits) for report in reports), Counter[str]()).items())),
         set_aside=[item for report in reports for item in report.set_aside][:LISTED_SET_ASIDE],

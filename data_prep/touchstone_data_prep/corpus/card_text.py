@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from touchstone_core.formats.corpus import DataCard
+from touchstone_core.formats.corpus import ORIGIN_COLUMNS, DataCard
 from touchstone_core.progress import printable
 
 SOURCE_COLUMNS = (
@@ -29,6 +29,10 @@ def card_markdown(card: DataCard) -> str:
         *(f"**Warning:** {_cell(warning)}" for warning in card.warnings),
         "## Sources",
         _table(SOURCE_COLUMNS, (count.model_dump().values() for count in card.sources)),
+        "## Licences",
+        _table(ORIGIN_COLUMNS, (origin.cells() for origin in card.origins))
+        if card.origins
+        else "No source states one.",
         "## Dropped",
         "The step `read` counts files and rows that never became documents. `dropped.jsonl` names all.",
         _table(

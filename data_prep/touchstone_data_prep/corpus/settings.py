@@ -9,22 +9,17 @@ from pydantic import Field, JsonValue, field_validator, model_validator
 
 from touchstone_core.settings import InputPath, Operational, Settings
 from touchstone_core.store.fingerprint import fingerprint
+from touchstone_data_prep.hub.settings import SourceSettings
 
 Domain = Literal["finance", "general"]
 Language = Literal["en", "zh", "other"]
 
 
-class Source(Settings):
-    path: InputPath | None = None
-    """A file or folder. Its files are left out of `paths`, so a source can describe a part of those."""
-    dataset: str | None = None
-    """A dataset on the Hugging Face hub, streamed, in place of `path`."""
+class Source(SourceSettings):
     subset: str | None = None
-    """The dataset's configuration name."""
+    """The dataset's configuration name. With `split`, it picks the files if `files` does not."""
     split: str = "train"
     """The dataset's split."""
-    revision: str | None = None
-    """The dataset's commit. By default, the newest when the stage starts."""
     domain: Domain | None = None
     """By default `general` if the source's name holds that word, else `finance`."""
     text_fields: list[str] = []
@@ -35,12 +30,16 @@ class Source(Settings):
     """Join consecutive rows for as long as this field keeps its value."""
 
     @model_validator(mode="after")
-    def _has_one_origin(self) -> Self:
-        if (self.path is None) == (self.dataset is None):
-            raise ValueError("give either 'path' or 'dataset'.")
+    def _keys_agree(self) -> Self:
+        if self.files and self.subset_and_split != (None, "train"):
+            raise ValueError("'files' picks the files, so remove it, or 'subset' and 'split'.")
         if self.join_by and self.join is False:
             raise ValueError("'join_by' joins rows, which 'join: false' forbids. Remove one of them.")
         return self
+
+    @property
+    def subset_and_split(self) -> tuple[str | None, str]:
+        return self.subset, self.split
 
 
 class OwnStep(Settings):
@@ -56,7 +55,7 @@ class CorpusSettings(Settings):
     paths: list[InputPath] = []
     """Files and folders of documents. Each subfolder, down to the second level, is a source of its own."""
     sources: dict[str, Source] = {}
-    """Sources by name, for hub datasets and for files that the defaults do not suit."""
+    """Sources by name: hub datasets, and files that the defaults do not suit. Null leaves one out."""
     text_fields: list[str] = []
     """The fields of a row that hold its text. By default a title and a body, found by their usual names."""
     languages: list[Language] = Field(["en", "zh"], min_length=1)
@@ -85,6 +84,12 @@ class CorpusSettings(Settings):
     """The number of pieces that run and resume on their own. Take one for every 2 GB of text."""
     workers: Annotated[int | None, Operational] = Field(None, ge=1)
     """Shards that run at once on one machine, each within 2 GB. By default, one for each core."""
+
+    @field_validator("sources", mode="before")
+    @classmethod
+    def _null_leaves_out(cls, sources: Any) -> Any:
+        is_section = isinstance(sources, dict)
+        return {name: each for name, each in sources.items() if each is not None} if is_section else sources
 
     @field_validator("sources")
     @classmethod

@@ -7,13 +7,14 @@ from typing import Any
 
 from touchstone_core.errors import UserError, did_you_mean, require_extra
 from touchstone_core.formats.chat import ChatFormat
-from touchstone_core.formats.corpus import LEAKS_FILE, Leaks
+from touchstone_core.formats.corpus import LEAKS_FILE, Leaks, origin_counts
 from touchstone_core.formats.mix import MIX_CARD_FILE, TRAIN, VALIDATION, MixCard
 from touchstone_core.models import load_tokenizer
 from touchstone_core.progress import progress, say, warn
 from touchstone_core.store.atomic import write_json, write_jsonl
 from touchstone_core.store.fingerprint import FileDigests
 from touchstone_core.store.locking import exclusive
+from touchstone_data_prep.hub.download import download_sources, origins
 from touchstone_data_prep.mix.answers import UNUSED_REASONING, UNUSED_TEXT, UNUSED_TOOLS
 from touchstone_data_prep.mix.examples import Example, Source, count
 from touchstone_data_prep.mix.leaks import LeakIndex
@@ -22,7 +23,7 @@ from touchstone_data_prep.mix.selection import Selector, drop_duplicates
 from touchstone_data_prep.mix.settings import MixSettings
 from touchstone_data_prep.mix.sources.benchmark import check_tasks, read_tasks, task_names
 from touchstone_data_prep.mix.sources.conversations import CONTEXT_ONLY
-from touchstone_data_prep.mix.sources.general import check_general, read_general
+from touchstone_data_prep.mix.sources.general import check_general, on_disk, read_general
 
 LEAKED = "in an evaluation split"
 _NOTABLE_SHARE = 0.1
@@ -49,7 +50,8 @@ def check_mix(settings: MixSettings, shots_only: Collection[str] = ()) -> None:
     if settings.tasks is not None:
         _check_names(settings, [*settings.tasks, *(general.name for general in settings.general)])
     for general in settings.general:
-        check_general(general)
+        if general.path:
+            check_general(general)
 
 
 def build_mix(
@@ -67,8 +69,9 @@ def build_mix(
     check_mix(settings, shots_only)
     with exclusive(out, "mix"):
         notes: list[str] = []
+        download_sources({out: settings.general_by_name})
         index = LeakIndex(data)
-        sources = _read_sources(settings, data, shots_only, notes)
+        sources = _read_sources(settings, data, shots_only, notes, out)
         _remove_leaks_and_duplicates(sources, index, settings.keep_leaked)
         selector = Selector(settings, Fitter(settings, chat, load_tokenizer(tokenizer)), seed)
         validation = {source.name: selector.hold_out(source) for source in sources}
@@ -91,6 +94,7 @@ def build_mix(
             sources=[source.counts for source in sources],
             leaks_checked=index.tasks,
             notes=notes,
+            origins=origins(settings.general_by_name, out),
             content=_write_rows(out, {TRAIN: train, VALIDATION: validation}),
         )
         card.save(out / MIX_CARD_FILE)
@@ -98,7 +102,7 @@ def build_mix(
 
 
 def _read_sources(
-    settings: MixSettings, data: Path | None, shots_only: Collection[str], notes: list[str]
+    settings: MixSettings, data: Path | None, shots_only: Collection[str], notes: list[str], out: Path
 ) -> list[Source]:
     tasks = task_names(settings, data, shots_only)
     _check_names(settings, [*tasks, *(general.name for general in settings.general)])
@@ -106,9 +110,9 @@ def _read_sources(
     for general in settings.general:
         if any(source.name == general.name for source in sources):
             raise UserError(
-                f"{general.path} is called '{general.name}', like a task. Give it another `name`."
+                f"A general source is called '{general.name}', like a task. Give it another `name`."
             )
-        sources.append(read_general(general, settings, notes))
+        sources.append(read_general(on_disk(general, out), settings, notes))
     return [source for source in sources if settings.weight(source.name)]
 
 
@@ -204,4 +208,5 @@ def _report(card: MixCard) -> dict[str, Any]:
         "train_tokens": card.train_tokens,
         "dropped": dropped,
         "sources": {source.name: source.train_rows for source in card.sources},
+        **origin_counts(card.origins),
     }

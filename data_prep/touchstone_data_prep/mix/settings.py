@@ -6,7 +6,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
-from touchstone_core.settings import InputPath, Settings
+from touchstone_core.settings import Settings
+from touchstone_data_prep.hub.settings import SourceSettings
 
 Language = Literal["en", "zh"]
 
@@ -42,13 +43,14 @@ class FieldMap(Settings):
         return [column for column in self.model_dump(exclude={"language"}).values() if column]
 
 
-class GeneralSource(Settings):
-    """A file or folder of instructions. A bare path stands for `{path: ...}`."""
+class GeneralSource(SourceSettings):
+    """Conversations, or requests with answers, in JSON, JSON Lines, Parquet, CSV or Excel files.
 
-    path: InputPath
-    """Conversations, or requests with answers, in JSON, JSON Lines, Parquet, CSV or Excel files."""
+    A bare path stands for `{path: ...}`.
+    """
+
     name: str = ""
-    """The name in `weights`, `caps` and the mix card. By default, the path's name without its suffix."""
+    """The name in `weights`, `caps` and the mix card. By default, the last part of its path or dataset."""
     fields: list[FieldMap] = []
     """Other column names. Each entry makes one example from each row; a bilingual file has two."""
     ignore_columns: list[str] = []
@@ -59,10 +61,23 @@ class GeneralSource(Settings):
     def _name_after_path(cls, values: Any) -> Any:
         if isinstance(values, str | Path):
             values = {"path": values}
-        if isinstance(values, dict) and not values.get("name") and isinstance(values.get("path"), str | Path):
-            name = Path(values["path"]).absolute().name
+        unnamed = isinstance(values, dict) and not values.get("name")
+        if unnamed and isinstance(place := values.get("path") or values.get("dataset"), str | Path):
+            name = Path(place).absolute().name
             return values | {"name": re.sub(r"(?<=.)(\.[A-Za-z]\w*)+$", "", name)}
         return values
+
+    @model_validator(mode="after")
+    def _names_its_files(self) -> Self:
+        if self.dataset and not self.files:
+            raise ValueError("name the dataset's files, as in files: ['data/train-*.parquet'].")
+        return self
+
+    @property
+    def place(self) -> Path:
+        """A hub source has one once it is downloaded."""
+        assert self.path
+        return self.path
 
 
 class MixSettings(Settings):
@@ -71,7 +86,7 @@ class MixSettings(Settings):
     tasks: list[str] | None = None
     """Tasks and suites whose train splits go in. null takes the built-in ones, and none of your own."""
     general: list[GeneralSource] = []
-    """Your own instruction files or folders."""
+    """General instructions: files, folders or datasets on the hub."""
     languages: list[Language] = Field(default=["en", "zh"], min_length=1)
     """Tasks and general rows in other languages are left out."""
     weights: dict[str, NonNegativeFloat] = {}
@@ -104,6 +119,10 @@ class MixSettings(Settings):
         if repeated := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f"two sources are called '{repeated}'. Remove one, or give it another `name`.")
         return self
+
+    @property
+    def general_by_name(self) -> dict[str, GeneralSource]:
+        return {source.name: source for source in self.general}
 
     def weight(self, source: str) -> float:
         return self.weights.get(source, 1.0)

@@ -1,5 +1,10 @@
+from dataclasses import asdict
+from typing import Any
+
 import click
 
+from touchstone_core.errors import UserError
+from touchstone_core.progress import printable, warn
 from touchstone_pipeline.commands._runs import cell
 from touchstone_pipeline.commands._shared import json_option, print_json, print_table, set_option
 
@@ -12,25 +17,40 @@ from touchstone_pipeline.commands._shared import json_option, print_json, print_
     type=click.FloatRange(0.01, 1),
     help="The share of the GPU's peak that training reaches.  [default: each stage's usual share]",
 )
+@click.option(
+    "--read-sources",
+    "reads",
+    is_flag=True,
+    help="Also read the first rows of every source, and check its fields and size. Nothing is downloaded.",
+)
 @json_option
-def command(config: str, overrides: tuple[str, ...], mfu: float | None, as_json: bool) -> None:
+def command(config: str, overrides: tuple[str, ...], mfu: float | None, reads: bool, as_json: bool) -> None:
     """Check a config, and estimate memory, time and disk.
 
     Plans for the config's cluster if it has one, and otherwise for this machine. Needs no GPU or weights.
     """
-    from touchstone_core.progress import warn
     from touchstone_pipeline.config.files import load_recipe
     from touchstone_pipeline.executors.slurm import cluster_world_sizes
-    from touchstone_pipeline.run.plan import plan
+    from touchstone_pipeline.run.plan import plan, read_sources
     from touchstone_pipeline.run.start import local_world_sizes
 
     recipe = load_recipe(config, overrides)
     planned = plan(recipe, (cluster_world_sizes if recipe.cluster else local_world_sizes)(recipe), mfu)
+    if reads:
+        previews, warnings = read_sources(recipe)
+        planned["sources"] = list(map(asdict, previews))
+        planned["licences"] = [preview.licence for preview in previews if preview.licence]
+        planned["warnings"] += warnings
     for warning in planned["warnings"]:
         warn(warning)
-    if as_json:
-        print_json(planned)
-        return
+    (print_json if as_json else _print_plan)(planned)
+    if errors := [
+        f"{each['source']}: {each['error']}" for each in planned.get("sources", []) if each["error"]
+    ]:
+        raise UserError("\n  ".join(["These sources cannot be read.", *errors]))
+
+
+def _print_plan(planned: dict[str, Any]) -> None:
     stages = planned["stages"].values()
     figures = {"GPUs": "gpus", "steps": "steps", "tokens": "tokens", "days": "days", "GPU-hours": "gpu_hours"}
     figures |= {
@@ -49,5 +69,18 @@ def command(config: str, overrides: tuple[str, ...], mfu: float | None, as_json:
             [f"fits {card.removesuffix('gb')} GB", *(answers[stage["fits"].get(card)] for stage in stages)]
         )
     click.echo(f"{planned['model']}: {planned['parameters']:,} parameters")
-    print_table(recipe.name, ["", *planned["stages"]], rows)
+    print_table(planned["name"], ["", *planned["stages"]], rows)
     click.echo("\n".join(planned["assumptions"]))
+    if sources := planned.get("sources"):
+        rows = [
+            [
+                *(each["source"], each["kind"], f"{each['files']:,}", f"{each['bytes'] / 1e9:,.2f}"),
+                f"{each['tokens']:,}",
+                "failed" if each["error"] else ", ".join(each["languages"]) or "read",
+            ]
+            for each in sources
+        ]
+        title = f"Sources, {sum(each['bytes'] for each in sources) / 1e9:,.1f} GB"
+        print_table(title, ["", "kind", "files", "GB", "tokens, guessed from size", "first rows"], rows)
+    for licence in planned["licences"]:
+        click.echo(printable(licence))

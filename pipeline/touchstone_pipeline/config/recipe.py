@@ -10,6 +10,7 @@ from touchstone_core.overrides import merged
 from touchstone_core.secrets import holds_secret
 from touchstone_core.settings import Operational, Settings
 from touchstone_core.tracking import WandbSettings
+from touchstone_data_prep.hub.settings import SourceSettings
 from touchstone_eval.settings import EvalSettings
 from touchstone_eval.solvers import SOLVERS
 from touchstone_pipeline.stages.data import DataSettings
@@ -148,6 +149,14 @@ class Recipe(_WithStages):
     def stage_types(self) -> list[StageType]:
         """Those in use, in order."""
         return [stage for stage in STAGE_TYPES.values() if stage.in_use(self)]
+
+    @property
+    def sources(self) -> dict[str, SourceSettings]:
+        """The named data of the stages in use, as `corpus/news`."""
+        stages = self.stage_types
+        return {
+            f"{each.name}/{name}": source for each in stages for name, source in each.sources(self).items()
+        }
 
     @property
     def training_stages(self) -> list[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from touchstone_core.errors import UserError
 from touchstone_core.progress import warn
 from touchstone_core.store.locking import exclusive
+from touchstone_data_prep.hub.download import download_sources
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.executors.machine import training_processes
 from touchstone_pipeline.executors.slurm import cluster_world_sizes, profile_of, refuse_active_jobs
@@ -96,7 +97,16 @@ def started(
         save_digests(home, digests)
         record_runs(runs, versions, restart=restart)
         announce_revisions(runs, versions)
+        _download(runs)
         yield runs
+
+
+def _download(runs: Sequence[Run]) -> None:
+    """Here and not in the jobs, whose nodes often have no internet."""
+    due = [(run, kind) for run in runs for kind in run.recipe.stage_types if not run.finished(kind.name)]
+    download_sources({run.path(kind.name): kind.sources(run.recipe) for run, kind in due})
+    for run, kind in due:
+        kind.check_downloads(run)
 
 
 def _is_recorded(run: Run) -> bool:

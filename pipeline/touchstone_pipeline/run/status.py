@@ -7,6 +7,7 @@ from pathlib import Path
 from touchstone_core.formats.summaries import REPORT_FILE
 from touchstone_core.store.locking import is_locked
 from touchstone_core.training.log import read_log
+from touchstone_data_prep.hub.download import LISTINGS
 from touchstone_pipeline.checkpoint_eval.models import all_models
 from touchstone_pipeline.executors.slurm import REPORT_JOB, evaluation_job, job_names, slurm_folder
 from touchstone_pipeline.run.execute import STAGE_LOCK
@@ -64,7 +65,7 @@ def _run_statuses(run: Run, jobs: dict[str, JobState]) -> Iterator[StageStatus]:
 def _local_state(finished: bool, folder: Path, lock: str) -> str:
     if finished:
         return "completed"
-    if not folder.is_dir():
+    if not folder.is_dir() or list(folder.iterdir()) == [folder / LISTINGS]:
         return "not started"
     return "running" if is_locked(folder, lock) else "stopped"
 

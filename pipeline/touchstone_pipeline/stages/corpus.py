@@ -1,6 +1,6 @@
 """The pretraining text, cleaned and tokenised."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +8,8 @@ from touchstone_core.formats.corpus import DATA_CARD_FILE
 from touchstone_core.store.fingerprint import visible_files
 from touchstone_data_prep.corpus.build import build_corpus, check_corpus, corpus_counts, phases, run_phase
 from touchstone_data_prep.corpus.layout import Layout
-from touchstone_data_prep.corpus.settings import CorpusSettings
+from touchstone_data_prep.corpus.settings import CorpusSettings, Source
+from touchstone_data_prep.hub.preview import Preview, preview_corpus
 from touchstone_pipeline.stages.record import (
     BASE_MODEL,
     BENCHMARK_DATA,
@@ -49,6 +50,13 @@ class CorpusStage(BuildStage[CorpusSettings]):
 
     def check(self, recipe: "Recipe", home: Path) -> None:
         check_corpus(self.settings(recipe))
+
+    def sources(self, recipe: "Recipe") -> Mapping[str, Source]:
+        return self.settings(recipe).sources
+
+    def preview(self, recipe: "Recipe") -> Iterator[Preview]:
+        check_corpus(self.settings(recipe))
+        return preview_corpus(self.settings(recipe))
 
     def build(self, run: "Run") -> StageCounts:
         return build_corpus(self.settings(run.recipe), **self._folders(run))

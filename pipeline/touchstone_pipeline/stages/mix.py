@@ -1,14 +1,16 @@
 """The instruction data: the benchmark's train rows and general instructions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from touchstone_core.formats.chat import ChatFormat
 from touchstone_core.formats.rows import imported_tasks, load_dataset
 from touchstone_core.progress import warn
+from touchstone_data_prep.hub.preview import Preview, preview_instructions
 from touchstone_data_prep.mix.build import build_mix, check_mix
-from touchstone_data_prep.mix.settings import MixSettings
+from touchstone_data_prep.mix.settings import GeneralSource, MixSettings
+from touchstone_data_prep.mix.sources.general import check_general, on_disk
 from touchstone_eval.benchmarks import BENCHMARKS, SHOTS_ONLY, SUITES
 from touchstone_eval.importer.stage import own_tasks_in
 from touchstone_eval.prompts.templates import resolve_chat_format
@@ -72,6 +74,17 @@ class MixStage(BuildStage[MixSettings]):
                     f"Tuning leaves out the train rows of {own.task.id}. "
                     f"To use them, set mix.tasks to [{tasks}]."
                 )
+
+    def sources(self, recipe: "Recipe") -> Mapping[str, GeneralSource]:
+        return self.settings(recipe).general_by_name
+
+    def preview(self, recipe: "Recipe") -> Iterator[Preview]:
+        return map(preview_instructions, self.settings(recipe).general)
+
+    def check_downloads(self, run: "Run") -> None:
+        for general in self.settings(run.recipe).general:
+            if general.dataset:
+                check_general(on_disk(general, run.path(self.name)))
 
     def check_base(self, run: "Run") -> None:
         """A tokenizer without a chat template would otherwise show only when the corpus is done."""

@@ -11,8 +11,10 @@ from touchstone_core.models import ModelShape
 from touchstone_core.settings import Settings
 from touchstone_core.training.checkpoints import Checkpoint
 from touchstone_core.training.launch import Launch
+from touchstone_data_prep.hub.settings import SourceSettings
 
 if TYPE_CHECKING:
+    from touchstone_data_prep.hub.preview import Preview
     from touchstone_pipeline.config.recipe import Recipe
     from touchstone_pipeline.run.folder import Run
     from touchstone_pipeline.stages.base_model import BaseSource
@@ -121,8 +123,19 @@ class _Stage(ABC, Generic[SectionT]):
     def check(self, recipe: "Recipe", home: Path) -> None:
         """Refuse, before any stage starts, the files and settings that would stop this one."""
 
+    def sources(self, recipe: "Recipe") -> Mapping[str, SourceSettings]:
+        """Its data by name. What is on the hub is downloaded before any stage starts."""
+        return {}
+
+    def preview(self, recipe: "Recipe") -> Iterator["Preview"]:
+        """The first rows of each of its sources."""
+        return iter(())
+
+    def check_downloads(self, run: "Run") -> None:
+        """Refuse downloaded files that would stop this stage."""
+
     def check_base(self, run: "Run") -> None:
-        """The same for the base model's files, once they are at hand."""
+        """Refuse a base model whose files would stop this stage."""
 
     def named_tasks(self, recipe: "Recipe") -> Iterator[tuple[str, str]]:
         """Each task that its section names, after the key that names it."""

@@ -16,7 +16,7 @@ RANGE_BYTES = 2**28
 
 def byte_ranges(item: Input) -> list[Input]:
     """Compressed files and other formats have no place to start but the beginning, and stay whole."""
-    if item.path is None or item.left_out or item.size <= RANGE_BYTES:
+    if item.path is None or item.hub or item.left_out or item.size <= RANGE_BYTES:
         return [item]
     starts = {0, item.size}
     try:

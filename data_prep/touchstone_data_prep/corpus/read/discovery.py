@@ -12,7 +12,7 @@ from touchstone_core.store.fingerprint import visible_files
 from touchstone_data_prep.corpus.layout import Input, SourcePlan
 from touchstone_data_prep.corpus.read.byte_ranges import byte_ranges
 from touchstone_data_prep.corpus.read.hub import hub_inputs
-from touchstone_data_prep.corpus.settings import CorpusSettings, Domain
+from touchstone_data_prep.corpus.settings import CorpusSettings, Domain, Source
 
 # A folder for each company or day would give thousands of sources, too small to weight or validate on.
 _MAX_SOURCES = 64
@@ -38,14 +38,9 @@ def discover(settings: CorpusSettings, out: Path) -> tuple[dict[str, SourcePlan]
     inputs: list[Input] = []
     seen: set[Path] = set()
     for name, source in sorted(settings.sources.items()):
-        sources[name] = SourcePlan(
-            domain=source.domain or _domain(name),
-            text_fields=source.text_fields or settings.text_fields,
-            join=source.join,
-            join_by=source.join_by,
-        )
+        sources[name] = source_plan(name, source, settings)
         if source.path is None:
-            inputs += hub_inputs(name, source, settings.shards)
+            inputs += hub_inputs(name, source, settings.shards, out)
             continue
         for file in _files(source.path, out):
             inside = file.relative_to(source.path if source.path.is_dir() else file.parent)
@@ -65,6 +60,15 @@ def discover(settings: CorpusSettings, out: Path) -> tuple[dict[str, SourcePlan]
                         "its settings. Rename one of them."
                     )
     return sources, [piece for item in inputs for piece in byte_ranges(item)]
+
+
+def source_plan(name: str, source: Source, settings: CorpusSettings) -> SourcePlan:
+    return SourcePlan(
+        domain=source.domain or _domain(name),
+        text_fields=source.text_fields or settings.text_fields,
+        join=source.join,
+        join_by=source.join_by,
+    )
 
 
 def _real(file: Path) -> Path:

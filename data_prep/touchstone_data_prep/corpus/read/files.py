@@ -102,7 +102,7 @@ class _InputReader:
     def _texts(self) -> Texts:
         path, suffix = self._path, format_suffix(self._path)
         if self._item.hub:
-            yield from self._row_texts(hub_records(self._item.name, self._item.hub))
+            yield from self._row_texts(hub_records(self._item))
         elif self._item.offset is not None:
             yield from self._row_texts(range_rows(self._item, self._count_encoding))
         elif self._item.is_special:

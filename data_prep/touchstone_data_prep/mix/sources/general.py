@@ -12,6 +12,7 @@ from touchstone_core.reading import RECORD_SUFFIXES, Record, format_suffix, read
 from touchstone_core.reading.record import folded
 from touchstone_core.store.fingerprint import visible_files
 from touchstone_data_prep.corpus.read.discovery import is_note
+from touchstone_data_prep.hub.download import stored_listing
 from touchstone_data_prep.mix.examples import Example, Source, count
 from touchstone_data_prep.mix.settings import FieldMap, GeneralSource, Language, MixSettings
 from touchstone_data_prep.mix.sources.conversations import TOOL_COLUMNS, language_of, read_conversation
@@ -23,6 +24,14 @@ MARKED_BAD = "marked as bad"
 _METADATA = ("meta", "metadata")
 _MEDIA = ("image", "images", "video", "videos", "audio", "audios")
 _CURE = "Rows need a list of turns, or a request and an answer, or a `fields` entry that names their columns."
+
+
+def on_disk(general: GeneralSource, out: Path) -> GeneralSource:
+    """A hub source with the folder of its download as its path, and its files by name."""
+    if not general.dataset:
+        return general
+    listing = stored_listing(general, out)
+    return general.model_copy(update={"path": listing.folder, "files": [file.name for file in listing.files]})
 
 
 def check_general(general: GeneralSource) -> None:
@@ -40,12 +49,12 @@ def check_general(general: GeneralSource) -> None:
         except UserError as error:
             problems.append(error)
     cause = problems[0] if problems else "It has no rows."
-    raise UserError(f"{general.path} has no usable instructions. {cause} {_CURE}")
+    raise UserError(f"{general.place} has no usable instructions. {cause} {_CURE}")
 
 
 def read_general(general: GeneralSource, settings: MixSettings, notes: list[str]) -> Source:
     source = Source.named(general.name)
-    root = general.path if general.path.is_dir() else general.path.parent
+    root = general.place if general.place.is_dir() else general.place.parent
     files = _files(general)
     failed: dict[Path, str] = {}
     unused: set[str] = set()
@@ -60,20 +69,20 @@ def read_general(general: GeneralSource, settings: MixSettings, notes: list[str]
     limit = f"more than max_bad_share ({settings.max_bad_share:g})"
     if _size(list(failed)) > settings.max_bad_share * _size(files):
         largest = max(failed, key=lambda file: _size([file]))
-        raise UserError(f"Unreadable files are {limit} of {general.path}. The largest: {failed[largest]}")
+        raise UserError(f"Unreadable files are {limit} of {general.place}. The largest: {failed[largest]}")
     if bad := source.counts.dropped.get(UNREADABLE):
         found = f"{bad:,} of {source.counts.read:,} rows"
         first = source.counts.examples[UNREADABLE][0]
         if bad > settings.max_bad_share * source.counts.read:
-            raise UserError(f"{general.path}: {found} are unreadable, {limit}. The first: {first}")
+            raise UserError(f"{general.place}: {found} are unreadable, {limit}. The first: {first}")
         notes.append(f"{general.name}: {found} are set aside. The first: {first}")
     if unused:
         names = listed(sorted(unused), 10)
         notes.append(
             f"{general.name}: these columns are not used: {names}. Name them in `fields` to use them."
         )
-    if others := [
-        file.name for file in sorted({*visible_files(general.path)} - {*files}) if not is_note(file)
+    if others := not general.files and [
+        file.name for file in sorted({*visible_files(general.place)} - {*files}) if not is_note(file)
     ]:
         notes.append(f"{general.name}: not read, as they are not tables or JSON: {listed(others, 10)}")
     return source
@@ -89,7 +98,7 @@ def _read_file(
         source.drop(UNREADABLE, _relative(error, root))
 
     # A lone file's name stays out of its rows' ids, so that the same rows saved another way mix the same.
-    prefix = f"{file.relative_to(root).as_posix()}:" if general.path.is_dir() else ""
+    prefix = f"{file.relative_to(root).as_posix()}:" if general.place.is_dir() else ""
     read: list[tuple[Example, set[str], Language | None]] = []
     marks = RowMarks()
     unused: set[str] = set()
@@ -178,11 +187,13 @@ def _marks(others: dict[str, Any], layouts: list[FieldMap]) -> dict[str, Any]:
 
 
 def _files(general: GeneralSource) -> list[Path]:
-    if not general.path.exists():
-        raise UserError(f"The instruction source {general.path} does not exist.")
-    if not general.path.is_dir():
-        return [general.path]
-    return [file for file in visible_files(general.path) if format_suffix(file) in RECORD_SUFFIXES]
+    if not general.place.exists():
+        raise UserError(f"The instruction source {general.place} does not exist.")
+    if general.files:
+        return [general.place / name for name in general.files]
+    if not general.place.is_dir():
+        return [general.place]
+    return [file for file in visible_files(general.place) if format_suffix(file) in RECORD_SUFFIXES]
 
 
 def _records(
