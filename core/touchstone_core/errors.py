@@ -21,7 +21,7 @@ class ReadFailed(UserError):
 
 
 class MissingColumn(UserError):
-    """For callers that know of another cure than renaming it."""
+    """A file lacks a column. Its own type lets a caller suggest a flag in place of renaming the column."""
 
 
 class StageFailed(TouchstoneError):

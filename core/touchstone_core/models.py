@@ -83,7 +83,7 @@ def read_model_config(folder: Path) -> dict[str, Any]:
 
 
 def read_model_shape(folder: Path) -> ModelShape:
-    """Of any language model. A mixture of experts counts as the dense model with as many weights."""
+    """Works for any language model. A mixture of experts counts as the dense model with as many weights."""
     config = read_model_config(folder)
     if config.get("model_type") not in ARCHITECTURES:
         config = _in_llamas_terms(config, folder)

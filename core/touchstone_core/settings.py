@@ -71,7 +71,7 @@ class Settings(BaseModel):
 
 
 def differing_keys(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    """Of two identities. A key that only one has was changed to or from its default."""
+    """Compares two results of `Settings.identity`, which leaves out a key that is at its default."""
     unset = object()
     return sorted(key for key in {*before, *now} if before.get(key, unset) != now.get(key, unset))
 

@@ -83,7 +83,7 @@ def _no_thought(chat: ChatFormat, tokenizer: Any) -> str:
 
 @lru_cache(maxsize=8)
 def _forced_no_thought(chat: ChatFormat, tokenizer: Any) -> str:
-    """Nothing where the template has a switch of its own."""
+    """The text that turns thinking off. Empty where the template's own switch does that."""
     usual = chat.model_copy(update={"thinking": None}).apply(tokenizer, [_QUESTION], prompt=True)
     return chat.no_thought(tokenizer) if chat.apply(tokenizer, [_QUESTION], prompt=True) == usual else ""
 

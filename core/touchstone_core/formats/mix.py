@@ -15,9 +15,9 @@ MIX_CARD_FILE = "mix-card.json"
 # `tools` where a row has some. Messages are as chat templates take them.
 TRAIN = "train"
 VALIDATION = "validation"
-# An answer may have two keys more. False under the first makes it only context. The second has the text that
-# is taught, with its last token, where that is not just the content and the end of the turn.
+# An answer with False under this key is only context, and gets no loss.
 LOSS = "loss"
+# The text to train on, with its last token, where that is not just the content and the end of the turn.
 TAUGHT = "taught"
 
 

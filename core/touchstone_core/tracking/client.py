@@ -141,7 +141,7 @@ def _request(
 
 
 def has_news(request: Request) -> bool:
-    """Spares a finished stage the seconds that starting W&B takes."""
+    """Whether the training log changed since it was last sent. If not, W&B's slow start is skipped."""
     assert request.stage_folder
     mark = request.file("forwarded")
     return log_stamp(request.run_folder / request.stage_folder) not in (

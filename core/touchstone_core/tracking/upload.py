@@ -155,7 +155,7 @@ def _catch_up(run: Path, run_id: str) -> None:
 
 
 def _logged_anew(evaluations: list[Path], scratch: Path) -> list[Path]:
-    """A part knows its tables by absolute paths, to files that W&B deletes even when their upload fails."""
+    """Log again in `scratch`: parts name tables by absolute path, and W&B deletes them even on failure."""
     record = run_record(evaluations[0])
     request = Request(
         settings=WandbSettings(project=record.project, entity=record.entity or None),

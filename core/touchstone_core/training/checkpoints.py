@@ -117,8 +117,8 @@ def complete_checkpoints(stage: Path) -> list[Checkpoint]:
 
 
 def scheduled_checkpoints(stage: Path) -> list[Checkpoint]:
-    """The complete ones that are not temporary."""
-    # Asked in this order, one that is deleted meanwhile cannot pass for a scheduled one.
+    """The complete checkpoints that are not temporary."""
+    # Deleting a checkpoint also removes its temporary mark, so check afterwards that it is still there.
     return [found for found in complete_checkpoints(stage) if not found.temporary and found.complete]
 
 

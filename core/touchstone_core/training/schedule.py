@@ -31,7 +31,7 @@ class SaveSchedule:
         return step % self._every_steps == 0 or step == self._total_steps
 
     def overdue(self) -> bool:
-        """Whether a save after the next step would be whole too late.
+        """Whether to save now, because a save after the next step would finish too late.
 
         Ask once after every step, on one rank, and broadcast the answer: no two clocks agree.
         """

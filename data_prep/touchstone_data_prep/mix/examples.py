@@ -7,7 +7,7 @@ from typing import Any
 
 from touchstone_core.formats.mix import MixSource, is_taught
 
-# A `role` and its `content`. An answer may have these two keys as well, and those of the mix's format.
+# A `role` and its `content`. An answer may also have `REASONING`, `CALLS`, `LOSS` and `TAUGHT`.
 Turn = dict[str, Any]
 REASONING, CALLS = "reasoning_content", "tool_calls"
 _NAMED_DROPS = 5

@@ -26,7 +26,7 @@ METHOD_NOTE = (
 class Contrast:
     reference: ScoredModel
     candidate: ScoredModel
-    # Or the reason why the two cannot be compared.
+    # A string is the reason why the two cannot be compared.
     outcome: Comparison | str
 
 

@@ -22,7 +22,7 @@ from touchstone_eval.statistics.averages import averages
 from touchstone_eval.statistics.pairing import Pairing, pair_rows
 
 _LONGEST_NAME = 30
-_MARKERS = (STUDY_SUMMARY_FILE, RUN_SUMMARY_FILE, RESULTS_FILE, DATA_CARD_FILE)
+_REPORTABLE_FILES = (STUDY_SUMMARY_FILE, RUN_SUMMARY_FILE, RESULTS_FILE, DATA_CARD_FILE)
 
 
 @dataclass(eq=False)
@@ -100,7 +100,7 @@ class ReportedStudy:
 @dataclass
 class Sources:
     names: list[str] = field(default_factory=list)
-    # Those in the leaderboard, in the order given.
+    # The models in the leaderboard, in the order given.
     models: list[ScoredModel] = field(default_factory=list)
     # The model that each results folder or run stands for.
     main: list[ScoredModel] = field(default_factory=list)
@@ -124,7 +124,7 @@ class Sources:
 
     @property
     def rivals(self) -> list[ScoredModel]:
-        """Those that the summary names the best of. One seed does not stand for a study's arm."""
+        """The models among which the summary names the best. One seed does not stand for a study's arm."""
         seeds = [model for study in self.studies for arm in study.finished.values() for model in arm.values()]
         return [model for model in self.models if model not in seeds]
 
@@ -280,10 +280,11 @@ def _not_reportable(folder: Path) -> UserError:
             f"{folder} has replies and no scores. Run its `touchstone eval` command again to finish it, "
             f"or `touchstone score {folder} --out {folder}`."
         )
-    inside = sorted({str(file.parent) for marker in _MARKERS for file in folder.glob(f"*/{marker}")})
+    inside = sorted({str(file.parent) for name in _REPORTABLE_FILES for file in folder.glob(f"*/{name}")})
     cure = (
         f"Name the folders inside it, such as {inside[0]}."
         if inside
         else "`touchstone eval`, `score --out`, `run` and `ablate` write such folders."
     )
-    return UserError(f"{folder} has nothing to report on: none of {', '.join(_MARKERS)} is in it. {cure}")
+    wanted = ", ".join(_REPORTABLE_FILES)
+    return UserError(f"{folder} has nothing to report on: none of {wanted} is in it. {cure}")

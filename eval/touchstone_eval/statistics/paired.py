@@ -31,7 +31,7 @@ class PairedDraws:
 
     @classmethod
     def mean(cls, metrics: Sequence["PairedDraws"]) -> "PairedDraws":
-        """Of several metrics of one task, drawn on the same resamples."""
+        """The mean of several metrics of one task, drawn on the same resamples."""
         total = cls.weighted_sum([(1 / len(metrics), draws) for draws in metrics])
         return replace(total, differing=metrics[0].differing, degrees=metrics[0].degrees)
 

@@ -66,7 +66,7 @@ class EvaluationQueue:
 
     def _evaluate_next(self) -> bool:
         due = [name for name in self.pending() if self._failures[name] < self.attempts]
-        # New ones share a process, whose start is slow. One that has failed goes alone, and last.
+        # Starting a process is slow, so new checkpoints share one. Failed ones are retried last, singly.
         names = [name for name in due if not self._failures[name]] or sorted(
             due, key=self._failures.__getitem__
         )[:1]

@@ -40,7 +40,7 @@ class RunModel:
 
     @property
     def evaluated(self) -> bool:
-        """Results outlive their checkpoint, but do not stand for another that is saved in its place."""
+        """Results still count when the checkpoint is deleted, but not when its step is saved anew."""
         if not (manifest := read_manifest(self.folder)):
             return False
         return self.save_id in (None, manifest.counts.get("save_id") or "")
@@ -51,7 +51,7 @@ class RunModel:
 
 
 def stage_models(run: Run, stage: str) -> list[RunModel]:
-    """Those that are due, and those that were evaluated and whose checkpoints may since be gone."""
+    """The checkpoints that are due for evaluation, and those already evaluated, even if since deleted."""
     steps = {checkpoint.step for checkpoint in scheduled_checkpoints(run.path(stage))}
     which = run.recipe.hooks.checkpoints
     if which != "all":
@@ -65,13 +65,13 @@ def stage_models(run: Run, stage: str) -> list[RunModel]:
 
 
 def all_models(run: Run) -> list[RunModel]:
-    """In the order of training."""
+    """The base model, and then each stage's checkpoints in the order of training."""
     checkpoints = (found for stage in run.recipe.training_stages for found in stage_models(run, stage))
     return [RunModel(run, BASE), *checkpoints]
 
 
 def pending_models(run: Run) -> list[RunModel]:
-    """Those that can be evaluated now and have not been."""
+    """The models that can be evaluated now and have not been."""
 
     def ready(model: RunModel) -> bool:
         needs = run.stages[model.evaluation_stage].needs

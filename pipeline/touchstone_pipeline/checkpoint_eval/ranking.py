@@ -23,7 +23,7 @@ class _Rescored(Stored):
 
     FORMAT = "touchstone-rescored"
 
-    # Of the stored results and the scorer's version.
+    # The digest of the stored results and the scorer's version.
     key: str
     overall: float | None
 
@@ -36,14 +36,14 @@ class CheckpointRanking:
     replaced: Mapping[Path, float | None]
 
     def best(self, folders: Iterable[Path], *, as_stored: bool = False) -> Path | None:
-        """By validation rows, never by the reported ones. Of equals, the later."""
+        """The best by validation rows, never by the reported ones. A tie goes to the later checkpoint."""
         scores = self.replaced if as_stored else self.scores
         found = ((scores.get(folder / VALIDATION), place, folder) for place, folder in enumerate(folders))
         return max((each for each in found if each[0] is not None), default=(None,))[-1]
 
 
 def rank(folders: Iterable[Path]) -> CheckpointRanking:
-    """Of the checkpoints' folders whose evaluation has finished."""
+    """The scores in those of the checkpoints' folders whose evaluation has finished."""
     paths = (folder / split for folder in folders if (folder / MANIFEST_FILE).is_file() for split in SPLITS)
     stored = {path: load_results(path) for path in paths if (path / RESULTS_FILE).is_file()}
     scores = {path: results.overall for path, results in stored.items()}

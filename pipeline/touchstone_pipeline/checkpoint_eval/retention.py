@@ -1,6 +1,6 @@
 """Keep checkpoints that await evaluation, and each stage's best, from being deleted.
 
-The arms of a study can share their training and evaluate it differently, so each way has holds of its own.
+The arms of a study can share their training and evaluate it differently, so each arm has holds of its own.
 """
 
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ def initial_holds(run: Run, stage: str) -> list[str]:
 def _best_steps(run: Run, evaluated: list[RunModel]) -> Iterator[int]:
     ranking = rank(model.folder for model in all_models(run))
     steps = {model.folder: model.step for model in evaluated}
-    # One whose results are being rewritten, or are lost, may be the best.
+    # A checkpoint whose results are lost or being rewritten may be the best, so it is kept.
     for folder, step in steps.items():
         if (folder / VALIDATION).is_dir() and folder / VALIDATION not in ranking.scores:
             yield step
@@ -43,12 +43,12 @@ def settle_holds(run: Run, stage: str) -> None:
     if not run.path(stage).is_dir():
         return
     with exclusive(run.path(stage), "retention-lock", wait=True):
-        # Listed first: one that completes meanwhile keeps the holds that its trainer gave it.
+        # List them first, so that a checkpoint that completes meanwhile keeps its trainer's holds.
         checkpoints = complete_checkpoints(run.path(stage))
         wanted: dict[int, set[str]] = {checkpoint.step: set() for checkpoint in checkpoints}
         for each in run.sharing(stage):
             models = stage_models(each, stage)
-            # Asked once: one that finishes meanwhile must stay held until it has competed for best.
+            # Check once: a checkpoint whose evaluation ends meanwhile must stay held until it is ranked.
             awaiting = [model for model in models if not model.evaluated]
             for model in awaiting:
                 wanted.get(model.step, set()).add(_hold("awaiting", each, stage))

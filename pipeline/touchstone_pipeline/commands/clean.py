@@ -36,14 +36,14 @@ def command(folder: Path, dry_run: bool, earlier: bool) -> None:
         if not dry_run:
             held.enter_context(exclusive(home))
             refuse_active_jobs(home, "whose files could be removed under them")
-        shares = survey(home)
-        doomed = [share for share in shares if fates[share.need] == gone]
+        usages = survey(home)
+        doomed = [usage for usage in usages if fates[usage.need] == gone]
         if not dry_run:
-            for share in doomed:
-                share.remove()
+            for usage in doomed:
+                usage.remove()
             remove_dead_links(home)
     rows = [
-        [each.path.relative_to(home), each.holds, decimal(each.size), fates[each.need]] for each in shares
+        [each.path.relative_to(home), each.holds, decimal(each.size), fates[each.need]] for each in usages
     ]
     print_table(str(home), ["folder", "holds", "size", ""], rows)
-    click.echo(f"{'Would free' if dry_run else 'Freed'} {decimal(sum(share.size for share in doomed))}.")
+    click.echo(f"{'Would free' if dry_run else 'Freed'} {decimal(sum(usage.size for usage in doomed))}.")

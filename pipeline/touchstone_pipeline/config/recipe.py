@@ -147,7 +147,7 @@ class Recipe(_WithStages):
 
     @property
     def stage_types(self) -> list[StageType]:
-        """Those in use, in order."""
+        """The stages in use, in order."""
         return [stage for stage in STAGE_TYPES.values() if stage.in_use(self)]
 
     @property

@@ -13,7 +13,7 @@ from touchstone_pipeline.config.recipe import LocalSettings
 
 @cache
 def visible_gpus() -> list[str]:
-    """As CUDA_VISIBLE_DEVICES would name them."""
+    """The GPUs that this process may use, as CUDA_VISIBLE_DEVICES names them."""
     if not shutil.which("nvidia-smi"):
         return []
     listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout

@@ -26,7 +26,7 @@ class DiskUsage:
     holds: str
     need: Need
     size: int
-    # What removing it removes, if not all of `path`.
+    # The files to delete, where that is not all of `path`.
     parts: tuple[Path, ...] | None = None
 
     def remove(self) -> None:
@@ -42,31 +42,31 @@ def survey(home: Path) -> list[DiskUsage]:
     earlier = [folder for folder in folders if folder not in used]
     counted: set[tuple[int, int]] = set()
 
-    def share(path: Path, holds: str, need: Need, parts: list[Path] | None = None) -> DiskUsage:
+    def usage(path: Path, holds: str, need: Need, parts: list[Path] | None = None) -> DiskUsage:
         size = sum(_new_bytes(part, counted) for part in ([path] if parts is None else parts))
         return DiskUsage(path, holds, need, size, None if parts is None else tuple(parts))
 
     # Counted before their stages, so that a stage's size is what stays of it.
     spare = [
-        share(folder, "optimizer states of finished training", Need.NONE, files)
+        usage(folder, "optimizer states of finished training", Need.NONE, files)
         for folder in folders
         if (files := _optimizer_files(folder))
     ]
-    spare += [share(cache, "a cache", Need.NONE) for folder in folders if (cache := _cache(folder))]
+    spare += [usage(cache, "a cache", Need.NONE) for folder in folders if (cache := _cache(folder))]
     cut_short = sorted(stages_folder(home).rglob(".*.partial"))
-    spare += [share(stages_folder(home), "writes that were cut short", Need.NONE, cut_short)] * bool(
+    spare += [usage(stages_folder(home), "writes that were cut short", Need.NONE, cut_short)] * bool(
         cut_short
     )
     # Earlier training can be taken up again only with the data that it was made from.
     trained = any(_name(folder) in TRAINING_STAGES for folder in earlier)
     return [
-        *(share(folder, _contents(folder), Need.IN_USE) for folder in folders if folder in used),
+        *(usage(folder, _contents(folder), Need.IN_USE) for folder in folders if folder in used),
         *(
-            share(folder, _contents(folder), Need.EARLIER if trained or not _is_data(folder) else Need.NONE)
+            usage(folder, _contents(folder), Need.EARLIER if trained or not _is_data(folder) else Need.NONE)
             for folder in earlier
         ),
         *(
-            share(copies, "what a copy made of links", Need.EARLIER)
+            usage(copies, "what a copy made of links", Need.EARLIER)
             for run in runs
             if (copies := run.folder / COPIES).is_dir()
         ),
@@ -82,7 +82,7 @@ def remove_dead_links(home: Path) -> None:
 
 
 def _all_runs(home: Path) -> list[Run]:
-    """Also the arms that a study no longer lists."""
+    """Every run in the folder, including the arms that a study no longer lists."""
     if not is_study(home):
         return [Run.open(home)]
     return [Run.open(file.parent) for file in home.glob(f"arms/*/*/{RUN_FILE}")]

@@ -38,7 +38,7 @@ class RunRecord(Stored):
     group: str
     # For jobs that name no interpreter, even when another job submits them from an environment of its own.
     python: str
-    # Of the packaged files that it began with.
+    # The edition of the packaged files that the run began with; see `packaged.py`.
     edition: int = 1
 
 

@@ -54,15 +54,15 @@ def build_graph(
     base: BaseSource,
     digest: Digest,
     edition: int = LATEST_EDITION,
-    choose: Callable[[Sequence[Stage]], Stage] = lambda forms: forms[-1],
+    choose: Callable[[Sequence[Stage]], Stage] = lambda candidates: candidates[-1],
 ) -> dict[str, Stage]:
     """The stages in use, in the table's order, and then the evaluations.
 
-    `choose` is given each form that a stage has had in any release, and today's last.
+    `choose` picks among the keys that any release would have given a stage. Today's comes last.
     """
     stages: dict[str, Stage] = {}
 
-    def forms(name: str, revision: int, settings: Settings | None, declared: Inputs) -> Iterator[Stage]:
+    def candidates(name: str, revision: int, settings: Settings | None, declared: Inputs) -> Iterator[Stage]:
         needs = [*declared.after, *declared.also_needs]
         # A folder that is unread today still counts in the key of a run that began with it there.
         for unread in ([], list(declared.unread)) if declared.unread else ([],):
@@ -74,7 +74,7 @@ def build_graph(
                 yield Stage(name=name, key=key, needs=needs, inputs=revised, files=files, unread=unread)
 
     def add(name: str, revision: int, settings: Settings | None, declared: Inputs) -> None:
-        stages[name] = choose(list(forms(name, revision, settings, declared)))
+        stages[name] = choose(list(candidates(name, revision, settings, declared)))
 
     model = BASE_MODEL
     for stage in recipe.stage_types:

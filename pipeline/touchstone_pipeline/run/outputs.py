@@ -48,7 +48,7 @@ def link_outputs(run: Run) -> None:
 
 
 def _keep_earlier_model(run: Run, target: Path | None) -> None:
-    """A finished model stays in sight when a changed config takes the name `model` from it."""
+    """Before a changed config moves the `model` link, link the finished model under another name."""
     name = run.folder / "model"
     if name.is_symlink() and name.exists() and (model := name.resolve()) != (target and target.resolve()):
         kept = run.folder / EARLIER_MODELS / model.parent.name
@@ -57,7 +57,7 @@ def _keep_earlier_model(run: Run, target: Path | None) -> None:
 
 
 def _set_aside_copy(run: Run, path: Path) -> None:
-    """A copy that followed links has folders in their places, which would go stale as the run goes on."""
+    """A copy made with `cp -L` has folders where the links were. They would go stale as the run goes on."""
     aside = run.folder / COPIES / f"{'-'.join(path.relative_to(run.folder).parts)}-{uuid.uuid4().hex[:6]}"
     if not aside.parent.is_dir():
         aside.parent.mkdir()

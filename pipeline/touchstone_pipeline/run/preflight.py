@@ -96,14 +96,14 @@ def _check_available(where: str, name: str, available: list[str], raw: Path) -> 
 
 def check_this_machine(recipe: Recipe) -> None:
     check_gpus(recipe.local)
-    for stage, python in recipe.local.python.items():
+    for name, python in recipe.local.python.items():
         if not shutil.which(python):
-            raise UserError(f"local.python.{stage} is {python}, which is not a program.")
-    here = (kind for kind in recipe.stage_types if kind.name not in recipe.local.python)
-    lacking = [kind for kind in here if not all(map(find_spec, kind.modules))]
-    for kind in lacking:
+            raise UserError(f"local.python.{name} is {python}, which is not a program.")
+    here = (stage for stage in recipe.stage_types if stage.name not in recipe.local.python)
+    lacking = [stage for stage in here if not all(map(find_spec, stage.modules))]
+    for stage in lacking:
         # One extra holds what all the stages need.
-        require_extra(kind.extra if len(lacking) == 1 else "train", f"Stage {kind.name}", *kind.modules)
+        require_extra(stage.extra if len(lacking) == 1 else "train", f"Stage {stage.name}", *stage.modules)
     require_extra("models", "A run", "torch", "transformers")
     if EVALUATION not in recipe.local.python:
         for settings in (recipe.evaluation(tuned=True), recipe.evaluation(tuned=False)):

@@ -64,7 +64,7 @@ def check_folder(recipe: Recipe, folder: Path) -> None:
 
 
 def record_runs(runs: Sequence[Run], versions: Versions, *, restart: bool) -> None:
-    """All of them or, if one would waste training, none."""
+    """Write every run's `run.json`, or none of them if one would waste training."""
     changed = []
     for run in runs:
         before = Run.open(run.folder) if (run.folder / RUN_FILE).is_file() else None

@@ -71,7 +71,7 @@ def _local_state(finished: bool, folder: Path, lock: str) -> str:
 
 
 def _with_job(status: StageStatus, job: JobState | None) -> StageStatus:
-    """The folder has the last word on what is finished; Slurm, on why something is not."""
+    """The folder says whether a stage is finished. If it is not, Slurm says why."""
     if job:
         status.job, status.log = str(job.job_id), str(job.log)
         if status.state not in ("completed", "running") and job.state != "completed":

@@ -48,7 +48,7 @@ class Versions(Stored):
         self.save(home / _VERSIONS_FILE)
 
     def choose(self, candidates: Sequence[Stage], home: Path, before: Run | None) -> Stage:
-        """The oldest form of a stage that the run has work of. Failing that today's, which is the last."""
+        """The oldest candidate under whose key the run has stored work, or else the last, today's."""
 
         def has_work(stage: Stage) -> bool:
             folder = stages_folder(home) / stage.id
@@ -74,7 +74,7 @@ def _trained_on(run: Run, name: str) -> list[str]:
 
 
 def announce_revisions(runs: Sequence[Run], versions: Versions) -> None:
-    for name, kind in STAGE_TYPES.items():
+    for name, latest in STAGE_TYPES.items():
         having = [run for run in runs if name in run.stages]
         used = {run.stages[name].revision for run in having}
         if len(used) > 1:
@@ -82,18 +82,20 @@ def announce_revisions(runs: Sequence[Run], versions: Versions) -> None:
                 f"The study's runs use revisions {min(used)} and {max(used)} of stage {name}, so they "
                 "differ by more than their settings. --upgrade gives them all the same."
             )
-        elif used and (revision := used.pop()) < kind.revision:
-            say_newer(f"{name} stage (it {'; it '.join(kind.revisions[revision - 1 :])})")
-        elif versions.revisions.get(name, 1) < kind.revision and not all(
+        elif used and (revision := used.pop()) < latest.revision:
+            say_newer(f"{name} stage (it {'; it '.join(latest.revisions[revision - 1 :])})")
+        elif versions.revisions.get(name, 1) < latest.revision and not all(
             run.finished(name) for run in having
         ):
-            warn(f"Stage {name} is still to be made, so it takes a newer revision: it {kind.revisions[-1]}.")
+            warn(
+                f"Stage {name} is still to be made, so it takes a newer revision: it {latest.revisions[-1]}."
+            )
 
 
 def check_remaking(run: Run, name: str) -> None:
     """Only today's revision can be made. Under an older key, its output may differ from the first."""
-    kind, revision = STAGE_TYPES[name], run.stages[name].revision
-    if revision >= kind.revision or name in TRAINING_STAGES:
+    latest, revision = STAGE_TYPES[name], run.stages[name].revision
+    if revision >= latest.revision or name in TRAINING_STAGES:
         return
     if unfinished := [each for each in _trained_on(run, name) if not run.finished(each)]:
         raise UserError(
@@ -101,4 +103,4 @@ def check_remaking(run: Run, name: str) -> None:
             f"{run.path(name)} and which this release cannot make. Restore it, or train anew with --upgrade "
             "--restart."
         )
-    warn(f"Stage {name} was planned at revision {revision}, and is made by revision {kind.revision}.")
+    warn(f"Stage {name} was planned at revision {revision}, and is made by revision {latest.revision}.")

@@ -68,7 +68,7 @@ def base_shape(name: str) -> ModelShape:
 
 
 def pretrainable_config(name: str) -> ModelConfig:
-    """Refuses what pretraining cannot take. Of a built-in model, only the dimensions are its own."""
+    """Refuses what pretraining cannot take. For a built-in model, only the dimensions are known."""
     shape = _built_in_shape(name)
     return ModelConfig(shape) if shape else read_pretrainable(locate_model(name, weights=False))
 

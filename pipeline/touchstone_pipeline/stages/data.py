@@ -32,7 +32,7 @@ def datasets_of(edition: int) -> list[str]:
 
 
 def _folders(data: DataSettings, ids: Iterable[str]) -> dict[str, Path]:
-    """Those of some datasets that are there. One that holds a task of the user's is not the dataset's."""
+    """The raw folder of each dataset that has one. A folder that holds a user's own task is left out."""
     folders = {id: data.raw / source.folder for id in ids if (source := DATASETS[id].source)}
     there = {id: folder for id, folder in folders.items() if folder.exists()}
     own = [] if RESERVED.issuperset(there) else own_tasks_in(data.raw, data.own_tasks)

@@ -33,7 +33,7 @@ class Upstream:
     base: "BaseSource"
     # The latest stage before it that leaves a model.
     model: str
-    # Of the packaged files that the run began with.
+    # The edition of the packaged files that the run began with.
     edition: int
 
 
@@ -138,7 +138,7 @@ class _Stage(ABC, Generic[SectionT]):
         """Refuse a base model whose files would stop this stage."""
 
     def named_tasks(self, recipe: "Recipe") -> Iterator[tuple[str, str]]:
-        """Each task that its section names, after the key that names it."""
+        """The config key and the task's name, for each task that its section names."""
         return iter(())
 
 

@@ -25,7 +25,7 @@ _BILINGUAL = [
     ]
     for pattern in ("{0}_{1}", "{1}_{0}")
 ]
-# One of these tells a file of instructions.
+# A file of instructions has at least one of these.
 KNOWN_COLUMNS = (
     *_CHATS,
     "output",

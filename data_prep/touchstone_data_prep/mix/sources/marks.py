@@ -12,13 +12,13 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(map(folded, text.split()))
 
 
-# A no under one of these marks the answer.
+# A false value under one of these keys marks the answer as bad.
 _GOOD_KEYS = _names(
     """loss weight loss_weight sample_weight loss_scale loss_mask step_loss_mask calculate_loss compute_loss
     train training trainable train_on_turn learn kto_tag kto_label desirable is_desirable is_correct
     correctness good is_good accepted is_accepted approved is_chosen preferred is_preferred thumbs_up liked"""
 )
-# A yes under one of these does.
+# A true value under one of these keys marks it as bad.
 _BAD_KEYS = _names(
     """mask masked no_loss ignore ignore_loss skip exclude bad is_bad rejected is_rejected undesirable
     incorrect is_incorrect wrong is_wrong thumbs_down disliked"""
@@ -41,7 +41,7 @@ _LONGEST_CLASS_NAME = 12
 
 
 def is_marked_bad(values: Mapping[str, Any]) -> bool:
-    """For a turn, or a part of one. There no key can be a class."""
+    """For a turn or a part of one, where a key such as `label` is always a mark and never a class."""
     return any(_says_bad(folded(key), value) for key, value in values.items())
 
 
@@ -86,7 +86,7 @@ class RowMarks:
                     answers.add(folded(answer[:100]))
 
     def bad_rows(self) -> Iterator[tuple[str, str]]:
-        """Each with the column that marks it."""
+        """The rows that are marked as bad, each with the column that marks it."""
         for column, rows in self._rows.items():
             key, classes = folded(column), self._holds_classes(column)
             for value in rows:
@@ -106,7 +106,7 @@ class RowMarks:
         return (value not in _VERDICTS and value not in _DOWNVOTES) or self._restates_answers(column)
 
     def _restates_answers(self, column: str) -> bool:
-        """As 0 does where the answer is always "negative", or false where it is always "No"."""
+        """Whether each value only repeats the answer, as when every row with 0 answers "negative"."""
         rows = self._rows[column]
         for value in rows:
             answer, *others = self._answers[column, value]

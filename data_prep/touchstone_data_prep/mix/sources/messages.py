@@ -30,7 +30,7 @@ _PAIRS = (("input", "output"), ("human", "assistant"), ("user", "assistant"))
 
 
 def read_message(record: Record, message: Any, unused: set[str]) -> list[Turn]:
-    """Several turns where it holds several, as tool results do. Adds the keys that it passes over."""
+    """One message may give several turns, as with tool results. Keys that are not read go into `unused`."""
     if not isinstance(message, dict):
         raise record.error("each turn must have `role` and `content`, or `from` and `value`.")
     message = _lowered(message)
