@@ -23,6 +23,10 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
 def say(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 

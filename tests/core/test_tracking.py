@@ -15,9 +15,7 @@ import pytest
 from tests.support.environment import is_running, need, touchstone, wait_until
 from tests.support.wandb_files import read_parts, stand_in_server
 from touchstone_core.errors import TouchstoneError
-from touchstone_core.tracking import WandbSettings, follow_training, log_evaluation
-from touchstone_core.tracking import client as reporting
-from touchstone_core.tracking import upload as uploading
+from touchstone_core.tracking import WandbSettings, client, follow_training, log_evaluation
 from touchstone_core.tracking.upload import upload
 from touchstone_core.training.log import StepRecord, log_step, start_log
 
@@ -38,7 +36,7 @@ def server(tmp_path, monkeypatch):
     with stand_in_server() as server:
         monkeypatch.setenv("WANDB_BASE_URL", server.url)
         monkeypatch.setenv("WANDB_API_KEY", KEY)
-        monkeypatch.setattr(uploading, "RETRIES", 1)
+        monkeypatch.setattr("touchstone_core.tracking.upload.RETRIES", 1)
         yield server
 
 
@@ -193,7 +191,7 @@ def test_online_records_arrive_live_and_sync_fills_the_gaps(run, server, monkeyp
 
 
 def test_an_outage_costs_a_warning_and_sync_uploads_afterwards(run, server, monkeypatch, capfd):
-    monkeypatch.setattr(reporting, "NETWORK_SECONDS", 1)
+    monkeypatch.setattr(client, "NETWORK_SECONDS", 1)
     with socket.create_server(("127.0.0.1", 0)) as silent, monkeypatch.context() as patch:
         patch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
         with following(run, "online"):
@@ -216,7 +214,7 @@ def test_an_outage_costs_a_warning_and_sync_uploads_afterwards(run, server, monk
 def test_a_hang_is_cut_short(run, tmp_path, monkeypatch, capfd):
     (tmp_path / "wandb.py").write_text("import time; time.sleep(600)")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    monkeypatch.setattr(reporting, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(client, "PATIENCE_SECONDS", 0.2)
     before = set(psutil.Process().children())
     log_evaluation(WandbSettings(), run, "group", "sft", 1, {"a": 1.0})
     assert "hung" in capfd.readouterr().err
@@ -231,7 +229,7 @@ def test_without_wandb_or_a_writable_folder_the_work_goes_on(run, monkeypatch, c
     with pytest.raises(ZeroDivisionError), following(run):
         raise ZeroDivisionError
     assert "W&B did not get pretrain" in capfd.readouterr().err
-    monkeypatch.setattr(reporting, "find_spec", lambda name: None)
-    monkeypatch.setattr(reporting, "_is_installed", reporting._is_installed.__wrapped__)
+    monkeypatch.setattr(client, "find_spec", lambda name: None)
+    monkeypatch.setattr(client, "_is_installed", client._is_installed.__wrapped__)
     log_evaluation(WandbSettings(), run, "group", "sft", 1, {"a": 1.0})
     assert "Install the 'wandb' extra" in capfd.readouterr().err

@@ -17,7 +17,7 @@ done"""
 def queue_of(folder, names):
     return EvaluationQueue(
         pending=lambda: [name for name in names if not (folder / f"{name}.done").exists()],
-        command=lambda due: ["sh", "-c", SCRIPT, str(folder), *due],
+        command=["sh", "-c", SCRIPT, str(folder)],
         log=folder / "log",
         attempts=3,
     )

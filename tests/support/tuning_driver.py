@@ -103,8 +103,7 @@ def _run(case):
     import pytest
 
     from tests.support.flash_kernels import use_flash_attention
-    from touchstone_sft.engine import supervisor, tokens, trainer
-    from touchstone_sft.engine import workflow as training
+    from touchstone_sft.engine import supervisor, tokens, trainer, workflow
 
     fed = []
 
@@ -113,12 +112,12 @@ def _run(case):
         if record.step == case.stop_after:
             stop_file(stage).touch()
 
-    def with_bad_gradient(*arguments, load=training.load_model, **options):
+    def with_bad_gradient(*arguments, load=workflow.load_model, **options):
         model = load(*arguments, **options)
         model.model.norm.register_forward_hook(_spoil_gradient)
         return model
 
-    def with_flash_attention(*arguments, load=training.load_model, **options):
+    def with_flash_attention(*arguments, load=workflow.load_model, **options):
         return use_flash_attention(load(*arguments, **options), patch)
 
     def note_batch(self, model, inputs, *arguments, compute=trainer.Tuner.compute_loss, **options):
@@ -131,14 +130,14 @@ def _run(case):
         patch.setattr(supervisor, "log_step", log_then_stop)
         patch.setattr(trainer.Tuner, "compute_loss", note_batch)
         if case.fault == "gradient":
-            patch.setattr(training, "load_model", with_bad_gradient)
+            patch.setattr(workflow, "load_model", with_bad_gradient)
         if case.fault == "template":
             patch.setattr(tokens, "encode_turns", _teach_the_prompt_too)
         if case.flash_attention:
-            patch.setattr(training, "load_model", with_flash_attention)
+            patch.setattr(workflow, "load_model", with_flash_attention)
         if case.as_released:
             patch.setattr(
-                training, "provenance_of", lambda job, *_: Provenance.load(job.out / PROVENANCE_FILE)
+                workflow, "provenance_of", lambda job, *_: Provenance.load(job.out / PROVENANCE_FILE)
             )
         try:
             measured = case.measure_memory and os.environ["RANK"] == "0"

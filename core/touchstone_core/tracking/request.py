@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from touchstone_core.tracking.settings import WandbSettings
+from touchstone_core.training.log import log_file
 
 # Other WANDB_ variables would rename our runs, move their files or join them to the caller's own run.
 _HONOURED = {
@@ -59,7 +60,7 @@ def server_id(run_folder: Path, run_id: str) -> str:
 def log_stamp(stage_folder: Path) -> str:
     """Changes whenever the stage's training log does. Empty while there is none."""
     try:
-        facts = (stage_folder / "metrics.jsonl").stat()
+        facts = log_file(stage_folder).stat()
     except FileNotFoundError:
         return ""
     return f"{facts.st_size} {facts.st_mtime_ns}"

@@ -7,8 +7,6 @@ from pydantic import BaseModel
 from touchstone_core.store.journal import append_to_journal, read_journal, write_journal
 from touchstone_core.store.stored import Stored
 
-_FILE = "metrics.jsonl"
-
 
 class LogHeader(Stored):
     FORMAT = "touchstone-training-log"
@@ -33,31 +31,31 @@ class StepRecord(BaseModel):
 
 
 def log_file(stage: Path) -> Path:
-    return stage / _FILE
+    return stage / "metrics.jsonl"
 
 
 def start_log(stage: Path, total_steps: int, resumed_step: int) -> None:
     """Call on rank 0 before training. Forgets the steps that are about to be trained again."""
     kept = [record for record in read_log(stage)[1] if record.step <= resumed_step] if resumed_step else []
     records = (record.model_dump(exclude_none=True) for record in kept)
-    write_journal(stage / _FILE, LogHeader(total_steps=total_steps), records)
+    write_journal(log_file(stage), LogHeader(total_steps=total_steps), records)
 
 
 def log_step(stage: Path, record: StepRecord) -> None:
-    append_to_journal(stage / _FILE, [record.model_dump(exclude_none=True)])
+    append_to_journal(log_file(stage), [record.model_dump(exclude_none=True)])
 
 
 def read_log(stage: Path) -> tuple[int, list[StepRecord]]:
     """The planned number of steps and the records so far; (0, []) before training has begun."""
-    if not (stage / _FILE).is_file():
+    if not log_file(stage).is_file():
         return 0, []
-    header, records = read_journal(stage / _FILE, LogHeader)
+    header, records = read_journal(log_file(stage), LogHeader)
     return header.total_steps, [StepRecord.model_validate(record) for record in records]
 
 
 def planned_steps(stage: Path) -> int:
     """As `read_log(stage)[0]`, without reading the records."""
-    if not (stage / _FILE).is_file():
+    if not log_file(stage).is_file():
         return 0
-    with (stage / _FILE).open("rb") as file:
-        return LogHeader.parse(file.readline(), stage / _FILE).total_steps
+    with log_file(stage).open("rb") as file:
+        return LogHeader.parse(file.readline(), log_file(stage)).total_steps

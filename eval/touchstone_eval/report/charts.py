@@ -16,7 +16,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from touchstone_core.progress import printable
+from touchstone_core.progress import one_line
 from touchstone_eval.report.blocks import Chart, Label
 from touchstone_eval.report.table import Conclusion, Mark, Number
 
@@ -128,7 +128,7 @@ def distinct_label(text: str, others: Iterable[str]) -> str:
     """A long text loses its middle, unless that is where it differs from another: then it is wrapped."""
     short = _shortened(text)
     if any(other != text and _shortened(other) == short for other in others):
-        return textwrap.fill(printable(" ".join(text.split())), _LONGEST_LABEL)
+        return textwrap.fill(one_line(text), _LONGEST_LABEL)
     return short
 
 
@@ -139,7 +139,7 @@ def marked(text: str, *numbers: Number | None) -> str:
 
 
 def _shortened(text: str) -> str:
-    text = printable(" ".join(text.split()))
+    text = one_line(text)
     half = _LONGEST_LABEL // 2
     return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
 

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from pathlib import Path
 
-from touchstone_core.progress import printable
+from touchstone_core.progress import one_line, printable
 from touchstone_eval.report.table import Cell, Number, PValue, RowsLink, Table, plain
 
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
@@ -35,12 +35,8 @@ def write_table(table: Table, folder: Path) -> None:
     (folder / f"{table.name}.csv").write_text(spreadsheet(table), "utf-8-sig", newline="")
 
 
-def _one_line(text: str) -> str:
-    return printable(" ".join(text.split()))
-
-
 def markdown_text(text: str) -> str:
-    return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", _one_line(text)).translate(_HTML_ENTITIES)
+    return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", one_line(text)).translate(_HTML_ENTITIES)
 
 
 def markdown(table: Table) -> str:
@@ -107,7 +103,7 @@ def _number_part(cell: Cell, part: str) -> object:
 
 
 def latex_text(text: str) -> str:
-    return re.sub(r"-(?=-)", "-{}", _one_line(text).translate(_LATEX_SPECIAL)).replace("–", "--")
+    return re.sub(r"-(?=-)", "-{}", one_line(text).translate(_LATEX_SPECIAL)).replace("–", "--")
 
 
 def latex(table: Table) -> str:

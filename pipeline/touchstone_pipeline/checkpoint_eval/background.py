@@ -3,7 +3,7 @@
 import subprocess
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,9 +17,9 @@ _POLL_SECONDS = 0.5
 
 @dataclass
 class EvaluationQueue:
-    # The names that still need evaluating, and the command that evaluates some of them.
+    # The names that still need evaluating, and the command that evaluates the names added to it.
     pending: Callable[[], list[str]]
-    command: Callable[[list[str]], list[str]]
+    command: Sequence[str]
     log: Path
     attempts: int
     environment: Mapping[str, str] | None = None
@@ -88,7 +88,7 @@ class EvaluationQueue:
     def _run(self, names: list[str]) -> None:
         earlier = self.log.stat().st_size if self.log.exists() else 0
         with (
-            child_process(self.command(names), self.log, self.environment) as process,
+            child_process([*self.command, *names], self.log, self.environment) as process,
             progress("eval", len(names), quiet_when_quick=True) as advance,
         ):
             done = 0

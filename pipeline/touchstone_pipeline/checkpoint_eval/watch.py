@@ -23,7 +23,7 @@ from touchstone_pipeline.checkpoint_eval.model_copies import copy_model, model_f
 from touchstone_pipeline.checkpoint_eval.ranking import REPORTED, SPLITS, VALIDATION, rank
 from touchstone_pipeline.run.outputs import save_summary, write_missing_report
 from touchstone_pipeline.run.wandb_log import track_results
-from touchstone_pipeline.stages.sft import STAGE as SFT
+from touchstone_pipeline.stages.registry import TRAINING_STAGES
 
 _RECORD_FILE = "watch.json"
 _ATTEMPTS = 3
@@ -96,15 +96,7 @@ class Watch:
     def queue(self, environment: Mapping[str, str] | None = None) -> EvaluationQueue:
         return EvaluationQueue(
             pending=lambda: [waiting.folder.name for waiting in numbered_checkpoints(self._waiting)],
-            command=lambda names: [
-                sys.executable,
-                "-m",
-                "touchstone_pipeline",
-                "job",
-                "watched",
-                str(self.out),
-                *names,
-            ],
+            command=[sys.executable, "-m", "touchstone_pipeline", "job", "watched", str(self.out)],
             log=self.out / "logs" / "eval.log",
             attempts=_ATTEMPTS,
             environment=environment,
@@ -126,6 +118,7 @@ class Watch:
 
     def publish(self) -> RunSummary:
         """Another trainer's checkpoints are shown as those of instruction tuning."""
+        tuning = next(stage for stage in TRAINING_STAGES.values() if stage.chat_tuned)
         steps = {
             found.folder: found.step
             for found in numbered_checkpoints(self.out)
@@ -135,7 +128,7 @@ class Watch:
         models = [
             EvaluatedModel(
                 name=folder.name,
-                stage=SFT.name,
+                stage=tuning.name,
                 step=step,
                 results=f"{folder.name}/{REPORTED}",
                 score=ranking.scores.get(folder / REPORTED),
@@ -148,7 +141,7 @@ class Watch:
             name=self.out.name,
             finished=not numbered_checkpoints(self._waiting),
             config={"eval": self._record.eval},
-            stages={SFT.name: SFT.title},
+            stages={tuning.name: tuning.title},
             curves={},
             models=models,
             final=models[-1].name if models else None,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from touchstone_core.progress import listed, printable
-from touchstone_pipeline.commands._shared import print_table
+from touchstone_pipeline.commands._shared import cell, print_table
 
 if TYPE_CHECKING:
     from touchstone_eval.results import Average, Results, TaskResult
@@ -28,7 +28,7 @@ def print_results(results: "Results") -> None:
                 text.language,
                 f"{text.tokens:,}",
                 f"{text.perplexity:.2f}",
-                _figure(text.bits_per_byte),
+                cell(text.bits_per_byte),
             ]
             for text in results.perplexity
         ]
@@ -37,26 +37,18 @@ def print_results(results: "Results") -> None:
         click.echo(printable(line))
 
 
-def _figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.4f}"
-
-
-def _share(value: float | None) -> str:
-    return "-" if value is None else f"{value:.1%}"
-
-
 def _task_row(id: str, task: "TaskResult") -> list[str]:
     paper_metric = task.headline_under("paper")
     return [
         id,
         f"{task.n:,}",
         task.headline,
-        _figure(task.value),
+        cell(task.value),
         "{:.3f} to {:.3f}".format(*task.interval),
-        _figure(task.baseline.value if task.baseline else None),
+        cell(task.baseline.value if task.baseline else None),
         f"{task.unparsed:.1%}",
-        _share(task.inferred),
-        _figure(task.paper.get(paper_metric)) + (f" {paper_metric}" if paper_metric != task.headline else ""),
+        cell(task.inferred, ".1%"),
+        cell(task.paper.get(paper_metric)) + (f" {paper_metric}" if paper_metric != task.headline else ""),
         "; ".join(task.marks),
     ]
 
@@ -85,10 +77,10 @@ def _average_row(results: "Results", name: str) -> list[str]:
     counted = f"{len(average.tasks)} of {len(average.tasks) + len(average.missing)}"
     interval = f"{average.low:.3f} to {average.high:.3f}"
     scores = [
-        _figure(average.strict),
+        cell(average.strict),
         interval,
-        _share(results.inferred(average.tasks)),
-        _figure(average.paper),
+        cell(results.inferred(average.tasks), ".1%"),
+        cell(average.paper),
     ]
     return [name, counted, *scores, "; ".join(marks)]
 

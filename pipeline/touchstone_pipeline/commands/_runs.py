@@ -1,12 +1,12 @@
 """What the commands that run, submit and study recipes share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from touchstone_pipeline.commands._shared import PATH, print_table
+from touchstone_pipeline.commands._shared import PATH, cell, print_table, set_option
 
 if TYPE_CHECKING:
     from touchstone_core.formats.summaries import RunSummary
@@ -14,16 +14,21 @@ if TYPE_CHECKING:
     from touchstone_pipeline.run.folder import Run
     from touchstone_pipeline.run.upgrades import Versions
 
-out_option = click.option("--out", type=PATH, help="The output folder.  [default: runs/<name>]")
-restart_option = click.option(
+_out_option = click.option("--out", type=PATH, help="The output folder.  [default: runs/<name>]")
+_restart_option = click.option(
     "--restart", is_flag=True, help="Accept that changed inputs start training anew."
 )
-upgrade_option = click.option(
+_upgrade_option = click.option(
     "--upgrade",
     is_flag=True,
     help="Take this release's stages and built-ins, and not those that the run began with.",
 )
 dry_run_option = click.option("--dry-run", is_flag=True, help="Only write the .sbatch files.")
+
+
+def run_options(command: Callable[..., None]) -> Callable[..., None]:
+    """What every command that starts a run or a study takes."""
+    return _out_option(set_option(_restart_option(_upgrade_option(command))))
 
 
 def default_folder(name: str) -> Path:
@@ -40,10 +45,6 @@ def requested_run(
     folder = out or default_folder(config_name(config, "recipes", overrides))
     versions = Versions.of(folder, upgrade=upgrade)
     return folder, load_recipe(config, overrides, versions.edition), versions
-
-
-def cell(value: float | None, style: str = ".4f") -> str:
-    return "-" if value is None else format(value, style)
 
 
 def print_run(run: "Run") -> None:

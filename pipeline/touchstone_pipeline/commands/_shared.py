@@ -19,6 +19,10 @@ set_option = click.option(
 )
 
 
+def cell(value: float | None, style: str = ".4f") -> str:
+    return "-" if value is None else format(value, style)
+
+
 def print_json(document: Any) -> None:
     click.echo(json.dumps(document, indent=2, allow_nan=False))
 

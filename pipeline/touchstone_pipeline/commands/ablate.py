@@ -6,25 +6,20 @@ import click
 from touchstone_pipeline.commands._runs import (
     default_folder,
     dry_run_option,
-    out_option,
     print_dry_run,
-    restart_option,
+    run_options,
     submit_and_print,
-    upgrade_option,
 )
-from touchstone_pipeline.commands._shared import print_table, set_option
+from touchstone_pipeline.commands._shared import print_table
 
 
 @click.command()
 @click.argument("study_name", metavar="STUDY")
-@out_option
-@set_option
+@run_options
 @click.option("--base", metavar="CONFIG", help="Start the arms from this config and not the study's.")
 @click.option("--seed", "seeds", type=int, multiple=True, help="Use these seeds and not the study's.")
 @click.option("--submit", is_flag=True, help="Submit to Slurm.")
 @dry_run_option
-@restart_option
-@upgrade_option
 def command(
     study_name: str,
     out: Path | None,

@@ -5,8 +5,7 @@ import click
 
 from touchstone_core.errors import UserError
 from touchstone_core.progress import printable, warn
-from touchstone_pipeline.commands._runs import cell
-from touchstone_pipeline.commands._shared import json_option, print_json, print_table, set_option
+from touchstone_pipeline.commands._shared import cell, json_option, print_json, print_table, set_option
 
 
 @click.command()

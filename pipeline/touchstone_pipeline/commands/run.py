@@ -2,22 +2,12 @@ from pathlib import Path
 
 import click
 
-from touchstone_pipeline.commands._runs import (
-    out_option,
-    print_run,
-    requested_run,
-    restart_option,
-    upgrade_option,
-)
-from touchstone_pipeline.commands._shared import set_option
+from touchstone_pipeline.commands._runs import print_run, requested_run, run_options
 
 
 @click.command()
 @click.argument("config")
-@out_option
-@set_option
-@restart_option
-@upgrade_option
+@run_options
 def command(config: str, out: Path | None, overrides: tuple[str, ...], restart: bool, upgrade: bool) -> None:
     """Run or resume a recipe on this machine.
 

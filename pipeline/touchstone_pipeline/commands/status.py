@@ -3,8 +3,7 @@ from pathlib import Path
 
 import click
 
-from touchstone_pipeline.commands._runs import cell
-from touchstone_pipeline.commands._shared import EXISTING_FOLDER, json_option, print_json, print_table
+from touchstone_pipeline.commands._shared import EXISTING_FOLDER, cell, json_option, print_json, print_table
 
 
 @click.command()

@@ -4,23 +4,17 @@ import click
 
 from touchstone_pipeline.commands._runs import (
     dry_run_option,
-    out_option,
     print_dry_run,
     requested_run,
-    restart_option,
+    run_options,
     submit_and_print,
-    upgrade_option,
 )
-from touchstone_pipeline.commands._shared import set_option
 
 
 @click.command()
 @click.argument("config")
-@out_option
-@set_option
+@run_options
 @dry_run_option
-@restart_option
-@upgrade_option
 def command(
     config: str, out: Path | None, overrides: tuple[str, ...], dry_run: bool, restart: bool, upgrade: bool
 ) -> None:

@@ -16,6 +16,7 @@ from touchstone_core.overrides import parse_overrides
 from touchstone_core.settings import Settings
 from touchstone_core.store.locking import exclusive
 from touchstone_pipeline.checkpoint_eval.models import last_model
+from touchstone_pipeline.checkpoint_eval.ranking import REPORTED
 from touchstone_pipeline.config.files import changed_recipe, find_config, read_config
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.packaged import LATEST_EDITION
@@ -136,6 +137,6 @@ def _with_results(summary: StudySummary, folder: Path) -> StudySummary:
             final = last_model(Run.open(trial_folder(folder, arm.name, seed)))
             done = final and final.evaluated
             arm.results[seed] = (
-                os.path.relpath(final.folder / "eval", folder.resolve()) if final and done else None
+                os.path.relpath(final.folder / REPORTED, folder.resolve()) if final and done else None
             )
     return summary

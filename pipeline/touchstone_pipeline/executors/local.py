@@ -114,7 +114,7 @@ def _evaluation_queue(run: Run) -> EvaluationQueue:
     environment = {"CUDA_VISIBLE_DEVICES": ",".join(spare)} if spare else {}
     return EvaluationQueue(
         pending=lambda: [model.name for model in pending_models(run)],
-        command=lambda names: [python, "-m", "touchstone_pipeline", "job", "eval", str(run.folder), *names],
+        command=[python, "-m", "touchstone_pipeline", "job", "eval", str(run.folder)],
         log=run.folder / "logs" / "eval.log",
         attempts=run.recipe.hooks.attempts,
         environment=os.environ | environment,

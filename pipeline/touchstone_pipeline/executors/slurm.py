@@ -47,7 +47,9 @@ def _run_profile(run: Run) -> ClusterProfile:
 
 
 def cluster_world_sizes(recipe: Recipe) -> dict[str, int]:
-    allocations = {stage: profile_of(recipe).resources(stage) for stage in TRAINING_STAGES}
+    allocations = {
+        name: profile_of(recipe).resources(each.resources) for name, each in TRAINING_STAGES.items()
+    }
     return {stage: given.nodes * given.processes_per_node for stage, given in allocations.items()}
 
 

@@ -53,6 +53,10 @@ class Run:
             raise UserError(f"{folder} is not a run folder: it has no {RUN_FILE}.")
         return cls(folder.resolve(), RunRecord.load(folder / RUN_FILE))
 
+    @classmethod
+    def find(cls, folder: Path) -> "Run | None":
+        return cls.open(folder) if (folder / RUN_FILE).is_file() else None
+
     @cached_property
     def recipe(self) -> Recipe:
         return Recipe.checked(self.record.config, str(self.folder / RUN_FILE))

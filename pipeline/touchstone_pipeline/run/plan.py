@@ -92,7 +92,7 @@ def _shortfalls(blend: BlendSettings, corpus: list[Preview]) -> Iterator[str]:
 
 
 def _gpu(recipe: Recipe, stage: str, warnings: list[str]) -> Gpu:
-    named = recipe.cluster.resources(stage).gpu_type if recipe.cluster else None
+    named = recipe.cluster.resources(TRAINING_STAGES[stage].resources).gpu_type if recipe.cluster else None
     known = find_gpu(named) if named else A100
     if not known:
         warnings.append(f"The plan knows A100, H100 and H200, and not '{named}'. Its figures are the A100's.")

@@ -37,7 +37,7 @@ def _run(
     recipe: Recipe, folder: Path, home: Path, base: BaseSource, digest: Digest, versions: Versions
 ) -> Run:
     folder = folder.resolve()
-    before = Run.open(folder) if (folder / RUN_FILE).is_file() else None
+    before = Run.find(folder)
     choose = partial(versions.choose, home=home, before=before)
     record = RunRecord(
         config=recipe.model_dump(mode="json"),
@@ -67,7 +67,7 @@ def record_runs(runs: Sequence[Run], versions: Versions, *, restart: bool) -> No
     """Write every run's `run.json`, or none of them if one would waste training."""
     changed = []
     for run in runs:
-        before = Run.open(run.folder) if (run.folder / RUN_FILE).is_file() else None
+        before = Run.find(run.folder)
         if not before or before.record != run.record:
             changed.append(run)
             if before:

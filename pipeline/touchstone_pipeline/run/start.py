@@ -11,7 +11,7 @@ from touchstone_data_prep.hub.download import download_sources
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.executors.machine import training_processes
 from touchstone_pipeline.executors.slurm import cluster_world_sizes, profile_of, refuse_active_jobs
-from touchstone_pipeline.run.folder import RUN_FILE, Run, load_digests, save_digests
+from touchstone_pipeline.run.folder import Run, load_digests, save_digests
 from touchstone_pipeline.run.plan import plan
 from touchstone_pipeline.run.preflight import check_data, check_fit, check_this_machine
 from touchstone_pipeline.run.resolve import check_folder, record_runs, resolve_run, sketch_run
@@ -36,17 +36,18 @@ def check_for_cluster(recipes: Recipes, *, dry_run: bool) -> None:
         planned, profile = plan(recipe, cluster_world_sizes(recipe)), profile_of(recipe)
         warnings += planned["warnings"]
         for stage in recipe.training_stages:
-            sections = (profile.stages.get(stage), profile.stages.get("default"))
+            resources = TRAINING_STAGES[stage].resources
+            sections = (profile.stages.get(resources), profile.stages.get("default"))
             if planned["parameters"] > TOY_PARAMETERS and all(
                 not each or each.gpus_per_node is None for each in sections
             ):
                 warnings.append(
                     f"Stage {stage} would get no GPU. Name a profile, as in --set cluster=one-gpu, or set "
-                    f"cluster.stages.{stage}.gpus_per_node; 0 trains on CPUs."
+                    f"cluster.stages.{resources}.gpus_per_node; 0 trains on CPUs."
                 )
                 if not dry_run:
                     raise UserError(warnings[-1])
-            if profile.resources(stage).container:
+            if profile.resources(resources).container:
                 warnings.append(
                     f"Unless its container has sbatch, {stage} cannot submit evaluations, and keeps every "
                     f"checkpoint until it ends: {planned['stages'][stage]['disk_gb_unevaluated']} GB."
@@ -110,7 +111,5 @@ def _download(runs: Sequence[Run]) -> None:
 
 
 def _is_recorded(run: Run) -> bool:
-    if not (run.folder / RUN_FILE).is_file():
-        return False
-    before = Run.open(run.folder)
-    return (before.recipe, before.stages) == (run.recipe, run.stages)
+    before = Run.find(run.folder)
+    return before is not None and (before.recipe, before.stages) == (run.recipe, run.stages)

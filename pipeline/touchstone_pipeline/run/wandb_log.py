@@ -8,6 +8,7 @@ from touchstone_core.store.locking import exclusive
 from touchstone_core.tracking import WandbSettings, follow_training, log_evaluation
 from touchstone_eval.results import load_results, load_scored_replies
 from touchstone_pipeline.checkpoint_eval.models import all_models
+from touchstone_pipeline.checkpoint_eval.ranking import REPORTED
 from touchstone_pipeline.run.folder import Run
 from touchstone_pipeline.run.graph import BASE, evaluation_stage
 
@@ -50,11 +51,11 @@ def track_results(
     settings: WandbSettings, out: Path, group: str, series: str, step: int, folder: Path
 ) -> bool:
     """`folder` holds a checkpoint's `eval` and `validation` results."""
-    results = load_results(folder / "eval")
+    results = load_results(folder / REPORTED)
     rows = [
         [task, reply.id, reply.prompt, reply.reply, row.answer or "", row.gold, row.score]
         for task in results.tasks
-        for reply, row in load_scored_replies(folder / "eval", task, results)[:_ROWS_PER_TASK]
+        for reply, row in load_scored_replies(folder / REPORTED, task, results)[:_ROWS_PER_TASK]
     ]
     return log_evaluation(
         settings, out, group, series, step, results.scalars(), {"replies": (_COLUMNS, rows)}

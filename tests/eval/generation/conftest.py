@@ -3,7 +3,7 @@ import pytest
 from tests.support.api_server import api_server
 from touchstone_core.formats.rows import DatasetCard, Row, write_dataset
 from touchstone_eval import evaluate
-from touchstone_eval.backends.api import client as api_client
+from touchstone_eval.backends.api import client
 from touchstone_eval.benchmarks import TASKS
 
 SENTIMENTS = ("positive", "negative", "neutral")
@@ -55,7 +55,7 @@ def fpb(write_task, sentiment_rows):
 @pytest.fixture
 def server(monkeypatch):
     """Answers with the prompt's last word until a test sets `respond`."""
-    monkeypatch.setattr(api_client, "FIRST_WAIT_SECONDS", 0.001)
+    monkeypatch.setattr(client, "FIRST_WAIT_SECONDS", 0.001)
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     with api_server(lambda request: request.text.split()[-1]) as running:
         yield running

@@ -37,10 +37,10 @@ def replies_of(data, out):
 @pytest.fixture
 def loads(monkeypatch):
     """The models that were loaded."""
-    from touchstone_eval.backends.hf import engine as transformers_engine
+    from touchstone_eval.backends.hf import engine
 
-    loaded, load = [], transformers_engine.load_model
-    monkeypatch.setattr(transformers_engine, "load_model", lambda spec: loaded.append(spec) or load(spec))
+    loaded, load = [], engine.load_model
+    monkeypatch.setattr(engine, "load_model", lambda spec: loaded.append(spec) or load(spec))
     return loaded
 
 

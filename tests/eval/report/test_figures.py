@@ -7,7 +7,7 @@ import matplotlib
 import pytest
 
 from tests.support.environment import need
-from touchstone_eval.report import charts as drawing
+from touchstone_eval.report import charts
 from touchstone_eval.report.blocks import Chart
 
 
@@ -23,25 +23,25 @@ def a_missing_glyph_is_an_error():
 
 
 def test_without_a_chinese_font_the_svg_keeps_the_text_and_the_png_gets_a_key(monkeypatch):
-    monkeypatch.setattr(drawing, "installed_fonts", lambda: (["DejaVu Sans"], frozenset(range(128))))
-    drawn = drawing.draw(titled("中文模型"))
+    monkeypatch.setattr(charts, "installed_fonts", lambda: (["DejaVu Sans"], frozenset(range(128))))
+    drawn = charts.draw(titled("中文模型"))
     assert ">中文模型</text>" in drawn.svg.decode()
     assert drawn.stand_ins == {"中文模型": "[1]"}
-    assert drawn.png == drawing.draw(titled("[1]")).png
+    assert drawn.png == charts.draw(titled("[1]")).png
 
 
 def test_with_a_chinese_font_both_draw_it():
-    need(ord("中") in drawing.installed_fonts()[1], "a Chinese font")
-    drawn = drawing.draw(titled("中文"))
+    need(ord("中") in charts.installed_fonts()[1], "a Chinese font")
+    drawn = charts.draw(titled("中文"))
     assert not drawn.stand_ins and b"<text" not in drawn.svg
     # Boxes would look alike.
-    assert drawn.png != drawing.draw(titled("模型")).png
+    assert drawn.png != charts.draw(titled("模型")).png
 
 
 @pytest.mark.slow
 def test_a_font_installed_after_matplotlib_cached_its_list_is_found(tmp_path):
-    need(ord("中") in drawing.installed_fonts()[1], "a Chinese font")
-    ask = f"from {drawing.__name__} import installed_fonts; print({ord('中')} in installed_fonts()[1])"
+    need(ord("中") in charts.installed_fonts()[1], "a Chinese font")
+    ask = f"from {charts.__name__} import installed_fonts; print({ord('中')} in installed_fonts()[1])"
 
     def finds_chinese(**variables):
         environment = {**os.environ, "MPLCONFIGDIR": str(tmp_path), **variables}
@@ -54,5 +54,5 @@ def test_a_font_installed_after_matplotlib_cached_its_list_is_found(tmp_path):
 
 def test_names_are_neither_mathematics_nor_tex():
     with matplotlib.rc_context({"text.usetex": True}):
-        drawn = drawing.draw(titled("$\\nosuch{$ --> <b>\x00"))
+        drawn = charts.draw(titled("$\\nosuch{$ --> <b>\x00"))
     assert drawn.png.startswith(b"\x89PNG") and b"<b>" not in drawn.svg
