@@ -112,11 +112,22 @@ def test_plan_reads_the_first_rows_of_every_source(hub, command, tmp_path):
     rows[:20] = [{"text": text} for text in documents("finance-zh", 0, 20)]
     large = encoded("a.jsonl", rows)
     hub.repositories["big/set"] = Repository({OLD: {"a.jsonl": large}}, "mit")
-    extra = set_flags("corpus.sources.big={dataset: big/set, files: '*.jsonl'}")
+    hub.repositories["by/split"] = Repository(
+        {OLD: {"train.jsonl": encoded(".jsonl", rows[:5]), "test.jsonl": b"{}"}}
+    )
+    # The start of a long JSON array is not valid JSON.
+    chinese = [*hub.repositories["shibing624/alpaca-zh"].commits.values()][-1]
+    chinese["alpaca_gpt4_data_zh.json"] = encoded(
+        ".json", [{"instruction": "问", "output": "答" * 500}] * 4000
+    )
+    extra = set_flags(
+        "corpus.sources.big={dataset: big/set, files: '*.jsonl'}", "corpus.sources.split={dataset: by/split}"
+    )
     planned = json.loads(command("plan", RECIPE, "--read-sources", "--json", *extra).stdout)
     found = {each["source"]: each for each in planned["sources"]}
-    assert {name: each["files"] for name, each in found.items()} == FILES | {"big": 1}
+    assert {name: each["files"] for name, each in found.items()} == FILES | {"big": 1, "split": 1}
     assert found["fincorpus"]["languages"] == {"zh": 12} and found["sec-10k"]["languages"] == {"en": 8}
+    assert found["split"]["languages"] == {"zh": 5}
     assert found["big"]["bytes"] == len(large)
     assert found["big"]["licence"] == f"big: big/set at {OLD}. Licence: mit."
     assert sum(end - start for name, start, end in hub.sent if name == "a.jsonl") < len(large) / 4

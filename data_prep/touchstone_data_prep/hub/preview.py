@@ -1,5 +1,6 @@
 """The first rows of every source, through the readers that the stages use, without a download."""
 
+import io
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from typing import TypeVar
 
 from touchstone_core.errors import UserError, require_extra
 from touchstone_core.reading import format_suffix
+from touchstone_core.reading.limits import MAX_CHARACTERS
 from touchstone_core.store.fingerprint import visible_files
 from touchstone_data_prep.corpus.layout import Input, SourcePlan
 from touchstone_data_prep.corpus.ledger import Ledger
@@ -146,11 +148,10 @@ def _copy_head(listing: Listing, file: HubFile, scratch: Path) -> Path:
                 for batch in islice(table.iter_batches(_ROWS, use_threads=False), 1):
                     writer.write_batch(batch)
         else:
-            head = (
-                remote.read(_HEAD_BYTES) + remote.readline(2**26)
-                if suffix in _LINE_FORMATS
-                else remote.read()
-            )
+            # The hub's files take no limit on a line.
+            stream = io.BufferedReader(remote)
+            is_lines = suffix in _LINE_FORMATS
+            head = stream.read(_HEAD_BYTES) + stream.readline(MAX_CHARACTERS) if is_lines else stream.read()
             path = path.with_suffix("") if path.suffix.lower() != suffix else path
             path.write_bytes(head)
     return path
