@@ -44,7 +44,7 @@ def duration(seconds: float) -> str:
 
 
 @contextmanager
-def progress(title: str, total: int, *, quiet_when_quick: bool = False) -> Iterator[Advance]:
+def progress(title: str, total: int | None, *, quiet_when_quick: bool = False) -> Iterator[Advance]:
     """Yield `advance(amount, detail="")`. While one bar is drawn, other work reports in lines."""
     if quiet_when_quick or not sys.stderr.isatty() or not _bar_in_use.acquire(blocking=False):
         yield _lines(title, total, quiet_when_quick)
@@ -56,15 +56,16 @@ def progress(title: str, total: int, *, quiet_when_quick: bool = False) -> Itera
         _bar_in_use.release()
 
 
-def _lines(title: str, total: int, quiet_when_quick: bool) -> Advance:
+def _lines(title: str, total: int | None, quiet_when_quick: bool) -> Advance:
     done, said, said_at = 0, "", time.monotonic()
 
     def advance(amount: int, detail: str = "") -> None:
         nonlocal done, said, said_at
         done += amount
-        finished = done >= total and amount > 0 and not quiet_when_quick
+        finished = total is not None and done >= total and amount > 0 and not quiet_when_quick
         if finished or time.monotonic() - said_at > _LINE_SECONDS:
-            line = f"{title}: {done:,}/{total:,} {detail}".rstrip()
+            out_of = "" if total is None else f"/{total:,}"
+            line = f"{title}: {done:,}{out_of} {detail}".rstrip()
             if line != said:
                 say(line)
                 said, said_at = line, time.monotonic()
@@ -73,7 +74,7 @@ def _lines(title: str, total: int, quiet_when_quick: bool) -> Advance:
 
 
 @contextmanager
-def _bar(title: str, total: int) -> Iterator[Advance]:
+def _bar(title: str, total: int | None) -> Iterator[Advance]:
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 

@@ -47,7 +47,7 @@ _RECIPE = {
 _STUDY = {"base": "recipe.yaml", "arms": {"full": {}, "lora": {"sft.method": "lora"}}}
 _AGENT_ROW = {"id": "eval-1", "input": "100元按5%的年利率存一年，利息是多少？", "gold_answer": "5元"}
 # What is made again on request, or only describes the machine that did the work.
-_LEFT_OUT = ("logs", "figures", "tables", "report.html", ".report-files.json", ".*digests.json")
+_LEFT_OUT = ("logs", "figures", "tables", "report.html", ".report-files.json", ".*digests.*")
 
 
 def _write_inputs(folder):

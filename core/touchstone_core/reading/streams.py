@@ -36,7 +36,12 @@ class Stream(io.BufferedReader):
 
     def __init__(self, path: Path, packed: IO[bytes], unpacked: Any) -> None:
         # So large that the first fill shows the encoding and the compression ratio.
-        super().__init__(unpacked, 64 * 2**20)
+        size = 64 * 2**20
+        if unpacked is packed and packed.seekable():
+            # Allocating all that costs more than reading a small file.
+            size = min(size, packed.seek(0, io.SEEK_END) + 4096)
+            packed.seek(0)
+        super().__init__(unpacked, size)
         self.path, self._packed, self._is_plain, self.head = path, packed, unpacked is packed, self.peek()
 
     def read1(self, size: int = -1, /) -> bytes:

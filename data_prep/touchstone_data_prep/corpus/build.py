@@ -1,7 +1,6 @@
 """The corpus stage: its phases one shard at a time, as a Slurm array runs them, or all on this machine."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +8,8 @@ from touchstone_core.errors import ReadFailed, TouchstoneError, UserError, did_y
 from touchstone_core.formats.corpus import DATA_CARD_FILE, DataCard, origin_counts
 from touchstone_core.progress import progress, say
 from touchstone_core.store.atomic import remove_folder
+from touchstone_core.store.fingerprint import FileDigests
+from touchstone_core.store.listing import walk
 from touchstone_core.store.locking import exclusive
 from touchstone_data_prep.corpus.layout import REVISION, Corpus, Layout, Plan
 from touchstone_data_prep.corpus.ledger import UNREADABLE
@@ -45,18 +46,9 @@ def check_corpus(settings: CorpusSettings) -> None:
     for path in settings.text_paths():
         if not path.exists():
             raise UserError(f"The corpus path {path} does not exist.")
-        if not any(file.is_file() and file.stat().st_size for file in _documents_under(path)):
+        files = (Path(file.path) for file in walk(path) if file.is_file)
+        if not any(file.stat().st_size for file in files if file == path or not is_note(file)):
             raise UserError(f"The corpus path {path} is empty: it holds no document. Add some, or remove it.")
-
-
-def _documents_under(path: Path) -> Iterator[Path]:
-    if not path.is_dir():
-        yield path
-    for folder, subfolders, names in os.walk(path, followlinks=True):
-        subfolders[:] = [name for name in subfolders if not name.startswith(".")]
-        yield from (
-            Path(folder, name) for name in names if not name.startswith(".") and not is_note(Path(name))
-        )
 
 
 def run_phase(
@@ -68,6 +60,7 @@ def run_phase(
     data: Path | None,
     out: Path,
     others: Sequence[Path] = (),
+    digests: FileDigests | None = None,
 ) -> None:
     """Does nothing for a shard that is done. Other processes may run other shards of the same phase."""
     shards = dict(phases(settings))
@@ -83,7 +76,7 @@ def run_phase(
         check_corpus(settings)
         with exclusive(out, "corpus-prepare-lock"):
             download_sources({out: settings.sources})
-            prepare(settings, layout, tokenizer, data if settings.decontaminate else None, others)
+            prepare(settings, layout, tokenizer, data if settings.decontaminate else None, others, digests)
     elif plan := _unfinished_plan(settings, layout, phase):
         _run_once(settings, layout, plan, phase, shard)
 
@@ -138,13 +131,21 @@ def _pending(settings: CorpusSettings, layout: Layout, phase: str) -> list[int]:
 
 
 def build_corpus(
-    settings: CorpusSettings, *, tokenizer: Path, data: Path | None, out: Path, others: Sequence[Path] = ()
+    settings: CorpusSettings,
+    *,
+    tokenizer: Path,
+    data: Path | None,
+    out: Path,
+    others: Sequence[Path] = (),
+    digests: FileDigests | None = None,
 ) -> dict[str, Any]:
     """Run or resume every phase on this machine. Finished shards may be taken from `others`."""
     check_corpus(settings)
     layout = Layout(out)
     with exclusive(out, "corpus-lock"):
-        run_phase(settings, "prepare", 0, tokenizer=tokenizer, data=data, out=out, others=others)
+        run_phase(
+            settings, "prepare", 0, tokenizer=tokenizer, data=data, out=out, others=others, digests=digests
+        )
         if not layout.corpus.is_file():
             is_small = Plan.load(layout.plan).input_bytes < _BYTES_WORTH_WORKERS
             count = settings.workers or (1 if is_small else default_workers())

@@ -1,6 +1,8 @@
 """The paths in a corpus folder, and the records that its phases pass on."""
 
+import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -64,7 +66,7 @@ class Layout:
         return self.out / "corpus.json"
 
     def inputs(self, shard: int) -> Path:
-        return self.work / "inputs" / f"{shard:05d}.json"
+        return self.work / "inputs" / f"{shard:05d}.jsonl"
 
     def shard(self, phase: str, shard: int) -> Path:
         return self.work / phase / f"{shard:05d}"
@@ -80,10 +82,6 @@ class Layout:
 def document_number(shard: int, row: int) -> int:
     """Numbers rise in reading order, however many shards there are."""
     return shard << _SHARD_SHIFT | row
-
-
-def shard_and_row(number: int) -> tuple[int, int]:
-    return divmod(number, 1 << _SHARD_SHIFT)
 
 
 def part_name(source: str, language: str) -> str:
@@ -130,10 +128,9 @@ class Input(BaseModel):
     left_out: str | None = None
 
 
-class Inputs(Stored):
-    FORMAT = "touchstone-corpus-inputs"
-
-    inputs: list[Input]
+def read_inputs(path: Path) -> Iterator[Input]:
+    with path.open("rb") as lines:
+        yield from (Input.model_validate(json.loads(line)) for line in lines)
 
 
 class Vocabulary(BaseModel):

@@ -21,7 +21,7 @@ from touchstone_pipeline.stages.record import BASE_MODEL, BENCHMARK_DATA
 from touchstone_pipeline.stages.registry import STAGE_TYPES
 
 RUN_FILE = "run.json"
-_DIGESTS_FILE = ".file-digests.json"
+_DIGESTS_FILE = ".file-digests.db"
 
 
 class RunRecord(Stored):
@@ -96,7 +96,7 @@ class Run:
         prepared, source = self.path(BASE_MODEL) / "model", self.record.base
         if prepared.is_dir() or source.folder is None:
             return prepared
-        if model_fingerprint(source.folder, load_digests(self.home)) != source.weights:
+        if model_fingerprint(source.folder, self.digests()) != source.weights:
             raise _changed(source.folder)
         return source.folder
 
@@ -113,9 +113,12 @@ class Run:
         names = [name for name in stages if name in STAGE_TYPES and STAGE_TYPES[name].leaves_model]
         return self.path(names[-1]) / "model" if names else None
 
+    def digests(self) -> FileDigests:
+        return load_digests(self.home)
+
     def check_files_unchanged(self, stage: str) -> None:
         """A key promises content, and files can change while a job waits or works."""
-        digests = load_digests(self.home)
+        digests = self.digests()
         unread = self.stages[stage].unread
         for name, digest in self.stages[stage].files.items():
             if not Path(name).exists() or digests.of_path(Path(name), unread) != digest:
@@ -147,11 +150,4 @@ def _changed(path: Path) -> UserError:
 
 
 def load_digests(home: Path) -> FileDigests:
-    try:
-        return FileDigests.load(home / _DIGESTS_FILE)
-    except UserError:  # It is only a cache.
-        return FileDigests()
-
-
-def save_digests(home: Path, digests: FileDigests) -> None:
-    digests.save(home / _DIGESTS_FILE)
+    return FileDigests(home / _DIGESTS_FILE)

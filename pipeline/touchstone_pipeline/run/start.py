@@ -11,7 +11,7 @@ from touchstone_data_prep.hub.download import download_sources
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.executors.machine import training_processes
 from touchstone_pipeline.executors.slurm import cluster_world_sizes, profile_of, refuse_active_jobs
-from touchstone_pipeline.run.folder import Run, load_digests, save_digests
+from touchstone_pipeline.run.folder import Run, load_digests
 from touchstone_pipeline.run.plan import plan
 from touchstone_pipeline.run.preflight import check_data, check_fit, check_this_machine
 from touchstone_pipeline.run.resolve import check_folder, record_runs, resolve_run, sketch_run
@@ -95,7 +95,7 @@ def started(
             refuse_active_jobs(home, "which a local run would disturb")
         elif not all(map(_is_recorded, runs)):
             refuse_active_jobs(home, "and they belong to another config or other data")
-        save_digests(home, digests)
+        digests.save()
         record_runs(runs, versions, restart=restart)
         announce_revisions(runs, versions)
         _download(runs)

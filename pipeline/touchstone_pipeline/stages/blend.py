@@ -28,8 +28,8 @@ class BlendStage(BuildStage[BlendSettings]):
         """The blend would refuse this too, but only after the whole corpus has been built."""
         share, corpus = self.settings(recipe).general_share, CORPUS.settings(recipe)
         if share and not any(source.dataset for source in corpus.sources.values()):
-            found, _ = discover(corpus, Path(os.devnull))
-            if not any(source.domain == "general" for source in found.values()):
+            found, inputs = discover(corpus, Path(os.devnull))
+            if not any(found[item.source].domain == "general" for item in inputs if not item.left_out):
                 raise UserError(
                     f"blend.general_share is {share}, and the corpus has no general text. "
                     "Put some in a folder with 'general' in its name, or set blend.general_share to null."

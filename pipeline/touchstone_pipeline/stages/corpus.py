@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from touchstone_core.formats.corpus import DATA_CARD_FILE
-from touchstone_core.store.fingerprint import visible_files
+from touchstone_core.store.listing import walk
 from touchstone_data_prep.corpus.build import build_corpus, check_corpus, corpus_counts, phases, run_phase
 from touchstone_data_prep.corpus.layout import Layout
 from touchstone_data_prep.corpus.settings import CorpusSettings, Source
@@ -71,10 +71,8 @@ class CorpusStage(BuildStage[CorpusSettings]):
     def tokens(self, recipe: "Recipe") -> int:
         """A guess from the size of the files that exist."""
         paths = (path for path in self.settings(recipe).text_paths() if path.exists())
-        return (
-            sum(file.stat().st_size for path in paths for file in visible_files(path) if file.is_file())
-            // _TEXT_BYTES_PER_TOKEN
-        )
+        sizes = (Path(file.path).stat().st_size for path in paths for file in walk(path) if file.is_file)
+        return sum(sizes) // _TEXT_BYTES_PER_TOKEN
 
     def disk(self, recipe: "Recipe") -> tuple[int, int]:
         from touchstone_pipeline.stages.blend import STAGE as BLEND
@@ -87,7 +85,13 @@ class CorpusStage(BuildStage[CorpusSettings]):
         out = run.path(self.name)
         # Mending a file gives the stage a new folder, and most shards of the old one still hold.
         others = sorted(out.parent.glob(f"{self.name}-*"))
-        return {"tokenizer": run.base_model(), "data": data, "out": out, "others": others}
+        return {
+            "tokenizer": run.base_model(),
+            "data": data,
+            "out": out,
+            "others": others,
+            "digests": run.digests(),
+        }
 
 
 STAGE = CorpusStage()

@@ -1,5 +1,6 @@
 import json
 import random
+from itertools import combinations_with_replacement
 
 import numpy as np
 import pytest
@@ -64,6 +65,7 @@ def test_copies_are_found_across_shards_runs_and_passes(build, monkeypatch, toke
     monkeypatch.setattr(duplicates, "_DOCUMENTS_PER_RUN", 40)
     monkeypatch.setattr(duplicates, "_KEYS_PER_PASS", 1000)
     monkeypatch.setattr(duplicates, "_PAIRS_AT_ONCE", 7)
+    monkeypatch.setattr(duplicates, "_KEYS_PER_INDEX_ENTRY", 4)
     originals = [english(seed, 360) for seed in range(150)]
     out = build(
         {"a.jsonl": originals, "b.jsonl": [text.upper() + " The end." for text in originals]}, shards=3
@@ -73,6 +75,16 @@ def test_copies_are_found_across_shards_runs_and_passes(build, monkeypatch, toke
     assert [(row["location"], row["detail"]) for row in dropped] == [
         (f"b.jsonl, line {line}", f"repeats a.jsonl, line {line}") for line in range(1, 151)
     ]
+
+
+def test_a_range_of_keys_is_read_whole_wherever_the_index_falls(monkeypatch, tmp_path):
+    monkeypatch.setattr(duplicates, "_KEYS_PER_INDEX_ENTRY", 3)
+    keys = [1, 1, 1, 1, 1, 2, 5, 5, 5, 5, 2**63 + 1, 2**64 - 1, 2**64 - 1]
+    rows = np.array([keys, range(13), range(13, 26)], dtype=np.uint64)
+    duplicates._save_sorted(tmp_path / "keys", rows)
+    for low, high in combinations_with_replacement([0, 1, 2, 3, 5, 2**63, 2**63 + 1, 2**64 - 1], 2):
+        expected = rows[:, [low <= key <= high for key in keys]]
+        assert duplicates._keys_between([tmp_path / "keys"], low, high).tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize(

@@ -152,7 +152,9 @@ def test_sources_come_from_the_folders(tmp_path):
 
 def test_a_folder_for_each_company_is_one_source(tmp_path):
     root = write_files(tmp_path, {f"filings/{company}/a.txt": "text" for company in range(70)})
-    assert list(discover(CorpusSettings(paths=[root]), tmp_path / "out")[0]) == ["filings"]
+    assert {item.source for item in discover(CorpusSettings(paths=[root]), tmp_path / "out")[1]} == {
+        "filings"
+    }
 
 
 BAD = {
@@ -200,7 +202,7 @@ def test_a_huge_json_lines_file_is_read_byte_ranges(build, monkeypatch, tmp_path
     monkeypatch.setattr(byte_ranges, "RANGE_BYTES", 2500)
     texts = [chinese(seed, 30 * (1 + seed % 7) ** 2) for seed in range(20)]
     out = build({"big.jsonl": "".join(map(line, texts)) + "{broken"}, shards=3)
-    assert len(discover(CorpusSettings(paths=[tmp_path / "in"]), out)[1]) > 5
+    assert len([*discover(CorpusSettings(paths=[tmp_path / "in"]), out)[1]]) > 5
     assert read_texts(out, tokenizer) == texts
     assert drops_of(out) == {"unreadable": 1}
 

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.corpus import card_of, contents, english, read_texts, write_files
 from touchstone_core.errors import TouchstoneError, UserError
+from touchstone_core.store import fingerprint
 from touchstone_core.store.fingerprint import FileDigests
 from touchstone_data_prep.corpus.build import build_corpus, run_phase
 from touchstone_data_prep.corpus.phases import blocks, shards, steps
@@ -73,6 +74,17 @@ def test_links_that_lead_nowhere_are_set_aside(build, tmp_path, tokenizer):
     assert FileDigests().of_path(folder)
     out = build({}, max_unreadable_share=1)
     assert [item.location for item in card_of(out).set_aside] == ["loop.txt", "lost.txt"]
+
+
+def test_files_that_the_run_has_digested_are_not_read_for_that_again(monkeypatch, tmp_path, tokenizer):
+    monkeypatch.setattr(fingerprint, "_SETTLED_NANOSECONDS", -(10**9))
+    folder, digests = write_files(tmp_path / "in", FILES), FileDigests(tmp_path / "cache")
+    for path in (folder, tokenizer.parent):
+        digests.of_path(path)
+    digests.save()
+    monkeypatch.setattr(fingerprint, "_content_digest", pytest.fail)
+    where = {"tokenizer": tokenizer, "data": None, "out": tmp_path / "out"}
+    run_phase(CorpusSettings(paths=[folder]), "prepare", 0, digests=FileDigests(tmp_path / "cache"), **where)
 
 
 def test_a_document_that_breaks_a_step_costs_only_itself(build, monkeypatch, tokenizer):

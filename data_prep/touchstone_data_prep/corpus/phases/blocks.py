@@ -58,7 +58,8 @@ def blocks_of(folders: list[Path], shard: int = 0, shards: int = 1) -> list[Bloc
     packed, unpacked, digests = np.concatenate(tables).T
     owners = np.repeat(np.arange(len(folders)), [len(table) for table in tables])
     offsets = np.concatenate([np.cumsum(table[:, 0]) - table[:, 0] for table in tables])
-    start, end = shard_bounds(unpacked, digests, shards)[shard : shard + 2]
+    items = zip(unpacked.tolist(), digests.tolist(), strict=True)
+    start, end = shard_bounds(items, int(unpacked.sum()), shards)[shard : shard + 2]
     rows = np.stack([owners, offsets, packed, digests])[:, start:end].T.tolist()
     return [Block(folders[owner] / _BLOCKS_FILE, *others) for owner, *others in rows]
 

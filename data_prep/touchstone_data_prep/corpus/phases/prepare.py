@@ -1,10 +1,10 @@
 """The first phase: list the inputs, throw away work that no longer fits them, and load what shards share."""
 
+import json
 import shutil
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 import xxhash
@@ -13,10 +13,10 @@ from touchstone_core.errors import TouchstoneError, UserError
 from touchstone_core.formats.corpus import BLEND_FILE, DATA_CARD_FILE
 from touchstone_core.formats.rows import imported_tasks
 from touchstone_core.progress import progress, say
-from touchstone_core.store.atomic import remove_folder
-from touchstone_core.store.fingerprint import FileDigests, fingerprint
+from touchstone_core.store.atomic import atomic_file, encode_json, remove_folder
+from touchstone_core.store.fingerprint import FileDigests, fingerprint, in_batches, streamed_fingerprint
 from touchstone_data_prep.corpus.decontaminate.benchmark_index import build_index
-from touchstone_data_prep.corpus.layout import REVISION, Corpus, Input, Inputs, Layout, Plan
+from touchstone_data_prep.corpus.layout import REVISION, Corpus, Input, Layout, Plan, SourcePlan, read_inputs
 from touchstone_data_prep.corpus.phases.own_steps import load_step, step_digests
 from touchstone_data_prep.corpus.phases.reuse import keep_finished, shard_bounds
 from touchstone_data_prep.corpus.read.discovery import discover
@@ -24,13 +24,19 @@ from touchstone_data_prep.corpus.read.retries import TRY_AGAIN, retrying
 from touchstone_data_prep.corpus.settings import CorpusSettings
 from touchstone_data_prep.corpus.tokenize.tokenizer import export_tokenizer, tokenizer_digest
 
-_DIGESTS_FILE = ".corpus-digests.json"
+_DIGESTS_FILE = ".corpus-digests.db"
+_LISTING_FILE = ".corpus-inputs.jsonl"
 # Opening a file costs about as much as reading this many bytes.
 _BYTES_PER_FILE = 10_000
 
 
 def prepare(
-    settings: CorpusSettings, layout: Layout, tokenizer: Path, data: Path | None, others: Sequence[Path]
+    settings: CorpusSettings,
+    layout: Layout,
+    tokenizer: Path,
+    data: Path | None,
+    others: Sequence[Path],
+    digests: FileDigests | None,
 ) -> None:
     if not tokenizer.exists():
         raise UserError(f"The tokenizer {tokenizer} does not exist.")
@@ -43,20 +49,16 @@ def prepare(
         load_step(step)
     step_code = step_digests(settings)
     sources, inputs = discover(settings, layout.out)
-    digests = _content_digests(layout, inputs, tokenizer, data)
-    identity = fingerprint(
-        [
-            version("touchstone-gpt"),
-            settings.digest(),
-            {name: source.model_dump() for name, source in sources.items()},
-            digests,
-            *step_code,
-        ]
-    )
+    digests = digests or FileDigests(layout.out / _DIGESTS_FILE)
+    shared = [tokenizer_digest(tokenizer, digests), data and digests.of_path(data)]
+    listing = layout.out / _LISTING_FILE
+    count, size = _write_listing(inputs, digests, listing)
+    identity = _identity(settings, sources, shared, listing, step_code)
     for leftover in layout.out.glob(f".{layout.work.name}.*.partial"):
         shutil.rmtree(leftover)
     if _is_finished(layout, identity):
         remove_folder(layout.work)
+        listing.unlink()
         return
     plan = Plan.load(layout.plan) if layout.plan.is_file() else None
     if plan is None or (plan.identity, plan.revision) != (identity, REVISION) or layout.corpus.exists():
@@ -74,37 +76,59 @@ def prepare(
             sources=sources,
             vocabulary=vocabulary,
             decontaminate=data is not None,
-            input_bytes=sum(item.size for item in inputs),
+            input_bytes=size,
             step_code=step_code,
             revision=REVISION,
-            cleaning=fingerprint([settings.digest(), step_code, digests[1]]),
+            cleaning=fingerprint([settings.digest(), step_code, shared[1]]),
         )
     plan.others = [str(other.absolute()) for other in others if other != layout.out]
     # On a resume too, since the same files may now lie elsewhere.
-    _assign_inputs(inputs, layout, settings.shards)
+    _assign_inputs(listing, size + count * _BYTES_PER_FILE, layout, settings.shards)
+    listing.unlink()
     plan.save(layout.plan)
 
 
-def _content_digests(layout: Layout, inputs: list[Input], tokenizer: Path, data: Path | None) -> list[object]:
-    """Of the tokenizer, the benchmark data and then each input, which is also given its own."""
-    digests = FileDigests()
-    with suppress(UserError):
-        digests = FileDigests.load(layout.out / _DIGESTS_FILE)
-    found: list[object] = [tokenizer_digest(tokenizer, digests), data and digests.of_path(data)]
-    with progress("Fingerprinting the corpus", len(inputs), quiet_when_quick=True) as advance:
-        for item in inputs:
-            if item.path and not item.is_special:
-                try:
-                    item.digest = retrying(OSError)(digests.of_file, Path(item.path))
-                except OSError as error:
-                    digests.save(layout.out / _DIGESTS_FILE)
-                    raise TouchstoneError(
-                        f"{item.path} cannot be read: {error.strerror}. {TRY_AGAIN}"
-                    ) from None
-            found.append([item.model_dump(exclude={"path", "is_special", "digest"}), item.digest])
-            advance(1)
-    digests.save(layout.out / _DIGESTS_FILE)
-    return found
+def _write_listing(inputs: Iterator[Input], digests: FileDigests, listing: Path) -> tuple[int, int]:
+    """Each input with its digest. Returns their number and their bytes."""
+    count = size = 0
+    with listing.open("wb") as file, progress("Listing the corpus", None, quiet_when_quick=True) as advance:
+        for batch in in_batches(inputs):
+            paths = [item.path for item in batch if item.path and not item.is_special]
+            try:
+                found = retrying(OSError)(digests.of_each, paths)
+            except OSError as error:
+                digests.save()
+                raise TouchstoneError(
+                    f"{error.filename} cannot be read: {error.strerror}. {TRY_AGAIN}"
+                ) from None
+            for item in batch:
+                file.write(encode_json(item.model_dump() | {"digest": found.get(item.path or "")}))
+                count, size = count + 1, size + item.size
+            advance(len(batch))
+    digests.save()
+    return count, size
+
+
+def _identity(
+    settings: CorpusSettings,
+    sources: dict[str, SourcePlan],
+    shared: list[str | None],
+    listing: Path,
+    step_code: list[str],
+) -> str:
+    """The fingerprint of `[*head, [*shared, *inputs], *step_code]`, as finished corpora have it stored."""
+    encode = json.JSONEncoder(sort_keys=True).encode
+    head = [
+        version("touchstone-gpt"),
+        settings.digest(),
+        {name: each.model_dump() for name, each in sources.items()},
+    ]
+    inputs = (
+        [item.model_dump(exclude={"path", "is_special", "digest"}), item.digest]
+        for item in read_inputs(listing)
+    )
+    tail = "".join(f", {encode(code)}" for code in step_code)
+    return streamed_fingerprint(f"{encode(head)[:-1]}, [", map(encode, chain(shared, inputs)), f"]{tail}]")
 
 
 def _is_finished(layout: Layout, identity: str) -> bool:
@@ -145,9 +169,13 @@ def _start_afresh(layout: Layout) -> None:
             path.unlink(missing_ok=True)
 
 
-def _assign_inputs(inputs: list[Input], layout: Layout, shards: int) -> None:
+def _assign_inputs(listing: Path, total: int, layout: Layout, shards: int) -> None:
     """Consecutive inputs go to one shard, which keeps the reading order the same for any number of shards."""
-    sizes = [item.size + _BYTES_PER_FILE for item in inputs]
-    hashes = [xxhash.xxh32_intdigest(item.name.encode()) for item in inputs]
-    for shard, (start, end) in enumerate(pairwise(shard_bounds(sizes, hashes, shards))):
-        Inputs(inputs=inputs[start:end]).save(layout.inputs(shard))
+    items = (
+        (item.size + _BYTES_PER_FILE, xxhash.xxh32_intdigest(item.name.encode()))
+        for item in read_inputs(listing)
+    )
+    with listing.open("rb") as lines:
+        for shard, (start, end) in enumerate(pairwise(shard_bounds(items, total, shards))):
+            with atomic_file(layout.inputs(shard)) as file:
+                file.writelines(islice(lines, end - start))

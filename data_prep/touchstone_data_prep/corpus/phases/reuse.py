@@ -2,11 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-
-import numpy as np
-from numpy.typing import ArrayLike
 
 from touchstone_core.store.atomic import write_text
 from touchstone_data_prep.corpus.layout import Layout
@@ -18,20 +15,22 @@ _KEY_FILE = "key.txt"
 _SLACK = 0.1
 
 
-def shard_bounds(sizes: ArrayLike, hashes: ArrayLike, shards: int) -> list[int]:
-    """Where each shard's items start, and where the last one's end.
+def shard_bounds(items: Iterable[Sequence[int]], total: int, shards: int) -> list[int]:
+    """Where each shard's items start, and where the last one's end. An item is a size and a hash.
 
     Of the items near an even bound, the one with the least hash starts the shard. So the bounds depend on
     the items alone, and yet seldom move when one of them changes its size.
     """
-    sizes, hashes = np.asarray(sizes, dtype=np.int64), np.asarray(hashes, dtype=np.int64)
-    starts, length = np.cumsum(sizes) - sizes, sizes.sum() / shards
-    even = np.arange(1, shards)
-    lows, highs = (np.searchsorted(starts, (even + side) * length) for side in (-_SLACK, _SLACK))
-    inner = (
-        low + (hashes[low:high].argmin() if low < high else 0) for low, high in zip(lows, highs, strict=True)
-    )
-    return [0, *map(int, inner), len(sizes)]
+    bounds, length = [0], total / shards
+    count = start = least = 0
+    for size, digest in items:
+        while len(bounds) < shards and start >= (len(bounds) - _SLACK) * length:
+            bounds.append(count)
+            least = digest
+        if digest < least and start < (len(bounds) - 1 + _SLACK) * length:
+            bounds[-1], least = count, digest
+        count, start = count + 1, start + size
+    return bounds + [count] * (shards + 1 - len(bounds))
 
 
 def write_key(folder: Path, key: str) -> None:

@@ -8,9 +8,9 @@ from typing import Any
 
 from touchstone_core.errors import UserError
 from touchstone_core.store.atomic import sync_files
-from touchstone_core.store.fingerprint import fingerprint
+from touchstone_core.store.fingerprint import fingerprint, streamed_fingerprint
 from touchstone_data_prep.corpus.dedup.duplicates import find_duplicates
-from touchstone_data_prep.corpus.layout import REVISION, Inputs, Layout, Plan
+from touchstone_data_prep.corpus.layout import REVISION, Layout, Plan, read_inputs
 from touchstone_data_prep.corpus.ledger import Ledger, load_reports
 from touchstone_data_prep.corpus.phases import steps
 from touchstone_data_prep.corpus.phases.blocks import Block, blocks_of, read_blocks, write_blocks
@@ -52,12 +52,12 @@ def _key(settings: CorpusSettings, layout: Layout, plan: Plan, phase: str, shard
     """A digest of all that decides a shard's output, for the phases in which other shards do not."""
     inputs: list[object]
     if phase == "read":
-        items = Inputs.load(layout.inputs(shard)).inputs
-        inputs = [[item.model_dump(exclude={"path"}) for item in items]]
-        inputs += [
-            plan.sources[name].model_dump()
-            for name in sorted({item.source for item in items if not item.left_out})
-        ]
+        sources = {name: fingerprint(source.model_dump()) for name, source in plan.sources.items()}
+        items = (
+            item.model_dump_json(exclude={"path"}) + sources.get(item.source, "")
+            for item in read_inputs(layout.inputs(shard))
+        )
+        inputs = [streamed_fingerprint("", items, "")]
     elif phase == "clean":
         inputs = [plan.cleaning, *(block.digest for block in _read_share(settings, layout, shard))]
     else:
@@ -70,8 +70,7 @@ def _read_share(settings: CorpusSettings, layout: Layout, shard: int) -> list[Bl
 
 
 def _read(settings: CorpusSettings, layout: Layout, plan: Plan, ledger: Ledger, shard: int) -> list[Any]:
-    inputs = Inputs.load(layout.inputs(shard)).inputs
-    return [ReadInputs(inputs, plan.sources, ledger), _block_writer(ledger)]
+    return [ReadInputs(read_inputs(layout.inputs(shard)), plan.sources, ledger), _block_writer(ledger)]
 
 
 def _clean(settings: CorpusSettings, layout: Layout, plan: Plan, ledger: Ledger, shard: int) -> list[Any]:

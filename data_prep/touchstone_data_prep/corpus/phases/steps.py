@@ -7,7 +7,6 @@ from pathlib import Path
 
 from datatrove.data import Document
 from datatrove.pipeline.base import PipelineStep
-from datatrove.pipeline.filters.base_filter import BaseFilter
 
 from touchstone_core.store.atomic import encode_json
 from touchstone_data_prep.corpus.clean.code import code_share
@@ -15,7 +14,13 @@ from touchstone_data_prep.corpus.clean.personal_data import mask_personal_data
 from touchstone_data_prep.corpus.clean.quality import is_too_short, language_of, quality_fault
 from touchstone_data_prep.corpus.clean.repairs import clean_text
 from touchstone_data_prep.corpus.decontaminate.passages import Decontaminator
-from touchstone_data_prep.corpus.dedup.duplicates import SIGNATURES_FILE, duplicates_in, write_keys
+from touchstone_data_prep.corpus.dedup.duplicates import (
+    LOCATIONS_FILE,
+    OFFSETS_FILE,
+    SIGNATURES_FILE,
+    duplicates_in,
+    write_keys,
+)
 from touchstone_data_prep.corpus.dedup.signatures import signature
 from touchstone_data_prep.corpus.layout import (
     Layout,
@@ -23,7 +28,6 @@ from touchstone_data_prep.corpus.layout import (
     document_number,
     file_stem,
     part_name,
-    shard_and_row,
 )
 from touchstone_data_prep.corpus.ledger import CodeCount, Ledger
 from touchstone_data_prep.corpus.phases.holdout import CANDIDATES_FILE, Candidates, held_out
@@ -32,9 +36,6 @@ from touchstone_data_prep.corpus.tokenize.token_files import TokenFiles
 from touchstone_data_prep.corpus.tokenize.tokenizer import load_encoder
 
 HELD_OUT_FILE = "held-out.jsonl"
-_LOCATIONS_FILE = "locations.txt"
-# Where each document's line starts in that file, in eight bytes.
-_OFFSETS_FILE = "location-offsets.bin"
 _EXAMPLE_CHARACTERS = 100
 
 Documents = Iterable[Document]
@@ -50,8 +51,13 @@ def excerpt(text: str) -> str:
     return " ".join(masked.split())[:_EXAMPLE_CHARACTERS]
 
 
-class _Step(BaseFilter):  # type: ignore[misc]
-    """Changes a document, or gives the reason for dropping it."""
+class _Step(PipelineStep):  # type: ignore[misc]
+    """Changes a document, or gives the reason for dropping it.
+
+    Not a `BaseFilter`, whose statistics cost more than these steps do on a short document.
+    """
+
+    type = "FILTER"
 
     def __init__(self, settings: CorpusSettings, ledger: Ledger) -> None:
         super().__init__()
@@ -60,7 +66,10 @@ class _Step(BaseFilter):  # type: ignore[misc]
     @abstractmethod
     def apply(self, document: Document) -> str | None: ...
 
-    def filter(self, doc: Document) -> bool:
+    def run(self, data: Documents, rank: int = 0, world_size: int = 1) -> Iterator[Document]:
+        return filter(self._keeps, data)
+
+    def _keeps(self, doc: Document) -> bool:
         original = doc.text
         try:
             reason = self.apply(doc)
@@ -149,8 +158,8 @@ class WriteSignatures(PipelineStep):  # type: ignore[misc]
         candidates = Candidates()
         with (
             (self._folder / SIGNATURES_FILE).open("wb") as signatures,
-            (self._folder / _LOCATIONS_FILE).open("wb") as locations,
-            (self._folder / _OFFSETS_FILE).open("wb") as offsets,
+            (self._folder / LOCATIONS_FILE).open("wb") as locations,
+            (self._folder / OFFSETS_FILE).open("wb") as offsets,
         ):
             for row, document in enumerate(data):
                 # A recipe's own steps may have added to it.
@@ -177,32 +186,18 @@ class DropDuplicatesAndHoldOut(PipelineStep):  # type: ignore[misc]
 
     def run(self, data: Documents, rank: int = 0, world_size: int = 1) -> Iterator[Document]:
         validation = held_out(self._layout, self._settings)
-        duplicates = iter(duplicates_in(self._layout, rank, world_size).T)
+        duplicates = duplicates_in(self._layout, rank, world_size)
         duplicate = next(duplicates, None)
         with (self._ledger.folder / HELD_OUT_FILE).open("wb") as held:
             for number, document in enumerate(data, document_number(rank, 0)):
-                if duplicate is not None and int(duplicate[0]) == number:
-                    self._drop(
-                        document, "near duplicate" if duplicate[1] else "exact duplicate", duplicate[2]
-                    )
+                if duplicate and duplicate[0] == number:
+                    reason = "near duplicate" if duplicate[1] else "exact duplicate"
+                    self._ledger.drop(self.name, reason, document.id, f"repeats {duplicate[2]}")
                     duplicate = next(duplicates, None)
                 elif number in validation:
                     held.write(encode_json({"text": document.text, **document.metadata}))
                 else:
                     yield document
-
-    def _drop(self, document: Document, reason: str, original: int) -> None:
-        shard, row = shard_and_row(int(original))
-        folder = self._layout.shard("clean", shard)
-        with (
-            (folder / _OFFSETS_FILE).open("rb") as offsets,
-            (folder / _LOCATIONS_FILE).open("rb") as locations,
-        ):
-            offsets.seek(8 * row)
-            locations.seek(int.from_bytes(offsets.read(8)))
-            self._ledger.drop(
-                self.name, reason, document.id, f"repeats {locations.readline().decode().rstrip()}"
-            )
 
 
 class Tokenize(PipelineStep):  # type: ignore[misc]

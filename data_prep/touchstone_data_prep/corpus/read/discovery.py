@@ -1,14 +1,16 @@
-"""From the paths in the settings to a list of inputs, each in a named source."""
+"""From the paths in the settings to a stream of inputs, each in a named source."""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
+from sqlite3 import Connection
 
 from touchstone_core.errors import UserError
 from touchstone_core.progress import printable
 from touchstone_core.reading import RECORD_SUFFIXES, format_suffix
-from touchstone_core.store.fingerprint import visible_files
+from touchstone_core.store.listing import Listed, scratch_table, walk
 from touchstone_data_prep.corpus.layout import Input, SourcePlan
 from touchstone_data_prep.corpus.read.byte_ranges import byte_ranges
 from touchstone_data_prep.corpus.read.hub import hub_inputs
@@ -33,33 +35,55 @@ def is_note(path: Path) -> bool:
     return bool(_NOTE.fullmatch(path.stem))
 
 
-def discover(settings: CorpusSettings, out: Path) -> tuple[dict[str, SourcePlan], list[Input]]:
+def discover(settings: CorpusSettings, out: Path) -> tuple[dict[str, SourcePlan], Iterator[Input]]:
+    """A source is entered in the dictionary when its first input is reached."""
     sources: dict[str, SourcePlan] = {}
-    inputs: list[Input] = []
-    seen: set[Path] = set()
+
+    def inputs() -> Iterator[Input]:
+        with closing(scratch_table("real BLOB PRIMARY KEY, is_described")) as seen:
+            for part in (_described, _found):
+                for item in part(settings, out, sources, seen):
+                    yield from byte_ranges(item)
+
+    return sources, inputs()
+
+
+def _described(
+    settings: CorpusSettings, out: Path, sources: dict[str, SourcePlan], seen: Connection
+) -> Iterator[Input]:
     for name, source in sorted(settings.sources.items()):
         sources[name] = source_plan(name, source, settings)
         if source.path is None:
-            inputs += hub_inputs(name, source, settings.shards, out)
+            yield from hub_inputs(name, source, settings.shards, out)
             continue
         for file in _files(source.path, out):
-            inside = file.relative_to(source.path if source.path.is_dir() else file.parent)
-            inputs.append(_input(file, source.path, f"{name}/{inside.as_posix()}", name, seen))
-    described = set(seen)
+            yield _input(file, source.path, f"{name}/{file.inside}", name, seen, is_described=True)
+
+
+def _found(
+    settings: CorpusSettings, out: Path, sources: dict[str, SourcePlan], seen: Connection
+) -> Iterator[Input]:
+    def files(root: Path) -> Iterator[Listed]:
+        query = "SELECT 1 FROM rows WHERE real = ? AND is_described"
+        for file in _files(root, out):
+            if not settings.sources or not seen.execute(query, [os.fsencode(file.real)]).fetchone():
+                yield file
+
     for root in settings.paths:
-        files = [file for file in _files(root, out) if _real(file) not in described]
+        entered = set()
         for file, name, source_name in _named(root, files, alone=len(settings.paths) == 1):
-            inputs.append(_input(file, root, name, printable(source_name), seen))
-            if not inputs[-1].left_out:
+            item = _input(file, root, name, printable(source_name), seen, is_described=False)
+            if not item.left_out and source_name not in entered:
+                entered.add(source_name)
                 plan = SourcePlan(
                     domain=_domain(f"{root.name} {source_name}"), text_fields=settings.text_fields
                 )
-                if sources.setdefault(inputs[-1].source, plan) != plan:
+                if sources.setdefault(item.source, plan) != plan:
                     raise UserError(
                         f"The source '{source_name}' under {root} has the name of another source, and not "
                         "its settings. Rename one of them."
                     )
-    return sources, [piece for item in inputs for piece in byte_ranges(item)]
+            yield item
 
 
 def source_plan(name: str, source: Source, settings: CorpusSettings) -> SourcePlan:
@@ -71,66 +95,73 @@ def source_plan(name: str, source: Source, settings: CorpusSettings) -> SourcePl
     )
 
 
-def _real(file: Path) -> Path:
-    """`Path.resolve` fails on a link to itself."""
-    return Path(os.path.realpath(file))
-
-
 def _domain(name: str) -> Domain:
     return "general" if "general" in name.lower() else "finance"
 
 
-def _files(root: Path, out: Path) -> list[Path]:
+def _files(root: Path, out: Path) -> Iterator[Listed]:
     """The output folder may lie inside an input folder, and is never input."""
     real_out, real_root = out.resolve(), root.resolve()
     if real_root == real_out:
         raise UserError(f"{root} is both an input and the output folder. Choose another --out.")
-    if not real_out.is_relative_to(real_root):
-        return visible_files(root)
-    own = root / real_out.relative_to(real_root)
-    return [file for file in visible_files(root) if not file.is_relative_to(own)]
+    return walk(root, [root / real_out.relative_to(real_root)] if real_out.is_relative_to(real_root) else [])
 
 
-def _named(root: Path, files: list[Path], *, alone: bool) -> Iterator[tuple[Path, str, str]]:
+def _named(
+    root: Path, files: Callable[[Path], Iterator[Listed]], *, alone: bool
+) -> Iterator[tuple[Listed, str, str]]:
     """Each file with its own name and its source's."""
     if not root.is_dir():
         folder = root.parent.name or "files"
-        for file in files:
-            is_general = _domain(file.name) == "general" and _domain(folder) == "finance"
-            yield file, f"{folder}/{file.name}", f"{folder}/general" if is_general else folder
+        for file in files(root):
+            is_general = _domain(root.name) == "general" and _domain(folder) == "finance"
+            yield file, f"{folder}/{root.name}", f"{folder}/general" if is_general else folder
         return
     top = root.resolve().name if root.name in ("", "..") else root.name
-    insides = [file.relative_to(root).parts for file in files]
-    depth = next(d for d in (2, 1, 0) if len({parts[:-1][:d] for parts in insides}) <= _MAX_SOURCES)
-    prefix = () if alone else (top,)
-    for file, parts in zip(files, insides, strict=True):
+    depth = _source_depth(files(root))
+    prefix = [] if alone else [top]
+    for file in files(root):
+        parts = file.inside.split("/")
         folder = "/".join(prefix + parts[:-1][:depth]) or top
-        yield file, "/".join(prefix + parts), _own_source(folder, file)
+        yield file, "/".join(prefix + parts), _own_source(folder, parts[-1])
 
 
-def _own_source(folder: str, file: Path) -> str:
+def _source_depth(files: Iterable[Listed]) -> int:
+    depth, folders = 2, set[tuple[str, ...]]()
+    for file in files:
+        folders.add(tuple(file.inside.split("/")[:-1][:depth]))
+        while len(folders) > _MAX_SOURCES:
+            depth -= 1
+            folders = {folder[:depth] for folder in folders}
+        if not depth:
+            break
+    return depth
+
+
+def _own_source(folder: str, name: str) -> str:
     """`general.jsonl` beside `filings.jsonl` is general text; `general-motors-10k.txt` is not."""
-    is_general = "general" in re.split(r"[^a-z]+", file.name.lower()) and _domain(folder) == "finance"
-    is_collection = format_suffix(file) in RECORD_SUFFIXES and format_suffix(file) != ".json"
-    return f"{folder}/general" if is_general and is_collection else folder
+    is_general = "general" in re.split(r"[^a-z]+", name.lower()) and _domain(folder) == "finance"
+    is_collection = is_general and format_suffix(Path(name)) in set(RECORD_SUFFIXES) - {".json"}
+    return f"{folder}/general" if is_collection else folder
 
 
-def _input(file: Path, root: Path, name: str, source: str, seen: set[Path]) -> Input:
-    left_out = None
-    if (real := _real(file)) in seen:
+def _input(
+    file: Listed, root: Path, name: str, source: str, seen: Connection, *, is_described: bool
+) -> Input:
+    left_out, path = None, Path(file.path)
+    if not seen.execute(
+        "INSERT OR IGNORE INTO rows VALUES (?, ?)", [os.fsencode(file.real), is_described]
+    ).rowcount:
         left_out = _LISTED_TWICE
-    elif file != root and is_note(file):
+    elif is_note(path) and path != root:
         left_out = NOTE
-    elif _VIEWER_FILE.fullmatch(file.name) and file.with_name("FilingSummary.xml").exists():
+    elif _VIEWER_FILE.fullmatch(path.name) and path.with_name("FilingSummary.xml").exists():
         left_out = "a file of the SEC's XBRL viewer"
-    seen.add(real)
-    is_special = not file.is_file()
-    size = 0 if is_special else file.stat().st_size
     return Input(
         name=printable(name),
         source=source,
-        size=size,
-        path=str(file),
-        is_special=is_special,
+        size=path.stat().st_size if file.is_file else 0,
+        path=file.path,
+        is_special=not file.is_file,
         left_out=left_out,
     )

@@ -39,7 +39,7 @@ Texts = Iterator[tuple[str, str]]
 class ReadInputs(PipelineStep):  # type: ignore[misc]
     type, name = "READER", "files and hub datasets"
 
-    def __init__(self, inputs: list[Input], sources: dict[str, SourcePlan], ledger: Ledger) -> None:
+    def __init__(self, inputs: Iterable[Input], sources: dict[str, SourcePlan], ledger: Ledger) -> None:
         super().__init__()
         self._inputs, self._sources, self._ledger = inputs, sources, ledger
 

@@ -41,6 +41,7 @@ _NEW_PAGE = re.compile(r"page-break-(?:before|after)\s*:\s*always", re.IGNORECAS
 _RAISED = re.compile(r"vertical-align\s*:\s*super|(?<![\w-])top\s*:\s*-", re.IGNORECASE)
 # A block that is merely named like a menu, and holds no link, is prose from this length.
 _PROSE_CHARACTERS = 300
+_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 HTML_TAG = re.compile(r"</(?:p|div|td|li|span|font|a)>|<br\s*/?>", re.IGNORECASE)
 
 # Private marks for the ends of blocks, so that the source's own white space can be collapsed around them.
@@ -64,7 +65,7 @@ def html_text(markup: str, edits: Counter[str]) -> str:
     etree.strip_elements(root, *_INVISIBLE, with_tail=False)
     _remove_navigation(root, edits)
     # Backwards, so that an element's children are finished before it is.
-    for element in reversed(list(root.iter())):
+    for element in reversed(list(root.iter("sup", "span", *_PARAGRAPHS, *_LINES))):
         _mark_layout(element)
     _flatten_tables(root)
     text = _text(root)
@@ -158,7 +159,7 @@ def _surround(element: Any, before: str, after: str) -> None:
 
 def _xml_safe(text: str) -> str:
     """lxml parses control characters, and refuses to be given them."""
-    return text if text.isprintable() else re.sub("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", " ", text)
+    return _CONTROL.sub(" ", text)
 
 
 def _break(match: re.Match[str]) -> str:
