@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 import touchstone_eval
 from touchstone_core.settings import Settings, nested_settings
 from touchstone_eval.benchmarks import SUITES, TASKS
-from touchstone_eval.importer.own import TaskRecord
+from touchstone_eval.importer.own_tasks import TaskRecord
 from touchstone_eval.prompts.templates import TEMPLATE_NAMES
 from touchstone_pipeline.cli import touchstone
 from touchstone_pipeline.config.files import built_in

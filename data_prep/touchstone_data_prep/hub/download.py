@@ -23,10 +23,10 @@ from touchstone_data_prep.hub.settings import SourceSettings
 LISTINGS = "hub-sources"
 _AT_ONCE = 4
 
-Sources = Mapping[str, SourceSettings]
+SourcesByName = Mapping[str, SourceSettings]
 
 
-def download_sources(stages: Mapping[Path | None, Sources]) -> None:
+def download_sources(stages: Mapping[Path | None, SourcesByName]) -> None:
     """By their stage's folder, if there is one. All are listed and shown before any is fetched."""
     found = [
         (name, source, stored_listing(source, out))
@@ -73,7 +73,7 @@ def stored_listing(source: SourceSettings, out: Path | None) -> Listing:
     return listing
 
 
-def origins(sources: Sources, out: Path) -> list[Origin]:
+def origins(sources: SourcesByName, out: Path) -> list[Origin]:
     """Of the sources that come from the hub or state a licence."""
     return [
         origin(name, source, stored_listing(source, out) if source.is_on_hub else None)

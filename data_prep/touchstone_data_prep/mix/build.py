@@ -16,7 +16,7 @@ from touchstone_core.store.fingerprint import FileDigests
 from touchstone_core.store.locking import exclusive
 from touchstone_data_prep.hub.download import download_sources, origins
 from touchstone_data_prep.mix.answers import UNUSED_REASONING, UNUSED_TEXT, UNUSED_TOOLS
-from touchstone_data_prep.mix.examples import Example, Source, count
+from touchstone_data_prep.mix.examples import Example, SourceRows, count
 from touchstone_data_prep.mix.leaks import LeakIndex
 from touchstone_data_prep.mix.lengths import NO_TOOLS, REFUSED, REWRITTEN, TOO_LONG, Fitter
 from touchstone_data_prep.mix.selection import Selector, drop_duplicates
@@ -39,7 +39,7 @@ _SHAREGPT = {
     },
 }
 
-Rows = dict[str, list[Example]]
+RowsBySource = dict[str, list[Example]]
 
 
 def check_mix(settings: MixSettings, shots_only: Collection[str] = ()) -> None:
@@ -103,7 +103,7 @@ def build_mix(
 
 def _read_sources(
     settings: MixSettings, data: Path | None, shots_only: Collection[str], notes: list[str], out: Path
-) -> list[Source]:
+) -> list[SourceRows]:
     tasks = task_names(settings, data, shots_only)
     _check_names(settings, [*tasks, *(general.name for general in settings.general)])
     sources = list(read_tasks(settings, data, shots_only, notes))
@@ -125,16 +125,16 @@ def _check_names(settings: MixSettings, names: list[str]) -> None:
                 )
 
 
-def _size(sources: list[Source]) -> int:
+def _size(sources: list[SourceRows]) -> int:
     return sum(len(source.examples) for source in sources)
 
 
-def _remove_leaks_and_duplicates(sources: list[Source], index: LeakIndex, keep_leaked: bool) -> None:
+def _remove_leaks_and_duplicates(sources: list[SourceRows], index: LeakIndex, keep_leaked: bool) -> None:
     seen: set[int] = set()
     with progress("Looking for evaluation rows", _size(sources), quiet_when_quick=True) as advance:
         for source in sources:
 
-            def leaked(example: Example, source: Source = source) -> bool:
+            def leaked(example: Example, source: SourceRows = source) -> bool:
                 advance(1, source.name)
                 tasks = sorted({row.task for row in index.find(example)})
                 for task in tasks:
@@ -145,7 +145,7 @@ def _remove_leaks_and_duplicates(sources: list[Source], index: LeakIndex, keep_l
             drop_duplicates(source, seen)
 
 
-def _kept_leaks(index: LeakIndex, train: Rows) -> Leaks:
+def _kept_leaks(index: LeakIndex, train: RowsBySource) -> Leaks:
     """From the rows as they will be trained on, after caps and cuts."""
     rows = defaultdict(set)
     for examples in train.values():
@@ -155,7 +155,7 @@ def _kept_leaks(index: LeakIndex, train: Rows) -> Leaks:
     return Leaks(rows={task: sorted(rows[task]) for task in sorted(rows)})
 
 
-def _notable_losses(source: Source) -> str | None:
+def _notable_losses(source: SourceRows) -> str | None:
     counts = source.counts
     tried = counts.read - counts.dropped.get("over the weight or cap", 0)
     notable = {
@@ -172,13 +172,13 @@ def _notable_losses(source: Source) -> str | None:
     return f"{source.name} gives {counts.train_rows:,} of its {counts.read:,} rows ({losses}).{cure}"
 
 
-def _untaught_parts(source: Source) -> Iterator[str]:
+def _untaught_parts(source: SourceRows) -> Iterator[str]:
     for edit in (CONTEXT_ONLY, REWRITTEN, UNUSED_REASONING, UNUSED_TOOLS, UNUSED_TEXT):
         if rows := source.counts.edits.get(edit):
             yield f"{source.name}, {rows:,} rows: {edit}."
 
 
-def _write_rows(out: Path, splits: dict[str, Rows]) -> str:
+def _write_rows(out: Path, splits: dict[str, RowsBySource]) -> str:
     """Returns a digest of the rows."""
     files = {split: out / f"{split}.jsonl" for split in splits}
     for split, rows in splits.items():

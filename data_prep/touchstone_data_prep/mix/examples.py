@@ -39,12 +39,12 @@ class Example:
 
 
 @dataclass
-class Source:
+class SourceRows:
     counts: MixSource
     examples: list[Example] = field(default_factory=list)
 
     @classmethod
-    def named(cls, name: str) -> "Source":
+    def named(cls, name: str) -> "SourceRows":
         return cls(MixSource(name=name))
 
     @property

@@ -6,7 +6,7 @@ from typing import Any
 from touchstone_core.formats.chat import ChatFormat
 from touchstone_core.formats.mix import TAUGHT, encode_turns, end_of_turn_id, is_taught
 from touchstone_data_prep.mix.answers import TEMPLATE_ERRORS, AnswerWriter
-from touchstone_data_prep.mix.examples import CALLS, Example, Source, Turn, count, up_to_last_taught
+from touchstone_data_prep.mix.examples import CALLS, Example, SourceRows, Turn, count, up_to_last_taught
 from touchstone_data_prep.mix.settings import MixSettings
 
 TOO_LONG = "too long"
@@ -26,7 +26,7 @@ class Fitter:
         special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
         self._control = re.compile("|".join(map(re.escape, [chat.end_of_turn, *special])))
 
-    def fit(self, source: Source, examples: list[Example]) -> list[Example]:
+    def fit(self, source: SourceRows, examples: list[Example]) -> list[Example]:
         """The examples that can be trained on, with their `tokens` set. The others are counted."""
         rendered: list[tuple[Example, list[str]]] = []
         for example in examples:
@@ -52,7 +52,7 @@ class Fitter:
             kept.append(example)
         return kept
 
-    def _write_answers(self, source: Source, example: Example) -> None:
+    def _write_answers(self, source: SourceRows, example: Example) -> None:
         edits: set[str] = set()
         wanted = sum(map(is_taught, example.messages))
         example.messages = self._writer.write(example.messages, example.tools, edits)
@@ -81,7 +81,7 @@ class Fitter:
     def _fits(self, example: Example, turns: list[Turn]) -> bool:
         return self._tokens(example, turns) <= self._settings.max_length
 
-    def _shorten(self, source: Source, example: Example) -> bool:
+    def _shorten(self, source: SourceRows, example: Example) -> bool:
         if self._settings.overlong == "drop":
             return False
         turns = example.messages

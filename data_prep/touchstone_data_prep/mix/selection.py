@@ -7,7 +7,7 @@ from itertools import cycle, islice
 import xxhash
 
 from touchstone_core.progress import Advance
-from touchstone_data_prep.mix.examples import Example, Source, count
+from touchstone_data_prep.mix.examples import Example, SourceRows, count
 from touchstone_data_prep.mix.lengths import Fitter
 from touchstone_data_prep.mix.settings import MixSettings
 
@@ -24,7 +24,7 @@ def _request_digest(example: Example) -> int:
     return _digest(*example.requests)
 
 
-def drop_duplicates(source: Source, seen: set[int]) -> None:
+def drop_duplicates(source: SourceRows, seen: set[int]) -> None:
     def repeats(example: Example) -> bool:
         before = len(seen)
         seen.add(_digest(*example.texts))
@@ -40,7 +40,7 @@ class Selector:
         self._settings, self._fitter, self._seed = settings, fitter, str(seed)
         self._held_requests: set[int] = set()
 
-    def hold_out(self, source: Source) -> list[Example]:
+    def hold_out(self, source: SourceRows) -> list[Example]:
         """Take whole groups out of `source.examples`, and never more than half of it."""
         settings = self._settings
         wanted = min(settings.held_out_cap, math.ceil(settings.held_out_share * self._distinct_rows(source)))
@@ -64,7 +64,7 @@ class Selector:
         source.counts.validation_rows = min(len(held), settings.held_out_cap)
         return held[: settings.held_out_cap]
 
-    def train_rows(self, source: Source, advance: Advance) -> list[Example]:
+    def train_rows(self, source: SourceRows, advance: Advance) -> list[Example]:
         """Only the rows that are taken are tokenised, so a cap saves that time too."""
         total = len(source.examples)
         source.drop_if(_LIKE_HELD_OUT, lambda example: _request_digest(example) in self._held_requests)
@@ -85,6 +85,6 @@ class Selector:
         source.counts.train_tokens = sum(example.tokens for example in rows)
         return rows
 
-    def _distinct_rows(self, source: Source) -> int:
+    def _distinct_rows(self, source: SourceRows) -> int:
         share = min(1.0, self._settings.weight(source.name))
         return self._settings.capped(source.name, math.ceil(round(share * len(source.examples), 9)))

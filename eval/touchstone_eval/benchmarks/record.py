@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from touchstone_core.formats.rows import Split
 from touchstone_eval.benchmarks.weights import Weigh, by_language_and_type, equally
-from touchstone_eval.fetch.sources import Source
+from touchstone_eval.fetch.sources import DatasetSource
 from touchstone_eval.importer.origin import Origin
 from touchstone_eval.task import Task
 
@@ -71,7 +71,7 @@ class Asking:
 class Dataset:
     task: Task
     # Where `data fetch` gets the files, and their credit and licence.
-    source: Source | None = None
+    source: DatasetSource | None = None
     find: Find = lambda *_: ()
     # For a dataset that is scored on a sample: what finds its full files, when the user asks for those.
     find_full: Find | None = None

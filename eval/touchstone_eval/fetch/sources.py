@@ -45,7 +45,7 @@ class HubSplit:
 
 
 @dataclass(frozen=True)
-class Source:
+class DatasetSource:
     folder: str
     credit: str
     licence: str

@@ -68,7 +68,7 @@ def file_origin(split: Split, path: Path, reader: Reader, expected: int | None =
     return Origin(split, [path], lambda remarks: reader(path, remarks), expected)
 
 
-def numbered_lines(path: Path, assume: str = "utf-8") -> list[tuple[str, str]]:
+def located_lines(path: Path, assume: str = "utf-8") -> list[tuple[str, str]]:
     """Each line that is not blank, and where it is."""
     lines = enumerate(read_text(path, assume=assume).split("\n"), 1)
     return [(line, f"{path}, line {number}") for number, line in lines if line.strip()]

@@ -7,14 +7,14 @@ from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import Row
 from touchstone_core.store.fingerprint import fingerprint
 from touchstone_eval.benchmarks import benchmark_of, dataset_of
-from touchstone_eval.importer.choice import options_in
+from touchstone_eval.importer.multiple_choice import options_in
 from touchstone_eval.importer.origin import Draft, Origin, Remarks
 from touchstone_eval.kinds.record import BadGold
 from touchstone_eval.task import Task
 
 
 @dataclass
-class Part:
+class SplitRows:
     """One split, as read from one origin."""
 
     origin: Origin
@@ -22,7 +22,7 @@ class Part:
     remarks: Remarks
 
 
-def read_part(task: Task, origin: Origin) -> Part:
+def read_split(task: Task, origin: Origin) -> SplitRows:
     remarks = Remarks()
     rows = _rows(task, origin, origin.read(remarks), remarks)
     # A list of examples may well be empty for one task.
@@ -30,7 +30,7 @@ def read_part(task: Task, origin: Origin) -> Part:
         why = "".join(f" {where}: {reason}." for reason, where in remarks.first_dropped.items())
         raise UserError(f"{origin.files[0]} has no usable {origin.split} rows for {task.id}.{why}")
     _note_lacks(task, origin, rows, remarks)
-    return Part(origin, rows, remarks)
+    return SplitRows(origin, rows, remarks)
 
 
 def _rows(task: Task, origin: Origin, drafts: Iterable[Draft], remarks: Remarks) -> list[Row]:

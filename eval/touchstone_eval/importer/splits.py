@@ -12,7 +12,7 @@ from touchstone_core.store.fingerprint import FileDigests, fingerprint
 from touchstone_eval.benchmarks import asking_of, benchmark_of, dataset_of
 from touchstone_eval.benchmarks.record import Grouping
 from touchstone_eval.importer.origin import Origin
-from touchstone_eval.importer.row_checks import Part, read_part
+from touchstone_eval.importer.row_checks import SplitRows, read_split
 from touchstone_eval.task import Task
 
 _SPLITS: tuple[Split, ...] = get_args(Split)
@@ -68,11 +68,11 @@ def _name(path: Path, root: Path) -> str:
     return path.name if ".." in relative.parts else relative.as_posix()
 
 
-def _best(task: Task, origins: Sequence[Origin]) -> Part | None:
+def _best(task: Task, origins: Sequence[Origin]) -> SplitRows | None:
     """The first copy that is whole, or else the longest."""
     parts = []
     for origin in origins:
-        parts.append(read_part(task, origin))
+        parts.append(read_split(task, origin))
         if not parts[-1].remarks.lacks:
             return parts[-1]
     return max(parts, key=lambda part: len(part.rows), default=None)

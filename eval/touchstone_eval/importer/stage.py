@@ -16,7 +16,7 @@ from touchstone_eval.benchmarks import DATASETS, TASKS, benchmark_of, resolve_ta
 from touchstone_eval.benchmarks.record import Dataset
 from touchstone_eval.importer.inventory import by_suite
 from touchstone_eval.importer.origin import Origin
-from touchstone_eval.importer.own import OwnTask, records_in
+from touchstone_eval.importer.own_tasks import OwnTask, records_in
 from touchstone_eval.importer.splits import ImportedCard, assemble
 from touchstone_eval.task import Task
 

@@ -37,7 +37,7 @@ def fetch(out: Path, tasks: str | None, mirror: str | None, as_json: bool) -> No
     """Download the publishers' files. Run it again to get what is still missing."""
     from touchstone_core.errors import TouchstoneError
     from touchstone_core.progress import say
-    from touchstone_eval.fetch.all_sources import fetch_data, select_sources
+    from touchstone_eval.fetch.fetcher import fetch_data, select_sources
 
     result = fetch_data(out, select_sources(None if tasks is None else [tasks]), mirror)
     datasets = result["datasets"]

@@ -25,8 +25,8 @@ from touchstone_core import download
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import load_rows
 from touchstone_eval.benchmarks import TASKS
-from touchstone_eval.fetch.all_sources import fetch_data, select_sources
-from touchstone_eval.fetch.sources import HubSplit, Pin, Source
+from touchstone_eval.fetch.fetcher import fetch_data, select_sources
+from touchstone_eval.fetch.sources import DatasetSource, HubSplit, Pin
 from touchstone_eval.importer.stage import available_tasks, import_data
 
 pytestmark = pytest.mark.slow
@@ -90,7 +90,7 @@ def served(server, name="a.csv", content=BODY):
 
 
 def fetch(raw, server, *pins):
-    return fetch_data(raw, [Source("fpb", "Credit", "CC0", pins)], server.url + "/")["datasets"]["fpb"]
+    return fetch_data(raw, [DatasetSource("fpb", "Credit", "CC0", pins)], server.url + "/")["datasets"]["fpb"]
 
 
 @pytest.fixture
@@ -341,7 +341,7 @@ def test_hub_rows_are_kept_only_when_whole(raw, data, tmp_path, monkeypatch):
     for split in ("train", "test"):
         datasets.Dataset.from_list(rows).to_parquet(local / f"data/{split}-00000-of-00001.parquet")
     wanted = [("train", 4), ("validation", 1), ("eval", 3)]
-    source = Source("edtsum", "", "", hub=tuple(HubSplit(str(local), *split) for split in wanted))
+    source = DatasetSource("edtsum", "", "", hub=tuple(HubSplit(str(local), *split) for split in wanted))
     cut, absent = fetch_data(raw, [source])["datasets"]["edtsum"]["to_do"]
     assert "3 of 4 rows" in cut and "no validation split" in absent
     assert import_data(raw, data)["tasks"]["edtsum"]["train"] == 0

@@ -13,7 +13,7 @@ from touchstone_core.formats.rows import imported_tasks, load_dataset, load_rows
 from touchstone_core.store.locking import exclusive
 from touchstone_eval.benchmarks import DATASETS, TASKS
 from touchstone_eval.benchmarks.touchstone import TASK_TYPES
-from touchstone_eval.importer.choice import choice_input
+from touchstone_eval.importer.multiple_choice import choice_input
 from touchstone_eval.importer.stage import available_tasks, import_data
 
 SAMPLE = Path(str(files("touchstone_pipeline"))) / "sample" / "benchmark"

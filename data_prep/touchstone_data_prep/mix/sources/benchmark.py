@@ -5,7 +5,7 @@ from pathlib import Path
 
 from touchstone_core.errors import UserError, did_you_mean
 from touchstone_core.formats.rows import DatasetCard, imported_tasks, load_dataset, load_rows
-from touchstone_data_prep.mix.examples import Example, Source, turn
+from touchstone_data_prep.mix.examples import Example, SourceRows, turn
 from touchstone_data_prep.mix.settings import MixSettings
 
 
@@ -24,7 +24,7 @@ def task_names(settings: MixSettings, data: Path | None, shots_only: Collection[
 
 def read_tasks(
     settings: MixSettings, data: Path | None, shots_only: Collection[str], notes: list[str]
-) -> Iterator[Source]:
+) -> Iterator[SourceRows]:
     if data is None:
         if settings.tasks:
             raise UserError("The mix names benchmark tasks, but the run has no benchmark data.")
@@ -66,8 +66,8 @@ def _datasets(settings: MixSettings, data: Path, shots_only: Collection[str]) ->
     return [load_dataset(data, task) for task in sorted(settings.tasks)]
 
 
-def _source(data: Path, task: str) -> Source:
-    source = Source.named(task)
+def _source(data: Path, task: str) -> SourceRows:
+    source = SourceRows.named(task)
     for row in load_rows(data, task, "train"):
         turns = [turn("user", row.prompt), turn("assistant", row.output)]
         source.examples.append(Example(row.id, turns, row.input, row.group or row.input or row.id))

@@ -47,7 +47,7 @@ def read_conversation(record: Record, fields: FieldMap) -> ParsedConversation:
     return conversation
 
 
-def language_of(turns: list[Turn]) -> Language:
+def conversation_language(turns: list[Turn]) -> Language:
     """Chinese where its characters outnumber the Latin words."""
     text = " ".join(message["content"] for message in turns)
     return "zh" if len(_HAN.findall(text)) > len(_LATIN_WORD.findall(text)) else "en"

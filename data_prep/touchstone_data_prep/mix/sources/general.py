@@ -13,9 +13,13 @@ from touchstone_core.reading.record import folded
 from touchstone_core.store.fingerprint import visible_files
 from touchstone_data_prep.corpus.read.discovery import is_note
 from touchstone_data_prep.hub.download import stored_listing
-from touchstone_data_prep.mix.examples import Example, Source, count
+from touchstone_data_prep.mix.examples import Example, SourceRows, count
 from touchstone_data_prep.mix.settings import FieldMap, GeneralSource, Language, MixSettings
-from touchstone_data_prep.mix.sources.conversations import TOOL_COLUMNS, language_of, read_conversation
+from touchstone_data_prep.mix.sources.conversations import (
+    TOOL_COLUMNS,
+    conversation_language,
+    read_conversation,
+)
 from touchstone_data_prep.mix.sources.layouts import KNOWN_COLUMNS, usual_fields
 from touchstone_data_prep.mix.sources.marks import MARK_KEYS, RowMarks
 
@@ -52,8 +56,8 @@ def check_general(general: GeneralSource) -> None:
     raise UserError(f"{general.place} has no usable instructions. {cause} {_CURE}")
 
 
-def read_general(general: GeneralSource, settings: MixSettings, notes: list[str]) -> Source:
-    source = Source.named(general.name)
+def read_general(general: GeneralSource, settings: MixSettings, notes: list[str]) -> SourceRows:
+    source = SourceRows.named(general.name)
     root = general.place if general.place.is_dir() else general.place.parent
     files = _files(general)
     failed: dict[Path, str] = {}
@@ -89,7 +93,12 @@ def read_general(general: GeneralSource, settings: MixSettings, notes: list[str]
 
 
 def _read_file(
-    source: Source, general: GeneralSource, file: Path, root: Path, settings: MixSettings, notes: list[str]
+    source: SourceRows,
+    general: GeneralSource,
+    file: Path,
+    root: Path,
+    settings: MixSettings,
+    notes: list[str],
 ) -> set[str]:
     """Returns the columns that were passed over: one may be the context that the answers need."""
 
@@ -137,7 +146,7 @@ def _read_file(
     for example, edits, language in read:
         if example.id in bad or not example.messages:
             source.drop(MARKED_BAD, example.id)
-        elif both or (language or language_of(example.messages)) in settings.languages:
+        elif both or (language or conversation_language(example.messages)) in settings.languages:
             source.examples.append(example)
             for edit in sorted(edits):
                 count(source.counts.edits, edit)

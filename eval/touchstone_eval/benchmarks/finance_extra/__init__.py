@@ -12,7 +12,7 @@ from touchstone_eval.benchmarks.record import Asking, Benchmark, Dataset, Groupi
 from touchstone_eval.benchmarks.touchstone import BENCHMARK as TOUCHSTONE
 from touchstone_eval.benchmarks.touchstone.finder import Finder
 from touchstone_eval.benchmarks.weights import equally
-from touchstone_eval.fetch.sources import UNSTATED, Source, read_pins
+from touchstone_eval.fetch.sources import UNSTATED, DatasetSource, read_pins
 from touchstone_eval.importer.origin import Draft, Origin, Remarks, file_origins
 from touchstone_eval.task import Task
 
@@ -57,7 +57,7 @@ TATQA = Dataset(
         kind="number_or_text",
         max_new_tokens=256,
     ),
-    source=Source("tatqa", "TAT-QA, Zhu et al. 2021", "CC BY 4.0", _PINS["tatqa"]),
+    source=DatasetSource("tatqa", "TAT-QA, Zhu et al. 2021", "CC BY 4.0", _PINS["tatqa"]),
     find=_tatqa,
     instruction="Answer the question from the table and the text. Give the answer alone: words copied from "
     "them, or a number with its scale (thousand, million, billion or %). Separate several answers with "
@@ -69,7 +69,7 @@ TATQA = Dataset(
 
 FINANCEIQ = Dataset(
     task=exams.task("financeiq", "FinanceIQ", "zh"),
-    source=Source(
+    source=DatasetSource(
         "financeiq", "FinanceIQ, Du Xiaoman 2023", "CC BY-NC-SA 4.0 (non-commercial)", _PINS["financeiq"]
     ),
     find=exams.by_subject(exams.with_header, exams.CHINESE_INSTRUCTION.format),
@@ -101,7 +101,7 @@ FINANCEREASONING = Dataset(
         tolerance=0.002,
         max_new_tokens=2048,
     ),
-    source=Source(
+    source=DatasetSource(
         "financereasoning", "FinanceReasoning, BUPT Reasoning Lab", UNSTATED, _PINS["financereasoning"]
     ),
     find=_financereasoning,
@@ -124,7 +124,7 @@ def _cmin(id: str, replaced: str) -> Dataset:
     )
     return Dataset(
         task=earlier.task.model_copy(update=names),
-        source=Source(
+        source=DatasetSource(
             id, "CMIN, as Golden Touchstone's authors prepared it", "see its page on the hub", by_hand=by_hand
         ),
         find=Finder(),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from touchstone_core.formats.rows import Split
-from touchstone_eval.benchmarks.fineval.common import CHOICE, dataset, exam_origin, task
+from touchstone_eval.benchmarks.fineval.common import CHOICE, dataset, exam_origin, fineval_task
 from touchstone_eval.benchmarks.record import Dataset
 from touchstone_eval.importer.origin import Origin
 
@@ -72,7 +72,7 @@ def _find(dataset: Dataset, raw: Path) -> Iterator[Origin]:
 
 DATASETS = [
     dataset(
-        task(
+        fineval_task(
             "academic",
             name,
             name.replace("_", " ").capitalize(),

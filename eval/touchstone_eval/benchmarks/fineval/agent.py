@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from touchstone_eval.benchmarks.fineval.common import dataset, task
+from touchstone_eval.benchmarks.fineval.common import dataset, fineval_task
 from touchstone_eval.benchmarks.fineval.rubrics import RUBRICS
 from touchstone_eval.benchmarks.fineval.samples import sample_origins
 from touchstone_eval.benchmarks.record import Asking, Dataset
@@ -14,7 +14,7 @@ _WRONG_TEXT_JUDGED = (
 
 def _dataset(name: str, title: str, instruction: str = "", rows: int = 27, **more: Any) -> Dataset:
     return dataset(
-        task(
+        fineval_task(
             "agent", name, title, "judged", "fineval judge", max_new_tokens=1024, rubric=RUBRICS[name], **more
         ),
         sample_origins,

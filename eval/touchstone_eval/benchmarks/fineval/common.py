@@ -5,12 +5,12 @@ from typing import Any
 
 from touchstone_core.formats.rows import Split
 from touchstone_eval.benchmarks.record import Dataset, Find, deferred
-from touchstone_eval.fetch.sources import Source, read_pins
-from touchstone_eval.importer.choice import exam_draft, exam_records
+from touchstone_eval.fetch.sources import DatasetSource, read_pins
+from touchstone_eval.importer.multiple_choice import exam_draft, exam_records
 from touchstone_eval.importer.origin import Origin, file_origin
 from touchstone_eval.task import OPTIONS, Task
 
-SOURCE = Source(
+SOURCE = DatasetSource(
     "fineval",
     "FinEval, SUFE-AIFLM-Lab",
     "Apache-2.0; the security part is adapted from SecEval",
@@ -22,7 +22,7 @@ SOURCE = Source(
 CHOICE = "下面是一道{}的单项选择题。请从A、B、C、D中选出正确的一项，只输出它的字母。"
 
 
-def task(part: str, name: str, title: str, kind: str, rule: str, **more: Any) -> Task:
+def fineval_task(part: str, name: str, title: str, kind: str, rule: str, **more: Any) -> Task:
     id, type = f"fineval/{part}/{name}", f"fineval {part}"
     if kind in ("label", "option"):
         more = {"labels": OPTIONS, "metric": "accuracy", **more}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from touchstone_eval.benchmarks.fineval.common import dataset, task
+from touchstone_eval.benchmarks.fineval.common import dataset, fineval_task
 from touchstone_eval.benchmarks.fineval.samples import sample_origins
 from touchstone_eval.benchmarks.record import Dataset
 
@@ -28,7 +28,7 @@ NO_CHAIN_OF_THOUGHT = ("fineval/industry/finfetext", "fineval/industry/finsales"
 
 
 def _dataset(name: str, title: str, kind: str, rule: str, instruction: str, **more: Any) -> Dataset:
-    made = task("industry", name, title, kind, f"fineval {rule}", **more)
+    made = fineval_task("industry", name, title, kind, f"fineval {rule}", **more)
     instruction = instruction.format("、".join(made.labels))
     return dataset(made, sample_origins, instruction=instruction, sizes={"eval": 30})
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from touchstone_eval.benchmarks.fineval.common import CHOICE, dataset, exam_origin, task
+from touchstone_eval.benchmarks.fineval.common import CHOICE, dataset, exam_origin, fineval_task
 from touchstone_eval.benchmarks.fineval.samples import sample_origins
 from touchstone_eval.benchmarks.record import Dataset, Grouping
-from touchstone_eval.importer.choice import exam_draft, exam_records
+from touchstone_eval.importer.multiple_choice import exam_draft, exam_records
 from touchstone_eval.importer.origin import Draft, Origin, Remarks, file_origin
 
 # Each subject's title, its Chinese name, and the name and size of its full file.
@@ -48,7 +48,7 @@ def _find(dataset: Dataset, raw: Path, full: bool = False) -> Iterator[Origin]:
 
 DATASETS = [
     dataset(
-        task("security", name, title, "option", "fineval option"),
+        fineval_task("security", name, title, "option", "fineval option"),
         _find,
         find_full=partial(_find, full=True),
         instruction=CHOICE.format(chinese),

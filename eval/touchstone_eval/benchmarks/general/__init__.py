@@ -10,7 +10,7 @@ from touchstone_core.reading import read_records
 from touchstone_eval.benchmarks.general import exams
 from touchstone_eval.benchmarks.record import Asking, Benchmark, Dataset, deferred
 from touchstone_eval.benchmarks.weights import equally
-from touchstone_eval.fetch.sources import Source, read_pins
+from touchstone_eval.fetch.sources import DatasetSource, read_pins
 from touchstone_eval.importer.origin import Draft, Origin, Remarks, file_origins
 from touchstone_eval.task import Task
 
@@ -19,7 +19,9 @@ _PINS = read_pins(Path(__file__).with_name("pins.tsv"))
 
 MMLU = Dataset(
     task=exams.task("mmlu", "MMLU", "en"),
-    source=Source("mmlu", "MMLU, Hendrycks et al. 2021, as LlamaFactory copied it", "MIT", _PINS["mmlu"]),
+    source=DatasetSource(
+        "mmlu", "MMLU, Hendrycks et al. 2021, as LlamaFactory copied it", "MIT", _PINS["mmlu"]
+    ),
     find=exams.by_subject(
         exams.without_header, lambda name: exams.ENGLISH_INSTRUCTION.format(name.replace("_", " "))
     ),
@@ -59,7 +61,9 @@ _CMMLU_SUBJECTS = dict(
 )
 CMMLU = Dataset(
     task=exams.task("cmmlu", "CMMLU", "zh"),
-    source=Source("cmmlu", "CMMLU, Li et al. 2023", "CC BY-NC-SA 4.0 (non-commercial)", _PINS["cmmlu"]),
+    source=DatasetSource(
+        "cmmlu", "CMMLU, Li et al. 2023", "CC BY-NC-SA 4.0 (non-commercial)", _PINS["cmmlu"]
+    ),
     find=exams.by_subject(
         exams.with_header, lambda name: exams.CHINESE_INSTRUCTION.format(_CMMLU_SUBJECTS.get(name, name))
     ),
@@ -92,7 +96,7 @@ GSM8K = Dataset(
         tolerance=0,
         max_new_tokens=512,
     ),
-    source=Source("gsm8k", "GSM8K, Cobbe et al. 2021", "MIT", _PINS["gsm8k"]),
+    source=DatasetSource("gsm8k", "GSM8K, Cobbe et al. 2021", "MIT", _PINS["gsm8k"]),
     find=_gsm8k,
     instruction='Solve the problem step by step. End with a line that holds "####" and the number alone.',
     sizes={"train": 7473, "eval": 1319},

@@ -20,7 +20,7 @@ _DATASETS = (
     classification.LENDINGCLUB, extraction.NER, extraction.FINRED, exams.CFA, news.EDTSUM, filings.FINQA,
     filings.CONVFINQA, news.DJIA,
     fincuge.FINFE, fincuge.FINNL, fincuge.FINESE, fincuge.FINRE, exams.FINEVAL_MC, exams.CPA, fincuge.FINNA,
-    fincuge.FINQA, fincuge.FINCQA, news.ASTOCK,
+    fincuge.FINQA_CN, fincuge.FINCQA, news.ASTOCK,
 )
 # fmt: on
 

@@ -12,7 +12,7 @@ from touchstone_eval.benchmarks.record import Dataset, Grouping
 from touchstone_eval.benchmarks.touchstone.common import CLASSIFICATION, SENTIMENT, english, source
 from touchstone_eval.benchmarks.touchstone.finder import Finder
 from touchstone_eval.fetch.sources import HubSplit
-from touchstone_eval.importer.origin import ANSWERED, Draft, Origin, Remarks, file_origins, numbered_lines
+from touchstone_eval.importer.origin import ANSWERED, Draft, Origin, Remarks, file_origins, located_lines
 
 _SENTIMENTS = ["positive", "negative", "neutral"]
 _FIQA = "What is the sentiment of the following financial {}: Positive, Negative, or Neutral?"
@@ -63,7 +63,7 @@ def _fpb(folder: Path) -> Iterator[Origin]:
     path = folder / "Sentences_50Agree.txt"
 
     def read() -> list[Draft]:
-        parted = ((line.rpartition("@"), where) for line, where in numbered_lines(path, "latin-1"))
+        parted = ((line.rpartition("@"), where) for line, where in located_lines(path, "latin-1"))
         return [Draft(0, text, label, where) for (text, _, label), where in parted]
 
     return _flare_splits("fpb", [path], read)

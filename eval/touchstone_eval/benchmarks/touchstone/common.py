@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from touchstone_core.formats.rows import Split
-from touchstone_eval.fetch.sources import UNSTATED, Source, read_pins
+from touchstone_eval.fetch.sources import UNSTATED, DatasetSource, read_pins
 from touchstone_eval.task import Task
 
 TASK_TYPES = SENTIMENT, CLASSIFICATION, ENTITIES, RELATIONS, CHOICE, SUMMARY, QUESTIONS, STOCKS = (
@@ -29,8 +29,8 @@ def _task(id: str, title: str, folder: str, type: str, kind: str, rule: str, **m
 english, chinese = partial(_task, language="en"), partial(_task, language="zh")
 
 
-def source(folder: str, credit: str, licence: str = UNSTATED, **more: Any) -> Source:
-    return Source(folder, credit, licence, _PINS.get(folder, ()), **more)
+def source(folder: str, credit: str, licence: str = UNSTATED, **more: Any) -> DatasetSource:
+    return DatasetSource(folder, credit, licence, _PINS.get(folder, ()), **more)
 
 
 def as_published(_: Split, answer: str) -> str:

@@ -10,7 +10,7 @@ from touchstone_eval.benchmarks.fineval.common import SOURCE as FINEVAL_SOURCE
 from touchstone_eval.benchmarks.record import Dataset, Grouping
 from touchstone_eval.benchmarks.touchstone.common import CHOICE, chinese, english, source
 from touchstone_eval.benchmarks.touchstone.finder import Finder
-from touchstone_eval.importer.choice import exam_draft, exam_records
+from touchstone_eval.importer.multiple_choice import exam_draft, exam_records
 from touchstone_eval.importer.origin import Draft, Origin, Remarks
 from touchstone_eval.task import OPTIONS
 

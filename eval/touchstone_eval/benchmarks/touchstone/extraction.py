@@ -11,7 +11,7 @@ from touchstone_core.reading import read_text
 from touchstone_eval.benchmarks.record import Dataset, Grouping
 from touchstone_eval.benchmarks.touchstone.common import ENTITIES, RELATIONS, as_published, english, source
 from touchstone_eval.benchmarks.touchstone.finder import Finder
-from touchstone_eval.importer.origin import ANSWERED, Draft, Origin, Remarks, file_origin, numbered_lines
+from touchstone_eval.importer.origin import ANSWERED, Draft, Origin, Remarks, file_origin, located_lines
 
 _ENTITY = re.compile(r"\s*(.+?),\s*([A-Z_]+)\s*(?:;|$)", re.MULTILINE)
 _ENTITY_TYPES = {
@@ -165,7 +165,7 @@ def _finred_reader(sentence_file: Path, triple_file: Path) -> Callable[[Remarks]
     """FinGPT's prompts: two that extract for each sentence, and two that classify for each triple."""
 
     def read(_: Remarks) -> Iterator[Draft]:
-        sentences, annotations = numbered_lines(sentence_file), numbered_lines(triple_file)
+        sentences, annotations = located_lines(sentence_file), located_lines(triple_file)
         if len(sentences) != len(annotations):
             raise UserError(
                 f"{sentence_file} has {len(sentences):,} lines and {triple_file.name} has "

@@ -141,7 +141,7 @@ FINNA = Dataset(
     instruction="请对根据接下来的输入的中文短新闻进行摘要总结,请直接开始总结，不需要输出任何解释",
     sizes={"train": 28800, "eval": 3600, "unanswered": 3600},
 )
-FINQA = Dataset(
+FINQA_CN = Dataset(
     task=chinese("finqa-cn", "FinQA-CN", "finqa", QUESTIONS, "set", "gold as substrings", max_new_tokens=128),
     source=source("finqa-cn", _CREDIT),
     find=Finder(_reader("text answer")),

@@ -17,17 +17,17 @@ from touchstone_core.store.locking import exclusive
 from touchstone_eval.benchmarks import DATASETS, resolve_tasks
 from touchstone_eval.fetch import hub
 from touchstone_eval.fetch.archives import extract
-from touchstone_eval.fetch.sources import Pin, Source
+from touchstone_eval.fetch.sources import DatasetSource, Pin
 
 GITHUB = "https://raw.githubusercontent.com"
 
 
-def select_sources(tasks: Sequence[str] | None) -> list[Source]:
+def select_sources(tasks: Sequence[str] | None) -> list[DatasetSource]:
     ids = DATASETS if tasks is None else [task.id for task in resolve_tasks(tasks)]
     return list({source.folder: source for id in ids if (source := DATASETS[id].source)}.values())
 
 
-def fetch_data(raw: Path, sources: Sequence[Source], mirror: str | None = None) -> dict[str, Any]:
+def fetch_data(raw: Path, sources: Sequence[DatasetSource], mirror: str | None = None) -> dict[str, Any]:
     """For each dataset: its `state` (fetched, failed or manual), its `licence`, and what is left `to_do`."""
     base = _checked_address(GITHUB if mirror is None else mirror)
     datasets = {}
@@ -74,7 +74,7 @@ class _Fetcher:
     # Without a network, waiting again for each of twenty datasets would help nobody.
     outage: Unreachable | None = None
 
-    def from_repository(self, source: Source) -> Iterator[FetchError]:
+    def from_repository(self, source: DatasetSource) -> Iterator[FetchError]:
         """Yields what to do about each download that failed."""
         downloads: dict[str, list[Pin]] = defaultdict(list)
         for pin in source.pins:
@@ -92,7 +92,7 @@ class _Fetcher:
                 )
             self.advance(len(pins), source.folder)
 
-    def from_hub(self, source: Source) -> Iterator[FetchError]:
+    def from_hub(self, source: DatasetSource) -> Iterator[FetchError]:
         failures: dict[str, FetchError] = {}
         for wanted in source.hub:
             target = self.raw / source.folder / hub.file_name(wanted)

@@ -13,7 +13,7 @@ from touchstone_core.formats.rows import Split
 from touchstone_core.reading import Record, as_text, read_records, read_yaml
 from touchstone_core.settings import Settings
 from touchstone_eval.benchmarks import RESERVED
-from touchstone_eval.importer.choice import choice_input
+from touchstone_eval.importer.multiple_choice import choice_input
 from touchstone_eval.importer.origin import Draft, Origin
 from touchstone_eval.kinds import KINDS
 from touchstone_eval.task import SCORING_KEYS, Task, kind_named
