@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import BaseModel
 
 from touchstone_core.errors import UserError
-from touchstone_core.formats.rows import Split
+from touchstone_core.formats.rows import Language, Split
 from touchstone_core.store.fingerprint import fingerprint
 from touchstone_core.store.journal import read_journal
 from touchstone_core.store.stored import Stored
@@ -60,7 +60,7 @@ class Perplexity(BaseModel):
 class TaskResult(BaseModel):
     title: str
     benchmark: str
-    language: Literal["en", "zh"]
+    language: Language
     type: str
     kind: str
     subject_group: str | None = None

@@ -16,6 +16,7 @@ from touchstone_eval.backends.record import Backend
 from touchstone_eval.backends.registry import BACKENDS
 from touchstone_eval.prompts.templates import TEMPLATE_NAMES
 from touchstone_eval.solvers import SOLVERS
+from touchstone_eval.task import split_names
 
 # The config reference lists a Literal's values. The validators below look in the tables themselves.
 if TYPE_CHECKING:
@@ -205,10 +206,7 @@ class EvalSettings(ModelSettings):
     @field_validator("tasks", mode="before")
     @classmethod
     def _split_at_commas(cls, tasks: Any) -> Any:
-        listed = [tasks] if isinstance(tasks, str) else tasks
-        if not isinstance(listed, list | tuple):
-            return tasks
-        return [name.strip() for names in listed for name in str(names).split(",") if name.strip()]
+        return split_names(tasks) if isinstance(tasks, str | list | tuple) else tasks
 
     @field_validator("method", mode="plain")
     @classmethod

@@ -1,11 +1,13 @@
 """A task is a record: what kind of answer it wants and how that answer is scored."""
 
 import re
-from typing import TYPE_CHECKING, Any, Literal, Self
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, field_validator, model_serializer, model_validator
 
 from touchstone_core.errors import UserError, did_you_mean
+from touchstone_core.formats.rows import Language
 from touchstone_core.settings import Settings
 
 if TYPE_CHECKING:
@@ -16,6 +18,12 @@ OPTIONS: dict[str, tuple[str, ...]] = dict.fromkeys("ABCD", ())
 # The keys that only some kinds take.
 SCORING_KEYS = ("gold_decimals", "tolerance", "rubric")
 _ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
+
+
+def split_names(names: str | Iterable[object]) -> list[str]:
+    """Names of tasks and suites, from one text or several. Each may list names between commas."""
+    texts = [names] if isinstance(names, str) else map(str, names)
+    return [name.strip() for text in texts for name in text.split(",") if name.strip()]
 
 
 def kind_named(name: str, source: str) -> "AnswerKind":
@@ -40,7 +48,7 @@ class Task(Settings):
     """The name on the command line, and of the task's folders."""
     title: str
     """The name in tables."""
-    language: Literal["en", "zh"]
+    language: Language
     """Decides how summaries are split into words."""
     type: str
     """The task type that averages group by, such as `sentiment analysis`."""

@@ -13,6 +13,7 @@ from touchstone_core.store.stored import Stored
 # `eval` is reported, `validation` picks checkpoints, `train` gives shots and tuning rows.
 # `unanswered` rows have no gold output: they can be predicted and never scored.
 Split = Literal["train", "validation", "eval", "unanswered"]
+Language = Literal["en", "zh"]
 _CARD = "dataset.json"
 
 
@@ -40,7 +41,7 @@ class DatasetCard(Stored):
     FORMAT = "touchstone-dataset"
 
     task: str
-    language: Literal["en", "zh"]
+    language: Language
     rows: dict[Split, int]
     # For each split that is not the publisher's whole one: what it lacks.
     partial: dict[Split, str] = {}

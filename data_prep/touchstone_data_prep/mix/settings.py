@@ -6,10 +6,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
+from touchstone_core.formats.rows import Language
 from touchstone_core.settings import Settings
 from touchstone_data_prep.hub.settings import SourceSettings
-
-Language = Literal["en", "zh"]
 
 
 class FieldMap(Settings):

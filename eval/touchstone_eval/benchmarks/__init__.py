@@ -8,7 +8,7 @@ from touchstone_core.errors import UserError, did_you_mean
 from touchstone_core.formats.rows import Split, imported_tasks, load_dataset
 from touchstone_eval.benchmarks import finance_extra, fineval, general, touchstone
 from touchstone_eval.benchmarks.record import Asking, Benchmark, Dataset
-from touchstone_eval.task import OWN_BENCHMARK, Task
+from touchstone_eval.task import OWN_BENCHMARK, Task, split_names
 
 if TYPE_CHECKING:
     from touchstone_eval.results import TaskResult
@@ -82,8 +82,7 @@ def get_task(id: str, data: Path | None = None) -> Task:
 
 def resolve_tasks(names: Sequence[str], data: Path | None = None) -> list[Task]:
     """Tasks and suites by name, each task once, in the order given. A name may be a comma-separated list."""
-    listed = names if isinstance(names, str) else ",".join(names)
-    wanted = [name.strip() for name in listed.split(",") if name.strip()]
+    wanted = split_names(names)
     if not wanted:
         raise UserError("No task was named. `touchstone tasks` lists the tasks and suites.")
     own = {} if RESERVED.issuperset(wanted) else own_tasks(data)

@@ -1,1 +1,1 @@
-"""Benchmark data: fetching the publishers' files, importing them as rows, and listing what is there."""
+"""Importing the publishers' files and users' own tasks as rows, and listing what was imported."""

@@ -18,7 +18,7 @@ from touchstone_eval.importer.inventory import by_suite
 from touchstone_eval.importer.origin import Origin
 from touchstone_eval.importer.own_tasks import OwnTask, records_in
 from touchstone_eval.importer.splits import ImportedCard, assemble
-from touchstone_eval.task import Task
+from touchstone_eval.task import Task, split_names
 
 # Its text marks everything imported from that RAW folder as partial.
 _CAVEAT_FILE = "partial.txt"
@@ -94,7 +94,7 @@ def available_tasks(
 
 
 def own_tasks_in(raw: Path, records: Sequence[Path]) -> list[OwnTask]:
-    """Those in RAW, and those of the named records that are there."""
+    """The user's tasks: the records in RAW, and those of `records` that exist."""
     return [OwnTask.load(path) for path in (*records_in(raw), *records) if path.is_file()]
 
 
@@ -139,7 +139,7 @@ def _unplaced_files(raw: Path, task: Task) -> list[str]:
 
 
 def _ids(names: Sequence[str], candidates: dict[str, _Candidate]) -> list[str]:
-    asked = [name.strip() for entry in names for name in entry.split(",") if name.strip()]
+    asked = split_names(names)
     own = [name for name in asked if name in candidates and name not in TASKS]
     built_in = [name for name in asked if name not in own]
     ids = [task.id for task in resolve_tasks(built_in)] if built_in or not own else []

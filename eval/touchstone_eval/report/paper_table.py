@@ -20,6 +20,7 @@ from touchstone_eval.report.table import Column, Line, Number, Table, columns, c
 from touchstone_eval.results import Protocol
 from touchstone_eval.statistics import holm
 from touchstone_eval.statistics.paired import SIGNIFICANCE
+from touchstone_eval.task import split_names
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def paper_table(
 def _chosen(models: Sequence[ScoredModel], names: Sequence[str]) -> list[str]:
     scored = list(all_tasks(models))
     ids = []
-    for name in filter(None, (name.strip() for name in ",".join(names).split(","))):
+    for name in split_names(names):
         if found := [id for id in SUITES.get(name, [name]) if id in scored]:
             ids += found
         else:

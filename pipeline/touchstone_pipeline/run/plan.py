@@ -1,18 +1,14 @@
 """What a recipe will take, from its config and its model's dimensions alone."""
 
-from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 from touchstone_core.gpus import A100, Gpu, find_gpu
 from touchstone_core.progress import say
-from touchstone_data_prep.corpus.blend import BlendSettings
 from touchstone_data_prep.hub.listing import origin
 from touchstone_data_prep.hub.preview import Preview
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.run.preflight import absent_inputs, check_fit, check_task_names
 from touchstone_pipeline.stages.base_model import base_shape
-from touchstone_pipeline.stages.blend import STAGE as BLEND
 from touchstone_pipeline.stages.record import BuildStage, Cost, Hardware
 from touchstone_pipeline.stages.registry import TRAINING_STAGES
 
@@ -65,30 +61,11 @@ def read_sources(recipe: Recipe) -> tuple[list[Preview], list[str]]:
         say(f"{preview.source}: {'cannot be read' if preview.error else preview.start or 'read'}")
         previews.append(preview)
     warnings = [f"{preview.source}: {warning}" for preview in previews for warning in preview.warnings]
-    if BLEND.in_use(recipe) and not any(preview.error for preview in previews):
-        warnings += _shortfalls(BLEND.settings(recipe), [each for each in previews if each.languages])
+    if not any(preview.error for preview in previews):
+        warnings += (
+            warning for stage in recipe.stage_types for warning in stage.shortfalls(recipe, previews)
+        )
     return previews, warnings
-
-
-def _shortfalls(blend: BlendSettings, corpus: list[Preview]) -> Iterator[str]:
-    """For each share that the blend asks for. A source is divided among languages as its first rows are."""
-    held = Counter[str]()
-    for each in corpus:
-        held.update({"all": each.tokens, each.kind: each.tokens})
-        for language, documents in each.languages.items():
-            held[language] += each.tokens * documents // sum(each.languages.values())
-    shares: dict[str, float] = {
-        "all": 1,
-        **{str(name): share for name, share in blend.language_shares.items()},
-    }
-    if blend.general_share is not None:
-        shares |= {"general": blend.general_share, "finance": 1 - blend.general_share}
-    for name, share in shares.items():
-        if (drawn := share * (blend.token_budget or held["all"])) > blend.max_repeats * held[name]:
-            yield (
-                f"The blend draws {drawn:,.0f} tokens of {name} text, and the sources hold about "
-                f"{held[name]:,}: more passes than blend.max_repeats ({blend.max_repeats:g})."
-            )
 
 
 def _gpu(recipe: Recipe, stage: str, warnings: list[str]) -> Gpu:

@@ -1,6 +1,8 @@
 """The share of each corpus source in pretraining."""
 
 import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +13,7 @@ from touchstone_pipeline.stages.corpus import STAGE as CORPUS
 from touchstone_pipeline.stages.record import BuildStage, Inputs, StageCounts, Upstream
 
 if TYPE_CHECKING:
+    from touchstone_data_prep.hub.preview import Preview
     from touchstone_pipeline.config.recipe import Recipe
     from touchstone_pipeline.run.folder import Run
 
@@ -33,6 +36,26 @@ class BlendStage(BuildStage[BlendSettings]):
                 raise UserError(
                     f"blend.general_share is {share}, and the corpus has no general text. "
                     "Put some in a folder with 'general' in its name, or set blend.general_share to null."
+                )
+
+    def shortfalls(self, recipe: "Recipe", previews: Sequence["Preview"]) -> Iterator[str]:
+        """A source is taken to be divided among the languages as its first rows are."""
+        blend, held = self.settings(recipe), Counter[str]()
+        for each in (preview for preview in previews if preview.languages):
+            held.update({"all": each.tokens, each.kind: each.tokens})
+            for language, documents in each.languages.items():
+                held[language] += each.tokens * documents // sum(each.languages.values())
+        shares: dict[str, float] = {
+            "all": 1,
+            **{str(name): share for name, share in blend.language_shares.items()},
+        }
+        if blend.general_share is not None:
+            shares |= {"general": blend.general_share, "finance": 1 - blend.general_share}
+        for name, share in shares.items():
+            if (drawn := share * (blend.token_budget or held["all"])) > blend.max_repeats * held[name]:
+                yield (
+                    f"The blend draws {drawn:,.0f} tokens of {name} text, and the sources hold about "
+                    f"{held[name]:,}: more passes than blend.max_repeats ({blend.max_repeats:g})."
                 )
 
     def build(self, run: "Run") -> StageCounts:

@@ -131,6 +131,10 @@ class _Stage(ABC, Generic[SectionT]):
         """The first rows of each of its sources."""
         return iter(())
 
+    def shortfalls(self, recipe: "Recipe", previews: Sequence["Preview"]) -> Iterator[str]:
+        """A warning for each way in which the run's sources are too small for this stage."""
+        return iter(())
+
     def check_downloads(self, run: "Run") -> None:
         """Refuse downloaded files that would stop this stage."""
 

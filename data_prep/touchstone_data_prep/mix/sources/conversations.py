@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from touchstone_core.formats.mix import LOSS
+from touchstone_core.formats.rows import Language
 from touchstone_core.reading import Record, parse_json
 from touchstone_data_prep.mix.examples import CALLS, REASONING, Turn, turn, up_to_last_taught
-from touchstone_data_prep.mix.settings import FieldMap, Language
+from touchstone_data_prep.mix.settings import FieldMap
 from touchstone_data_prep.mix.sources.messages import read_content, read_message, read_tools
 
 TOOL_COLUMNS = ("tools", "functions")

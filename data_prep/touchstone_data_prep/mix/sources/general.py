@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from touchstone_core.errors import UserError
+from touchstone_core.formats.rows import Language
 from touchstone_core.progress import listed
 from touchstone_core.reading import RECORD_SUFFIXES, Record, format_suffix, read_records
 from touchstone_core.reading.record import folded
@@ -14,7 +15,7 @@ from touchstone_core.store.fingerprint import visible_files
 from touchstone_data_prep.corpus.read.discovery import is_note
 from touchstone_data_prep.hub.download import stored_listing
 from touchstone_data_prep.mix.examples import Example, SourceRows, count
-from touchstone_data_prep.mix.settings import FieldMap, GeneralSource, Language, MixSettings
+from touchstone_data_prep.mix.settings import FieldMap, GeneralSource, MixSettings
 from touchstone_data_prep.mix.sources.conversations import (
     TOOL_COLUMNS,
     conversation_language,

@@ -1,4 +1,4 @@
-"""What the records of FinEval's datasets are written with. Ids end in the publisher's file names."""
+"""The source and the constructors that FinEval's datasets share. Ids end in the publisher's file names."""
 
 from pathlib import Path
 from typing import Any

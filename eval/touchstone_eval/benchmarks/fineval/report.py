@@ -111,7 +111,7 @@ def _error_kinds(models: Sequence[ScoredModel]) -> Table | None:
 
 
 def fineval_scores(table: int) -> dict[str, dict[str, float]]:
-    """By model, then by part and `average`, from 0 to 100 as printed."""
+    """A table of the paper: by model, then by part and `average`, from 0 to 100 as printed."""
     return {
         row.pop("model"): {part: float(row[part]) for part in row} for row in read_published(__name__, table)
     }

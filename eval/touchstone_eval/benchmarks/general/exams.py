@@ -4,10 +4,9 @@ import csv
 import io
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Literal
 
 from touchstone_core.errors import UserError
-from touchstone_core.formats.rows import Split
+from touchstone_core.formats.rows import Language, Split
 from touchstone_core.reading import read_records, read_text
 from touchstone_eval.benchmarks.record import Asking, Dataset, Find, deferred
 from touchstone_eval.importer.origin import Draft, Origin, Remarks
@@ -24,7 +23,7 @@ ENGLISH_ASKING = Asking(shots_in_order=True, frame="{}\nAnswer:")
 CHINESE_ASKING = Asking(shots_in_order=True, frame="题目：{}\n答案是：")
 
 
-def task(id: str, title: str, language: Literal["en", "zh"]) -> Task:
+def task(id: str, title: str, language: Language) -> Task:
     return Task(
         id=id,
         title=title,

@@ -1,4 +1,4 @@
-"""What the records of Golden Touchstone's datasets are written with."""
+"""The task types and the constructors that Golden Touchstone's datasets share."""
 
 from functools import partial
 from pathlib import Path

@@ -22,9 +22,9 @@ class Finder:
     # Reads the publisher's files from the dataset's folder, or from elsewhere in RAW.
     read: Callable[[Path], Iterable[Origin]] = lambda _: ()
     read_elsewhere: Callable[[Path], Iterable[Origin]] = lambda _: ()
-    # A file of the publisher's whose name looks like a split's and is none.
+    # A publisher's file to skip: it is named like a split and is not one.
     unused: str | None = None
-    # What the rows of any copy still need.
+    # A last step for the rows, whichever copy they were read from.
     finish: Callable[[Split, Iterable[Draft], Remarks], Iterable[Draft]] = lambda _, drafts, __: drafts
 
     def __call__(self, dataset: Dataset, raw: Path) -> list[Origin]:
