@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from urllib.parse import parse_qs, urlsplit
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from touchstone_core.errors import did_you_mean
 from touchstone_core.progress import warn
@@ -30,6 +30,16 @@ def _one_of(names: Collection[str], name: object, info: ValidationInfo) -> str:
     if not isinstance(name, str) or name not in names:
         raise ValueError(f"no {info.field_name} is named '{name}'. {did_you_mean(str(name), list(names))}")
     return name
+
+
+def _a_day(day: object) -> str:
+    try:
+        return date.fromisoformat(str(day)).isoformat()
+    except ValueError:
+        raise ValueError(f"'{day}' is not a date such as 2025-06-01.") from None
+
+
+Day = Annotated[str, BeforeValidator(_a_day)]
 
 
 class ApiSettings(Settings):
@@ -81,7 +91,7 @@ class ModelSettings(Settings):
     """What runs the model."""
     template: str | None = None
     """A chat template by name; `plain` suits base models. By default, the tokenizer's own."""
-    template_date: str | None = None
+    template_date: Day | None = None
     """What a chat template is told that today is. By default 2024-07-26, so that prompts never change."""
     thinking: Literal["auto", "on", "off"] = "auto"
     """Whether the model may think before it answers. `auto` leaves that to its template or server."""
@@ -113,14 +123,6 @@ class ModelSettings(Settings):
     @classmethod
     def _known_backend(cls, name: object, info: ValidationInfo) -> str:
         return _one_of(BACKENDS, name, info)
-
-    @field_validator("template_date", mode="before")
-    @classmethod
-    def _a_day(cls, day: object) -> str | None:
-        try:
-            return None if day is None else date.fromisoformat(str(day)).isoformat()
-        except ValueError:
-            raise ValueError(f"'{day}' is not a date such as 2025-06-01.") from None
 
     @field_validator("thinking", mode="before")
     @classmethod

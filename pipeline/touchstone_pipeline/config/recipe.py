@@ -11,7 +11,7 @@ from touchstone_core.secrets import holds_secret
 from touchstone_core.settings import Operational, Settings
 from touchstone_core.tracking import WandbSettings
 from touchstone_data_prep.hub.settings import SourceSettings
-from touchstone_eval.settings import EvalSettings
+from touchstone_eval.settings import Day, EvalSettings
 from touchstone_eval.solvers import SOLVERS
 from touchstone_pipeline.stages.data import DataSettings
 from touchstone_pipeline.stages.record import StageType, TrainingStage
@@ -24,6 +24,7 @@ RESOURCE_NAMES = tuple(
     dict.fromkeys([*(stage.resources for stage in STAGE_TYPES.values()), EVALUATION, REPORT])
 )
 _DECODING_KEYS = ("temperature", "top_p", "samples", "thinking")
+_TEMPLATE_KEYS = ("template", "template_date")
 
 
 class BaseModelSettings(Settings):
@@ -31,6 +32,8 @@ class BaseModelSettings(Settings):
     """A hub name or folder, or `tiny`, a small random model. Pretraining takes Qwen2, Qwen3 and Llama."""
     template: str | None = None
     """The chat template for tuning and evaluation, by name. By default, the tokenizer's own."""
+    template_date: Day | None = None
+    """What the template is told that today is, in the mix, tuning and evaluation. By default 2024-07-26."""
 
 
 class HookSettings(Settings):
@@ -99,11 +102,12 @@ class Recipe(_WithStages):
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
         tunes = any(map(self.is_tuned, self.training_stages))
-        if self.eval.template and tunes and self.eval.template != self.model.template:
-            raise ValueError(
-                "eval.template would evaluate the tuned model under another template than it was tuned with. "
-                "Set model.template for both, or hooks.untuned.template for the models before tuning."
-            )
+        for key in _TEMPLATE_KEYS:
+            if tunes and getattr(self.eval, key) not in (None, getattr(self.model, key)):
+                raise ValueError(
+                    f"eval.{key} would evaluate the tuned model under another {key} than it was tuned with. "
+                    f"Set model.{key} for both, or hooks.untuned.{key} for the models before tuning."
+                )
         held_out = any(stage.held_out_text for stage in self.stage_types)
         for settings in (self.evaluation(tuned=True), self.evaluation(tuned=False)):
             if not settings.runs_on.local:
@@ -136,7 +140,9 @@ class Recipe(_WithStages):
         return self
 
     def evaluation(self, *, tuned: bool) -> EvalSettings:
-        values = self.eval.model_dump() | {"template": self.eval.template or self.model.template}
+        values = self.eval.model_dump() | {
+            key: getattr(self.eval, key) or getattr(self.model, key) for key in _TEMPLATE_KEYS
+        }
         if tuned:
             return EvalSettings.checked(values, "model.template")
         solver = SOLVERS.get(str(self.hooks.untuned.get("method")))

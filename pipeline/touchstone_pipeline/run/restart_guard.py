@@ -55,7 +55,8 @@ def _changes(name: str, before: Run, run: Run) -> Iterator[tuple[str, bool]]:
     if not rewritten:
         for key in differing_keys(old.inputs["settings"], new.inputs["settings"]):
             yield f"{name}.{key}", {*old.files.values()} != {*new.files.values()}
-    for key, label in {"seed": "seed", "template": "model.template", "weights": "model.base"}.items():
+    labels = {"template": "model.template", "template_date": "model.template_date", "weights": "model.base"}
+    for key, label in {"seed": "seed", **labels}.items():
         if old.inputs.get(key) != new.inputs.get(key):
             yield label, key == "weights"
     if old.revision != new.revision:

@@ -32,7 +32,14 @@ _TRAINED_SUITES = [name for name, benchmark in BENCHMARKS.items() if benchmark.h
 
 
 def run_chat_format(run: "Run") -> ChatFormat:
-    return resolve_chat_format(run.base_model(), run.recipe.model.template)
+    chat = resolve_chat_format(run.base_model(), run.recipe.model.template)
+    return chat.model_copy(update={"date": run.recipe.model.template_date or chat.date})
+
+
+def template_inputs(recipe: "Recipe") -> dict[str, str | None]:
+    """The date is left out unless it is set, so that stored runs keep their keys."""
+    date = recipe.model.template_date
+    return {"template": recipe.model.template, **({"template_date": date} if date else {})}
 
 
 def _shots_only(recipe: "Recipe") -> frozenset[str]:
@@ -56,11 +63,7 @@ class MixStage(BuildStage[MixSettings]):
     revisions = ("teaches no answer that is marked as bad, and reads reasoning, tool calls and more layouts",)
 
     def inputs(self, recipe: "Recipe", upstream: Upstream) -> Inputs:
-        values = {
-            "tokenizer": upstream.base.tokenizer,
-            "template": recipe.model.template,
-            "seed": recipe.seed,
-        }
+        values = {"tokenizer": upstream.base.tokenizer, **template_inputs(recipe), "seed": recipe.seed}
         return Inputs([BENCHMARK_DATA], also_needs=[BASE_MODEL], values=values)
 
     def check(self, recipe: "Recipe", home: Path) -> None:

@@ -10,7 +10,7 @@ from touchstone_core.models import ModelShape
 from touchstone_core.training.batches import check_batch
 from touchstone_core.training.launch import Launch
 from touchstone_pipeline.stages.mix import STAGE as MIX
-from touchstone_pipeline.stages.mix import run_chat_format
+from touchstone_pipeline.stages.mix import run_chat_format, template_inputs
 from touchstone_pipeline.stages.record import Cost, Hardware, Inputs, StageCounts, TrainingStage, Upstream
 from touchstone_sft.estimate import estimate_tuning
 from touchstone_sft.pass_through import check_attention
@@ -39,9 +39,7 @@ class SftStage(TrainingStage[SftSettings]):
     revisions = ("deals rows to ranks by their tokens, and adds up gradients in fp32",)
 
     def inputs(self, recipe: "Recipe", upstream: Upstream) -> Inputs:
-        return Inputs(
-            [upstream.model, MIX.name], values={"template": recipe.model.template, "seed": recipe.seed}
-        )
+        return Inputs([upstream.model, MIX.name], values={**template_inputs(recipe), "seed": recipe.seed})
 
     def check(self, recipe: "Recipe", home: Path) -> None:
         check_folder_name(home)

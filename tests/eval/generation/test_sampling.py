@@ -1,6 +1,6 @@
 """Seeded samples: what is sent, what is resumed, and whether the draws follow the model's probabilities."""
 
-import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,6 +11,8 @@ from touchstone_eval.prompts.question import Sampling
 from touchstone_eval.replies import read_replies
 from touchstone_eval.settings import EvalSettings
 from touchstone_pipeline.config.files import load_recipe
+from touchstone_pipeline.stages.mix import run_chat_format
+from touchstone_pipeline.stages.registry import STAGE_TYPES
 
 pytestmark = pytest.mark.usefixtures("fpb")
 
@@ -65,11 +67,26 @@ def test_sampling_that_would_have_no_effect_is_refused(settings, cure):
 
 
 def test_a_recipe_that_samples_still_compares_its_untuned_models_labels():
-    keys = ["temperature=0.6", "samples=4", "thinking=on", "template_date=2025-06-01"]
+    keys = ["temperature=0.6", "samples=4", "thinking=on"]
     recipe = load_recipe("touchstone-gpt-7b", [f"eval.{key}" for key in keys])
     tuned, untuned = recipe.evaluation(tuned=True), recipe.evaluation(tuned=False)
     assert (tuned.samples, tuned.thinking, untuned.samples, untuned.method) == (4, "on", 1, "likelihood")
-    assert '"template_date": "2025-06-01"' in json.dumps(tuned.identity(str))
+
+
+@pytest.mark.slow
+def test_a_runs_mix_tuning_and_evaluations_share_one_date(tiny_model):
+    usual, dated = (
+        load_recipe("touchstone-gpt-7b", keys) for keys in ([], ["model.template_date=2025-06-01"])
+    )
+    chat = run_chat_format(SimpleNamespace(recipe=dated, base_model=lambda: tiny_model))
+    evaluations = [dated.evaluation(tuned=tuned).identity(str) for tuned in (True, False)]
+    assert {chat.date, *(each["template_date"] for each in evaluations)} == {"2025-06-01"}
+    upstream = SimpleNamespace(base=SimpleNamespace(tokenizer="t"), model="base")
+    for stage in (STAGE_TYPES["mix"], STAGE_TYPES["sft"]):
+        before, after = (stage.inputs(recipe, upstream).values for recipe in (usual, dated))
+        assert after.keys() - before.keys() == {"template_date"}
+    with pytest.raises(UserError, match=r"Set model\.template_date for both"):
+        load_recipe("touchstone-gpt-7b", ["eval.template_date=2025-06-01"])
 
 
 @pytest.mark.slow
