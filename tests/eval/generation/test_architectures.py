@@ -58,11 +58,15 @@ def saved(architecture, folder):
     return model.eval().requires_grad_(False)
 
 
+def spec_of(folder, adapter):
+    fixed = {"tokenizer": "", "dtype": "float32", "stop_ids": STOP_IDS, "context_tokens": 1024}
+    return EngineSpec(weights=str(folder), adapter=adapter, **fixed)
+
+
 def engine_of(folder, adapter=None):
     from touchstone_eval.backends.hf.engine import TransformersEngine
 
-    fixed = {"tokenizer": "", "dtype": "float32", "stop_ids": STOP_IDS, "context_tokens": 1024}
-    return TransformersEngine(EngineSpec(weights=str(folder), adapter=adapter, **fixed))
+    return TransformersEngine(spec_of(folder, adapter))
 
 
 JOBS = [Generation(ids, 5) for ids in branching_prompts(0, 7) if len(ids) < 200]
@@ -109,16 +113,46 @@ def test_an_adapter_may_bring_added_tokens(tmp_path):
     assert collect(engine.generate(jobs)) == [plain_reply(tuned.base_model, job) for job in jobs]
 
 
-def test_an_adapter_that_llamafactory_trained_on_the_class_with_images_is_applied(tmp_path, monkeypatch):
-    from peft import LoraConfig, get_peft_model
+WITH_IMAGES = {
+    "qwen3_5": CONFIGS["qwen3_vl"] | {"text_config": CONFIGS["qwen3_5_text"]},
+    "mistral3": CONFIGS["mistral3"],
+    "gemma3": {
+        "text_config": TEXT | {"tie_word_embeddings": False},
+        "tie_word_embeddings": False,
+        "vision_config": VISION | {"num_hidden_layers": 1, "num_attention_heads": 2},
+    },
+}
 
-    config = CONFIGS["qwen3_vl"] | {"text_config": CONFIGS["qwen3_5_text"]}
-    monkeypatch.setitem(CONFIGS, "qwen3_5", config)
-    lora = LoraConfig(target_modules=["down_proj"], init_lora_weights=False)
-    tuned = get_peft_model(saved("qwen3_5", tmp_path / "base"), lora).eval()
-    tuned.save_pretrained(tmp_path / "adapter")
-    engine = engine_of(tmp_path / "base", str(tmp_path / "adapter"))
-    assert collect(engine.generate(JOBS[:3])) == [plain_reply(tuned.base_model, job) for job in JOBS[:3]]
+
+@pytest.mark.parametrize("architecture", WITH_IMAGES)
+def test_an_adapter_of_the_class_with_images_is_applied_or_refused(architecture, tmp_path, monkeypatch):
+    """LlamaFactory tunes that class. For vLLM, such an adapter is merged."""
+    from peft import LoraConfig, get_peft_model
+    from safetensors.torch import load_file, save_file
+
+    from touchstone_eval.backends.hf.weights import save_merged
+
+    monkeypatch.setitem(CONFIGS, architecture, WITH_IMAGES[architecture])
+    base, adapter, jobs = tmp_path / "base", tmp_path / "adapter", JOBS[:3]
+    model = saved(architecture, base)
+    untuned = [plain_reply(model, job) for job in jobs]
+    lora = LoraConfig(target_modules=r".*language_model.*down_proj", init_lora_weights=False, lora_alpha=256)
+    tuned = get_peft_model(model, lora).eval()
+    tuned.save_pretrained(adapter)
+    expected = [plain_reply(tuned.base_model, job) for job in jobs]
+    assert collect(engine_of(base, str(adapter)).generate(jobs)) == expected != untuned
+
+    (base / "preprocessor_config.json").write_text("{}")
+    save_merged(spec_of(base, str(adapter)), tmp_path / "merged")
+    assert (tmp_path / "merged" / "preprocessor_config.json").is_file()
+    assert collect(engine_of(tmp_path / "merged").generate(jobs)) == expected
+
+    tensors = load_file(adapter / "adapter_model.safetensors")
+    moved = {name.replace("down_proj", "up_proj"): tensor.clone() for name, tensor in tensors.items()}
+    for unfit in (moved, moved | tensors):
+        save_file(unfit, adapter / "adapter_model.safetensors")
+        with pytest.raises(UserError, match="does not fit its base"):
+            engine_of(base, str(adapter))
 
 
 def test_mistrals_second_copy_of_the_weights_is_not_downloaded(monkeypatch, tmp_path):

@@ -2,6 +2,7 @@
 
 import platform
 import re
+import shutil
 import warnings
 from functools import partial
 from pathlib import Path
@@ -42,6 +43,10 @@ def save_merged(spec: EngineSpec, out: Path) -> None:
     for config in (model.config, model.config.get_text_config()):
         config.tie_word_embeddings = tied and getattr(config, "tie_word_embeddings", False)
     model.save_pretrained(out)
+    # vLLM reads the processor of a model that also takes images from the model's folder.
+    for pattern in ("*processor*.json", "tokenizer*", "chat_template.*"):
+        for file in Path(spec.weights).glob(pattern):
+            shutil.copyfile(file, out / file.name)
 
 
 def _load(spec: EngineSpec) -> Any:
@@ -121,8 +126,20 @@ def _merge_adapter(model: Any, adapter: Path) -> Any:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("error", message=".*missing adapter keys")
-            return PeftModel.from_pretrained(model, adapter).merge_and_unload()
-    except (OSError, ValueError, RuntimeError, AttributeError, SafetensorError, UserWarning) as error:
+            tuned = PeftModel.from_pretrained(model, adapter)
+            # Only this way of loading tells of the tensors that found no layer.
+            if unused := tuned.load_adapter(adapter, "default").unexpected_keys:
+                raise ValueError(f"it has no layer for {unused[0]}.")
+            return tuned.merge_and_unload()
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        RuntimeError,
+        AttributeError,
+        SafetensorError,
+        UserWarning,
+    ) as error:
         raise UserError(
             f"The adapter {adapter} is damaged or does not fit its base model: {str(error)[:300]}"
         ) from None

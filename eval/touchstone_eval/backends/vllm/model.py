@@ -90,12 +90,14 @@ class VllmModel(LocalModel):
         return options
 
     def _merge_unless_plain(self) -> None:
-        if not self.files.adapter or _is_plain_lora(self.files.adapter, self.files.adapter_config):
+        # vLLM has its own names for the layers of a model that takes images, and skips those it cannot match.
+        adapter, text_only = self.files.adapter, "text_config" not in self.config
+        if not adapter or (text_only and _is_plain_lora(adapter, self.files.adapter_config)):
             return
         require_extra("models", "Merging this adapter for vLLM", "torch", "peft")
         from touchstone_eval.backends.hf.weights import save_merged
 
-        say("vLLM takes plain LoRA adapters only, so this one is merged into a temporary copy of its base.")
+        say("vLLM cannot take this adapter as it is, so it is merged into a temporary copy of its base.")
         # Beside the results, as a node's own temporary folder may be too small for a model.
         self._log.parent.mkdir(parents=True, exist_ok=True)
         merged = self._resources.enter_context(
