@@ -35,6 +35,11 @@ class Answer:
     def thought(self) -> bool:
         return bool(self.reasoning or self.reasoning_tokens or self.reasoning_cut)
 
+    @property
+    def unsplit(self) -> bool:
+        """Whether it may still hold reasoning, as release 0.1.0's do. A count of 0 says that it does not."""
+        return not (self.likelihoods or self.filtered or self.thought or self.reasoning_tokens == 0)
+
     def split(self, thought: Thought) -> "Answer":
         cut = self.reply_cut and thought.end is None
         reasoning = f"{self.reasoning}\n{thought.reasoning}".strip()
@@ -80,20 +85,24 @@ class Model(ABC):
 
     def request(self, prompt: Prompt) -> str:
         """Two requests with one digest get the same answer."""
-        # Release 0.1.0 stored such a model's reasoning and answer with no mark between them.
-        unmarked = self.encoder and self.encoder.thinks and self.encoder.has_special_marks
-        return fingerprint([self.identity, prompt.identity, *(["marks kept"] if unmarked else [])])
+        return fingerprint([self.identity, prompt.identity])
+
+    def learn_from(self, stored: Sequence[Answer]) -> None:  # noqa: B027
+        """Is shown a task's stored answers before `reusable` is asked about each."""
 
     def reusable(self, prompt: Prompt, stored: Answer) -> Answer | None:
         """The stored answer to this request, unless today's limit on reasoning would give another."""
-        if stored.likelihoods or stored.filtered or stored.thought or stored.reasoning_tokens == 0:
+        if not stored.unsplit:
             return stored
         # Release 0.1.0 left reasoning in the reply, and counted it against the answer's limit.
         opened = bool(self.encoder and self.encoder.opens_thought)
         thought = split_reasoning(stored.reply, opened=opened, cut=stored.reply_cut)
         if stored.reply_cut and (thought or not (stored.reply or self.encoder)):
             return None
-        return stored.split(thought) if thought else stored
+        if thought:
+            return stored.split(thought)
+        # It also dropped the marks that are special tokens, so nothing shows where such a thought ends.
+        return None if self.encoder and self.encoder.thinks and self.encoder.has_special_marks else stored
 
     @abstractmethod
     def answer(self, prompts: Sequence[Prompt]) -> Iterator[dict[int, Answer]]:

@@ -45,6 +45,8 @@ class Question:
     paragraphs: bool = True
     cut: bool = False
     system_prompt: str = ""
+    # What the chat template is told that today is, in place of the model's setting.
+    date: str | None = None
     # The turns since the question: what the model answered, and what it was told next.
     follow_ups: tuple[tuple[str, str], ...] = ()
     # None is greedy decoding.

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-_TAGS = "think|thinking|thought|seed:think"
+_TAGS = "think|thinking|thought|reasoning|seed:think"
 _OPENING = re.compile(
     rf"<(?:{_TAGS})>|\[THINK\]|◁think▷"
     r"|<\|channel>(?:thought)?"  # Gemma 4

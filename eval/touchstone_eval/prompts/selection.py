@@ -46,6 +46,7 @@ class Asker:
         self.max_new_tokens = settings.max_new_tokens or (
             task.max_new_tokens + _REASONING_TOKENS * self.chain_of_thought
         )
+        self.date: str | None = None
         self._examples = self._load_examples(data, settings.seed) if self.shots else []
 
     def question(self, row: Row) -> Question:
@@ -61,6 +62,7 @@ class Asker:
             shots=shots,
             max_new_tokens=self.max_new_tokens,
             system_prompt=self._settings.system_prompt or "",
+            date=self.date,
             is_exam=self._frame is not None,
             paragraphs=self.chain_of_thought
             or ((self._kind.is_prose or self._asking.reasons) and not shots)

@@ -45,6 +45,7 @@ class Encoder:
         chat, thinking = chat_format(tokenizer, settings.template), _THINKING[settings.thinking]
         chosen = {"thinking": thinking, "date": settings.template_date or chat.date}
         self.chat = chat.model_copy(update=chosen)
+        self.prints_date = "strftime_now" in chat.jinja
         # A label's likelihood means nothing where a thought is due.
         self._chat_for_choices = self.chat.model_copy(update={"thinking": False})
         self._thinking_tokens = settings.thinking_tokens
@@ -99,6 +100,8 @@ class Encoder:
         if self._is_one_text(question):
             return self.render(replace(question.as_one_text(), is_exam=False)).removesuffix("\n")
         chat = self._chat_for_choices if question.choices else self.chat
+        if question.date:
+            chat = chat.model_copy(update={"date": question.date})
         try:
             text = chat.render(self.tokenizer, question.messages)
         except TemplateError as error:

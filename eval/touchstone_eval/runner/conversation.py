@@ -1,5 +1,6 @@
 """One sample of one row, from its first question to its last reply."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, fields, replace
 
 from touchstone_core.formats.rows import Row
@@ -13,7 +14,7 @@ from touchstone_eval.runner.request_journal import Journal
 
 class Conversation:
     def __init__(self, row: Row, sample: int, first: Prompt, asker: Asker, model: Model) -> None:
-        self._row, self._sample, self._asker, self._model = row, sample, asker, model
+        self.row, self.sample, self._asker, self._model = row, sample, asker, model
         # What the model is to answer next.
         self.prompt = first
         # Its replies so far, as they are stored.
@@ -21,22 +22,25 @@ class Conversation:
         self.finished = False
         self._turns: list[Turn] = []
 
+    def stored(self, *journals: Journal[Reply]) -> Iterator[Answer]:
+        """To the next prompt. Only the answers, since a gold answer can be corrected without changing it."""
+        requests = (self._request(reasoning_cut=True), self._request(reasoning_cut=False))
+        found = (journal.find(self.row.id, request) for request in requests for journal in journals)
+        return (_answer(reply) for reply in found if reply)
+
     def resume(self, *journals: Journal[Reply]) -> None:
         """Go through the turns that are stored."""
         while not self.finished:
-            requests = (self._request(reasoning_cut=True), self._request(reasoning_cut=False))
-            found = (journal.find(self._row.id, request) for request in requests for journal in journals)
-            # Only the answer is taken, since a gold answer can be corrected without changing the prompt.
-            answers = (self._model.reusable(self.prompt, _answer(reply)) for reply in found if reply)
+            answers = (self._model.reusable(self.prompt, answer) for answer in self.stored(*journals))
             if (answer := next(filter(None, answers), None)) is None:
                 return
             self.add(answer)
 
     def add(self, answer: Answer) -> Reply:
-        row, question, asker = self._row, self.prompt.question, self._asker
+        row, question, asker = self.row, self.prompt.question, self._asker
         reply = Reply(
             id=row.id,
-            sample=self._sample,
+            sample=self.sample,
             prompt=row.prompt,
             input=row.input,
             gold=row.output,

@@ -14,6 +14,7 @@ from touchstone_eval.prompts.selection import Asker, sample_rows
 from touchstone_eval.replies import REPLIES_FILE, RepliesHeader, Reply
 from touchstone_eval.runner.conversation import Conversation
 from touchstone_eval.runner.request_journal import Journal
+from touchstone_eval.runner.stored_date import stored_date
 from touchstone_eval.settings import EvalSettings
 from touchstone_eval.task import Task
 
@@ -57,6 +58,7 @@ class Answering:
         dataset, asker = load_dataset(data, task.id), Asker(task, data, settings)
         self.assignment, self._model = assignment, model
         rows = sample_rows(load_rows(data, task.id, split), settings.limit, settings.seed)
+        asker.date = stored_date(assignment.folder / REPLIES_FILE, setup, rows, asker, model)
         self._conversations = [
             Conversation(row, sample, prompt.sampled(asker.sampling(row, sample)), asker, model)
             for row, prompt in ((row, model.prompt(asker.question(row))) for row in rows)
@@ -81,11 +83,20 @@ class Answering:
         """Leave in the folder only the replies that these very prompts would get."""
         self._journal = Journal(self.assignment.folder / REPLIES_FILE, RepliesHeader, Reply)
         self._turns = Journal(self.assignment.folder / _TURNS_FILE, _TurnsHeader, Reply)
+        self._model.learn_from(
+            [answer for each in self._conversations for answer in each.stored(self._journal, self._turns)]
+        )
         for conversation in self._conversations:
             conversation.resume(self._journal, self._turns)
+        answered = {(reply.id, reply.sample) for reply in self._journal.records}
         self.rewrite()
         if stored := len(self.replies):
             say(f"{self.title}: {stored:,} of {len(self._conversations):,} replies are already stored.")
+        if again := sum((each.row.id, each.sample) in answered for each in self.waiting):
+            say(
+                f"{self.title}: {again:,} stored replies are asked again, as the request has changed or they "
+                f"may have been cut while thinking. They are kept in {self._journal.superseded_path}."
+            )
 
     @property
     def title(self) -> str:
@@ -129,6 +140,7 @@ class Answering:
 
 def _recorded_settings(model: Model, settings: EvalSettings, asker: Asker) -> dict[str, Any]:
     chat = model.encoder.chat if model.encoder else None
+    dated = model.encoder and model.encoder.prints_date
     return {
         "template": chat.name if chat else "server",
         "shots": asker.shots,
@@ -140,7 +152,7 @@ def _recorded_settings(model: Model, settings: EvalSettings, asker: Asker) -> di
         "limit": settings.limit,
         "seed": settings.seed,
         **_later_settings(settings),
-        **({"template_date": chat.date} if chat and "strftime_now" in chat.jinja else {}),
+        **({"template_date": asker.date or chat.date} if chat and dated else {}),
         # It can turn greedy decoding off, so a reader of the result must see it.
         **({"extra_body": settings.api.extra_body} if settings.api.extra_body else {}),
     }

@@ -22,9 +22,13 @@ class Journal(Generic[Record]):
     """Records have an `id` and a `request`. Those of other requests are kept in a file beside it."""
 
     def __init__(self, path: Path, header_type: type[Stored], record_type: type[Record]) -> None:
-        self.path, self._superseded_path = path, path.with_name(f"superseded-{path.name}")
+        self.path, self.superseded_path = path, path.with_name(f"superseded-{path.name}")
         self._current = _read(path, header_type, record_type)
-        self._superseded = _read(self._superseded_path, _SupersededHeader, record_type)
+        self._superseded = _read(self.superseded_path, _SupersededHeader, record_type)
+
+    @property
+    def records(self) -> Iterable[Record]:
+        return self._current.values()
 
     def find(self, id: str, request: str) -> Record | None:
         return self._current.get((id, request)) or self._superseded.get((id, request))
@@ -49,7 +53,7 @@ class Journal(Generic[Record]):
         if leaving.keys() - self._superseded.keys():
             self._superseded |= leaving
             write_journal(
-                self._superseded_path, _SupersededHeader(), map(_document, self._superseded.values())
+                self.superseded_path, _SupersededHeader(), map(_document, self._superseded.values())
             )
 
 

@@ -17,7 +17,8 @@ _POOLED_ROWS = 512
 def answer_all(work: Sequence[Answering], model: Model, settings: EvalSettings) -> None:
     """A few failed requests in one task do not hold up the others."""
     failures, guard = [], ThinkingGuard(settings)
-    guard.count(reply for task in work for reply in task.replies)
+    for task in work:
+        guard.count(task.title, task.replies)
     for pool in _pools(work, _POOLED_ROWS if settings.runs_on.local else 1):
         guard.check(finished=False)
         try:
@@ -50,9 +51,10 @@ def _answer(pool: list[Answering], model: Model, guard: ThinkingGuard) -> None:
                 for index, answer in answers.items():
                     task, conversation = waiting[index]
                     by_task[task].append((conversation, answer))
-                last = [reply for task, arrived in by_task.items() for reply in task.store(arrived)]
-                advance(len(last))
-                guard.count(last)
+                for task, arrived in by_task.items():
+                    last = task.store(arrived)
+                    advance(len(last))
+                    guard.count(task.title, last)
                 guard.check(finished=False)
     for task in pool:
         task.rewrite()

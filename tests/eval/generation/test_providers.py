@@ -32,6 +32,7 @@ FILTERS = {
     "Gemini": Response(
         body={"choices": [{"index": 0, "finish_reason": "content_filter: PROHIBITED_CONTENT"}]}
     ),
+    "with the status 200": refusal(200, 403, "Your input was flagged."),
     "in mid-answer": completion("negative", "content_filter"),
 }
 
@@ -81,7 +82,7 @@ QUOTA = "You exceeded your current quota, please check your plan and billing det
             refusal(429, "insufficient_quota", f"{QUOTA} See https://help.aliyun.com/error-code#token-limit"),
             1,
         ),
-        (refusal(429, "insufficient_quota", QUOTA), 2),
+        (refusal(429, "insufficient_quota", QUOTA), 1),
     ],
 )
 def test_a_rate_limit_is_waited_out_for_more_than_a_minute(ask, server, limit, first):
@@ -91,12 +92,14 @@ def test_a_rate_limit_is_waited_out_for_more_than_a_minute(ask, server, limit, f
     assert server.requests[first + 6].time - server.requests[first - 1].time > 0.12
 
 
-@pytest.mark.parametrize("said", [QUOTA, f"{QUOTA} Read https://platform.openai.com/docs."])
-def test_an_empty_account_stops_the_command_at_once(ask, server, said):
+@pytest.mark.parametrize(
+    ("said", "tries"), [(QUOTA, 8), (f"{QUOTA} Read https://platform.openai.com/docs.", 1)]
+)
+def test_an_empty_account_stops_the_command(ask, server, said, tries):
     server.respond = lambda request: refusal(429, "insufficient_quota", said)
     with pytest.raises(TouchstoneError, match="Add credit"):
         ask(api={"concurrency": 1})
-    assert len(server.requests) <= 2
+    assert len(server.requests) <= 2 * tries
 
 
 @pytest.mark.parametrize(
@@ -106,8 +109,9 @@ def test_an_empty_account_stops_the_command_at_once(ask, server, said):
         error(400, "The input token count (40000) exceeds the maximum number of tokens allowed (32768)."),
         error(422, "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 4096."),
         error(400, "Input length (9000 tokens) exceeds the maximum allowed length (8186 tokens)."),
+        error(429, "Request too large for gpt-4o on tokens per min (TPM): Limit 30000, Requested 40000."),
     ],
-    ids=["DashScope", "Gemini", "TGI", "SGLang"],
+    ids=["DashScope", "Gemini", "TGI", "SGLang", "OpenAI"],
 )
 def test_each_wording_of_too_long_costs_a_shot(ask, server, too_long):
     refuse(server, too_long, lambda request: len(request.body["messages"]) > 3)
@@ -130,7 +134,14 @@ def ollama(context, tokens_a_word=1.2):
 
 @pytest.mark.parametrize(
     ("words", "context", "shots", "cut"),
-    [(1000, 4096, 2, 0), (3600, 4096, 0, 3), (900, 300, 0, 3), (1000, 8192, 5, 0)],
+    [
+        (1000, 4096, 2, 0),
+        (3600, 4096, 0, 3),
+        (900, 300, 0, 3),
+        (1000, 8192, 5, 0),
+        (2600, 3000, 0, 3),
+        (900, 6000, 4, 0),
+    ],
 )
 def test_silent_truncation_is_noticed(ask, server, write_task, capsys, words, context, shots, cut):
     rows = [
@@ -142,6 +153,19 @@ def test_silent_truncation_is_noticed(ask, server, write_task, capsys, words, co
     result = ask(shots=5).tasks["fpb"]
     assert (result.shots, result.cut_prompts) == ((shots, shots), cut)
     assert ("silently truncates" in capsys.readouterr().err) == (shots < 5)
+
+
+def test_a_chinese_prompt_that_is_cut_to_half_the_context_is_noticed(ask, server, write_task):
+    def respond(request):
+        tokens, response = len(request.text.encode()) // 4, completion("neutral")
+        response.body["usage"]["prompt_tokens"] = tokens if tokens <= 5000 else 2502
+        return response
+
+    texts = ["word " * 3900, "净利润" * 2400]
+    rows = [Row(id=str(n), instruction="Mood?", input=text, output="neutral") for n, text in enumerate(texts)]
+    write_task("fpb", eval=rows)
+    server.respond = respond
+    assert ask(api={"concurrency": 1}).tasks["fpb"].cut_prompts == 1
 
 
 def test_a_thrifty_tokenizer_is_not_taken_for_truncation(ask, server, write_task):

@@ -1,6 +1,7 @@
 """Thinking models under their real templates. The weights think "positive" and answer "negative"."""
 
 import json
+from datetime import date, timedelta
 
 import pytest
 
@@ -18,6 +19,13 @@ pytestmark = pytest.mark.slow
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+# It renders plain turns as Gemma 4 31B's template does, which closes an empty thought unless told to think.
+GEMMA_4 = (
+    "{% if enable_thinking %}<|turn>system\n<|think|><turn|>\n{% endif %}{% for m in messages %}"
+    "<|turn>{{ m.role | replace('assistant', 'model') }}\n{{ m.content | trim }}<turn|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|turn>model\n"
+    "{% if not enable_thinking %}<|channel>thought\n<channel|>{% endif %}{% endif %}"
 )
 CLOSED = [*THOUGHT, "</think>", "\n\n", "negative", END]
 ANALYSIS, FINAL = "<|channel|>analysis<|message|>", "<|start|>assistant<|channel|>final<|message|>"
@@ -149,6 +157,8 @@ def test_a_model_tuned_to_answer_inside_an_opened_thought_is_read(tmp_path, run,
         ("Qwen3-8B", "<think>\nhm", True, False),
         ("DeepSeek-R1-Distill-Qwen-32B", "hm\n</think>\n\nneutral", False, True),
         ("DeepSeek-R1-Distill-Qwen-32B", "which sounds positive, so I need to", True, False),
+        ("gpt-oss-120b", "hmassistantfinalneutral", False, True),
+        ("gpt-oss-120b", "analysiswhich sounds positive", True, False),
     ],
 )
 def test_of_the_first_releases_replies_only_cut_thoughts_are_asked_again(
@@ -189,10 +199,38 @@ def test_a_server_that_takes_token_ids_keeps_the_marks(models, run, server, name
 )
 def test_a_templates_date_is_fixed_and_recorded(tmp_path, run, data, shared_data, name, usual, chosen):
     model = build_scripted_model(tmp_path / "model", real_template(name), [["\n", END], ["t", END]])
-    for date, shown in ((None, usual), ("2025-02-01", chosen)):
-        assert run(model, template_date=date)[0].settings["template_date"] == (date or "2024-07-26")
+    for day, shown in ((None, usual), ("2025-02-01", chosen)):
+        assert run(model, template_date=day)[0].settings["template_date"] == (day or "2024-07-26")
         assert (
-            shown in show_prompt(str(model), EvalSettings(template_date=date), data, "fpb", "eval", "0").text
+            shown in show_prompt(str(model), EvalSettings(template_date=day), data, "fpb", "eval", "0").text
+        )
+
+
+def test_the_first_releases_replies_keep_the_day_that_they_were_asked_on(tmp_path, run, out, never_loaded):
+    template = real_template("Llama-3.2-3B-Instruct")
+    model = build_scripted_model(tmp_path / "model", template, [["\n", "negative", END]])
+    path, day = out / "fpb" / "replies.jsonl", str(date.today() - timedelta(days=40))
+    run(model)
+    released = json.loads(path.read_text().splitlines()[0])
+    del released["settings"]["template_date"]
+    replies = run(model, template_date=day)[1]
+    path.write_text("\n".join([json.dumps(released), *path.read_text().splitlines()[1:], ""]))
+    path.with_name("superseded-replies.jsonl").unlink()
+    never_loaded()
+    for _ in range(2):
+        result, reused = run(model)
+        assert (result.settings["template_date"], reused) == (day, replies)
+
+
+def test_gemma_4_thinks_only_when_it_is_told_to(tmp_path, run):
+    marks = ["<|channel>", "<channel|>", "<|turn>", "<turn|>", "<|think|>"]
+    script = ["\n", "<|channel>", "thought\n", *THOUGHT, "<channel|>", "negative", "<turn|>"]
+    model = build_scripted_model(tmp_path / "model", GEMMA_4, [script], marks)
+    for settings in ({}, {"thinking": "off"}, {"method": "likelihood"}, {"thinking": "on", "shots": 1}):
+        [reply] = run(model, rows=1, **settings)[1]
+        assert (reply.reply, reply.reasoning) == (
+            "negative",
+            "".join(THOUGHT).strip() * ("shots" in settings),
         )
 
 

@@ -1,11 +1,14 @@
 """Thinking models behind a chat API, in each form that servers give reasoning."""
 
 import json
+from contextlib import suppress
 
 import pytest
 
+from tests.eval.generation.conftest import SENTIMENTS
 from tests.support.api_server import Response, completion, error
 from touchstone_core.errors import UserError
+from touchstone_eval.backends.model import RequestsFailed
 from touchstone_eval.replies import read_replies
 
 pytestmark = pytest.mark.usefixtures("fpb")
@@ -37,6 +40,7 @@ SHOWN = {
     "channels without their tokens": in_text(THOUGHT, "assistantfinal{}"),
     "Gemma 4": in_text(f"<|channel>thought\n{THOUGHT}", "<channel|>{}"),
     "Magistral": in_text(f"[THINK]{THOUGHT}", "[/THINK]{}"),
+    "Bedrock": in_text(f"<reasoning>{THOUGHT}", "</reasoning>{}"),
     "reasoning_content": in_field("reasoning_content"),
     "reasoning": in_field("reasoning"),
     "parts": (completion([PART], "length"), lambda a: completion([PART, {"type": "text", "text": a}])),
@@ -131,6 +135,62 @@ def test_the_first_releases_empty_replies_are_asked_again(ask, server, out):
     assert len(server.requests) == 1
 
 
+def as_first_released(out, cut, whole):
+    """Every reply but `whole` of them is cut after the text `cut`."""
+    path = out / "fpb" / "replies.jsonl"
+    header, *lines = path.read_text().splitlines()
+    texts = [{"reply": cut, "reply_cut": True}] * (len(lines) - len(whole)) + [{"reply": w} for w in whole]
+    replies = (json.dumps(json.loads(line) | text) for line, text in zip(lines, texts, strict=True))
+    path.write_text("".join(f"{line}\n" for line in (header, *replies)))
+
+
+@pytest.mark.parametrize("whole", [[], ["hm</think>neutral"]])
+def test_the_first_releases_cut_thoughts_without_a_tag_are_asked_again(ask, server, out, capsys, whole):
+    ask()
+    as_first_released(out, THOUGHT, whole)
+    think(server, "a tag that the template opens")
+    assert ask().tasks["fpb"].strict["accuracy"] == 1
+    assert len(server.requests) == 12 - len(whole)
+    assert f"{len(server.requests)} stored replies are asked again" in capsys.readouterr().err
+    assert (out / "fpb" / "superseded-replies.jsonl").read_text().count(THOUGHT) == 12 - len(whole)
+
+
+@pytest.mark.parametrize(("whole", "requests"), [([], 1), (["neutral"], 0)])
+def test_its_cut_answers_are_reused(ask, server, out, whole, requests):
+    ask()
+    as_first_released(out, "positive, as", whole)
+    for expected in (requests, 0):
+        assert ask().tasks["fpb"].cut_replies == 12 - len(whole)
+        assert (len(server.requests), stored(out)[0].reply) == (expected, "positive, as")
+
+
+@pytest.mark.parametrize(
+    "first", [completion(THOUGHT, "length"), error(400, "Content Exists Risk"), error(503)]
+)
+def test_a_first_thought_that_shows_nothing_is_not_scored(ask, server, out, first):
+    think(server, "a tag that the template opens")
+    usual = server.respond
+    server.respond = lambda request: (
+        first if "eval 0 " in request.text and request.body["max_tokens"] > 64 else usual(request)
+    )
+    with suppress(RequestsFailed):
+        ask(api={"concurrency": 1})
+    assert [reply.reply for reply in stored(out) if reply.reply] == [*SENTIMENTS * 4][1:]
+
+
+def test_easy_tasks_do_not_hide_one_whose_thoughts_are_all_cut(ask, server, write_task, sentiment_rows):
+    write_task("fomc", eval=sentiment_rows("hard", 12))
+    cut, whole = SHOWN["tags"]
+    server.respond = lambda request: cut if "hard" in request.text else whole("neutral")
+    with pytest.raises(UserError, match="8 of 8 replies to fomc were cut"):
+        ask("fpb,fomc")
+
+
+def test_on_is_reported_where_nothing_thinks(ask, capsys):
+    ask(thinking="on")
+    assert "thinking is on, yet no reply shows any" in capsys.readouterr().err
+
+
 def test_off_reaches_the_template_and_a_model_that_thinks_anyway_is_reported(ask, server, capsys):
     ask()
     think(server, "tags")
@@ -146,6 +206,9 @@ def test_dashscope_thinks_only_in_a_stream(ask, server, out, capsys):
             return answer
         if not request.body.get("stream"):
             return error(400, "parameter.enable_thinking must be set to false for non-streaming calls")
+        if "eval 4 " in request.text:
+            refusal = 'data: {"error": {"code": "data_inspection_failed", "message": "Output data"}}\n\n'
+            return Response(200, refusal, {"Content-Type": "text/event-stream"})
         deltas = [{"reasoning_content": "Let me "}, {"reasoning_content": "see."}, {"content": answer}]
         chunks = [
             {"choices": [{"delta": d, "finish_reason": "stop" if "content" in d else None}]} for d in deltas
@@ -157,5 +220,8 @@ def test_dashscope_thinks_only_in_a_stream(ask, server, out, capsys):
     result = ask().tasks["fpb"]
     assert (result.strict["accuracy"], result.settings["dropped_parameters"]) == (1, ["enable_thinking"])
     assert "the model did not think" in capsys.readouterr().err
-    assert ask(thinking="on").tasks["fpb"].strict["accuracy"] == 1
-    assert {reply.reasoning for reply in stored(out)} == {"Let me see."}
+    assert ask(thinking="on").tasks["fpb"].strict["accuracy"] == pytest.approx(11 / 12)
+    assert {(reply.reasoning, reply.filtered) for reply in stored(out)} == {
+        ("Let me see.", False),
+        ("", True),
+    }

@@ -20,7 +20,7 @@ from touchstone_core.store.atomic import encode_json
 from touchstone_eval.backends.api import parameters
 from touchstone_eval.backends.api.completion import joined, read_completion
 from touchstone_eval.backends.api.parameters import Body, Changes
-from touchstone_eval.backends.api.refusals import Refusal, classify
+from touchstone_eval.backends.api.refusals import Refusal, classify, is_filter_error
 from touchstone_eval.backends.model import Answer
 from touchstone_eval.settings import ApiSettings
 
@@ -37,11 +37,15 @@ class RequestFailed(Exception):
     """This request got no answer; others may."""
 
 
-class PromptTooLong(RequestFailed):
+class RequestRefused(RequestFailed):
+    """It would be refused again."""
+
+
+class PromptTooLong(RequestRefused):
     pass
 
 
-class LimitTooHigh(RequestFailed):
+class LimitTooHigh(RequestRefused):
     pass
 
 
@@ -84,7 +88,6 @@ class ApiClient:
             ),
         )
         self._resume_at = 0.0
-        self._has_answered = False
         self._changes: Changes = {}
         self.stopping = threading.Event()
 
@@ -120,12 +123,19 @@ class ApiClient:
                 return self._attempt(path, body, changes | change)
             said = f"{self._url}{path} answered {status}: {self._excerpt(text)}"
             answer = self._refused(refusal, said, _retry_after(error.response.headers))
+        except openai.APITimeoutError:
+            raise _TryAgain(
+                f"{self._url}{path} timed out. A long thought may need a higher api.timeout_seconds."
+            ) from None
         except openai.APIError as error:
+            # A stream that has begun can only refuse in an event.
+            if is_filter_error(error.body):
+                return Answer("", 0, False, filtered=True)
             cause = error.__cause__ or error
             raise _TryAgain(self._excerpt(f"{type(cause).__name__} at {self._url}{path}: {cause}")) from None
         else:
             # Kept only once they have helped, so that one bad row cannot change how the others are asked.
-            self._changes, self._has_answered = self._changes | changes, True
+            self._changes = self._changes | changes
         return replace(answer, dropped_parameters=parameters.dropped(changes))
 
     def _post(self, path: str, sent: Body) -> Answer:
@@ -161,13 +171,13 @@ class ApiClient:
             case Refusal.NO_CREDIT:
                 raise no_credit
             case Refusal.QUOTA:
-                raise _RateLimited(said, _QUOTA_WAITS * self._has_answered, no_credit)
+                raise _RateLimited(said, _QUOTA_WAITS, no_credit)
             case Refusal.TOO_LONG:
                 raise PromptTooLong(said)
             case Refusal.LIMIT_TOO_HIGH:
                 raise LimitTooHigh(said)
             case Refusal.OTHER:
-                raise RequestFailed(said)
+                raise RequestRefused(said)
             case Refusal.RATE_LIMIT | Refusal.PASSING:
                 if wait > _LONGEST_RETRY_AFTER_SECONDS:
                     raise TouchstoneError(

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from touchstone_eval.backends.api.refusals import is_filtered
+from touchstone_eval.backends.api.refusals import is_filter_error, is_filtered
 from touchstone_eval.backends.model import Answer
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
@@ -12,9 +12,9 @@ _REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 def read_completion(completion: Any) -> Answer:
     """Raises for one that holds a server's failure and not the model's answer."""
-    choice, usage = completion["choices"][0], completion.get("usage") or {}
+    choice, usage = (completion.get("choices") or [{}])[0], completion.get("usage") or {}
     reason, message = choice.get("finish_reason"), choice.get("message") or {}
-    if is_filtered(reason):
+    if is_filtered(reason) or is_filter_error(completion.get("error") or choice.get("error")):
         return Answer("", 0, False, filtered=True)
     if choice.get("error") or reason in ("error", "abort", "insufficient_system_resource"):
         raise ValueError(reason)

@@ -10,7 +10,13 @@ from queue import SimpleQueue
 from touchstone_core.errors import TouchstoneError
 from touchstone_core.progress import say, warn
 from touchstone_core.store.fingerprint import fingerprint
-from touchstone_eval.backends.api.client import ApiClient, LimitTooHigh, PromptTooLong, RequestFailed
+from touchstone_eval.backends.api.client import (
+    ApiClient,
+    LimitTooHigh,
+    PromptTooLong,
+    RequestFailed,
+    RequestRefused,
+)
 from touchstone_eval.backends.api.parameters import Body, thinking_switches
 from touchstone_eval.backends.api.truncation import SMALLEST_CONTEXT, Messages, TruncationCheck
 from touchstone_eval.backends.local.model_files import ModelFiles
@@ -33,6 +39,10 @@ class _CutSilently(PromptTooLong):
     pass
 
 
+class _AskLater(Exception):
+    """Another row must first show whether this one's cut reply is a thought."""
+
+
 class ApiModel(Model):
     def __init__(self, served_name: str, settings: ModelSettings) -> None:
         api = self._api = settings.api
@@ -51,8 +61,15 @@ class ApiModel(Model):
         self.identity = fingerprint(["api", api.url, served_name, api.extra_body, *thinking])
         # Without the template, these two are learnt from the replies.
         self._thinks = self.encoder.thinks if self.encoder else settings.thinking == "on"
-        self._opens_thought = bool(self.encoder and self.encoder.opens_thought)
+        self._opens_thought = bool(
+            # A server may drop an opening mark that is a special token.
+            self.encoder and (self.encoder.opens_thought or (self._thinks and self.encoder.has_special_marks))
+        )
+        # Whether a stored reply ended with no closing mark, which shows that the template opens no thought.
+        self._answers_at_once = False
         self._probing, self._probes_left = threading.Lock(), 0 if self.encoder else _PROBES
+        # By request: cut replies with no mark, which stand if they prove not to be thoughts.
+        self._in_doubt: dict[str, Answer] = {}
         self._truncation = TruncationCheck()
         self._warned_of_truncation = False
         self._client = ApiClient(api)
@@ -60,6 +77,20 @@ class ApiModel(Model):
         self._resources.callback(self._report_usage)
         self._counting = threading.Lock()
         self._prompt_tokens = self._reply_tokens = 0
+
+    def learn_from(self, stored: Sequence[Answer]) -> None:
+        for answer in stored:
+            if not self.encoder and answer.unsplit and answer.reply and not answer.reply_cut:
+                self._answers_at_once |= not self._without_reasoning(answer).thought
+
+    def reusable(self, prompt: Prompt, stored: Answer) -> Answer | None:
+        answer = super().reusable(prompt, stored)
+        if self.encoder or not (answer and answer.unsplit and answer.reply_cut):
+            return answer
+        if self._opens_thought or not self._answers_at_once:
+            self._in_doubt[self.request(prompt)] = answer
+            return None
+        return replace(answer, reasoning_tokens=0)
 
     def answer(self, prompts: Sequence[Prompt]) -> Iterator[dict[int, Answer]]:
         failures: list[str] = []
@@ -95,6 +126,8 @@ class ApiModel(Model):
                     index, prompt = waiting.popleft()
                     try:
                         outcomes.put((index, self._ask(prompt)))
+                    except _AskLater:
+                        waiting.append((index, prompt))
                     except Exception as error:
                         outcomes.put((index, error))
             outcomes.put(None)
@@ -108,35 +141,38 @@ class ApiModel(Model):
 
     def _ask(self, prompt: Prompt) -> Answer:
         """A model gets room to think once it shows that it does, as one that rambles would fill it."""
-        had_room = self._thinks
-        answer = self._ask_what_fits(prompt, think=had_room)
-        if answer.reply_cut and not had_room:
-            if not answer.thought:
-                with self._probing:
-                    if not self._thinks:
-                        return self._probe(prompt) or answer
-            self._thinks = True
-            answer = self._ask_what_fits(prompt, think=True)
-        return answer
-
-    def _probe(self, prompt: Prompt) -> Answer | None:
-        """Where the server's template opens the thought, only a reply that reaches its end shows one."""
-        if not self._probes_left:
-            return None
-        self._probes_left -= 1
-        with suppress(RequestFailed):
-            answer = self._ask_what_fits(prompt, think=True)
-            if answer.thought:
-                self._thinks = True
-                return answer
+        if not self._thinks:
+            answer = self._in_doubt.get(self.request(prompt)) or self._ask_what_fits(prompt, think=False)
             if not answer.reply_cut:
-                self._probes_left = 0
-            elif not self._probes_left:
-                warn(
-                    "Replies do not end even with room to think, and are scored as they are. If the server's "
-                    "template opens a thought, they are cut thoughts: use --thinking on."
-                )
-        return None
+                return answer
+            with self._probing:
+                if not (self._thinks or answer.thought or self._opens_thought):
+                    return self._probe(prompt, answer)
+            self._thinks = True
+        answer = self._ask_what_fits(prompt, think=True)
+        return replace(answer, reasoning_tokens=0) if answer.unsplit else answer
+
+    def _probe(self, prompt: Prompt, cut: Answer) -> Answer:
+        """Where the server's template opens the thought, only a reply that reaches its end shows one."""
+        if self._probes_left:
+            # Any other failure must fail the row, as it leaves open whether the reply is a thought.
+            with suppress(RequestRefused):
+                answer = self._ask_what_fits(prompt, think=True)
+                if answer.thought or answer.filtered:
+                    self._thinks |= answer.thought
+                    return answer
+                if not answer.reply_cut:
+                    self._probes_left = 0
+                    return replace(cut, reasoning_tokens=0)
+            self._probes_left -= 1
+            if self._probes_left:
+                self._in_doubt[self.request(prompt)] = cut
+                raise _AskLater
+            warn(
+                "Replies do not end even with room to think, and are scored as they are. If the server's "
+                "template opens a thought, they are cut thoughts: use --thinking on."
+            )
+        return replace(cut, reasoning_tokens=0)
 
     def _ask_what_fits(self, prompt: Prompt, *, think: bool) -> Answer:
         """Only the server knows its limits for certain, so a request shrinks until it is accepted."""
@@ -157,7 +193,7 @@ class ApiModel(Model):
                     kept = int(kept * _SHARE_KEPT_WHEN_TOO_LONG) if kept > 100 else 0
                     shorter = question.keeping(kept)
                 else:
-                    raise RequestFailed(
+                    raise RequestRefused(
                         f"too long even without its context; lower max_new_tokens. {error}"
                     ) from None
                 prompt = self.prompt(shorter)

@@ -31,6 +31,8 @@ def thinking_switches(on: bool) -> Body:
         "enable_thinking": on,  # DashScope
         "thinking": {"type": "enabled" if on else "disabled"},  # DeepSeek, GLM
         "reasoning_effort": "medium" if on else "none",  # OpenAI, Gemini, Ollama
+        # Without a parser for reasoning, vLLM would delete Gemma 4's marks.
+        "skip_special_tokens": False if on else None,
     }
 
 

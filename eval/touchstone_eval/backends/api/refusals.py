@@ -57,6 +57,9 @@ def classify(status: int, text: str) -> Refusal:
         return Refusal.NO_CREDIT
     if status == 413 or (status in (400, 422, 500) and _TOO_LONG.search(text)):
         return Refusal.TOO_LONG
+    if status == 429 and "Request too large" in text:
+        # OpenAI: this one request is more than the account may use in a minute.
+        return Refusal.TOO_LONG
     if status == 400 and "output limit was reached" in text:
         return Refusal.STILL_THINKING
     if status in (400, 422) and _REPLY_LIMIT.search(text):
@@ -68,6 +71,11 @@ def classify(status: int, text: str) -> Refusal:
 
 def is_filtered(finish_reason: object) -> bool:
     return bool(_FILTERED_FINISH.match(str(finish_reason)))
+
+
+def is_filter_error(error: object) -> bool:
+    """For an error that comes with the status 200."""
+    return bool(_FILTERED.search(str(error)))
 
 
 def named_parameter(text: str, parameters: Iterable[str]) -> str | None:

@@ -16,7 +16,7 @@ def decode_answer(encoder: Encoder, prompt: Prompt, ids: list[int], stop_ids: Co
     thought = split_reasoning(text, opened=encoder.opens_thought, cut=not ended)
     answer = Answer("", len(question.shots), question.cut, False, len(prompt.ids or ()), len(ids))
     start = 0
-    if encoder.opens_thought:
+    if encoder.thinks or encoder.opens_thought:
         answer = replace(answer, reasoning_tokens=0)
     if thought:
         start = len(ids) if thought.end is None else _tokens_before(encoder, ids, thought.end)
