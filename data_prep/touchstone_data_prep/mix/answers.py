@@ -8,7 +8,7 @@ from jinja2 import TemplateError
 
 from touchstone_core.formats.chat import ChatFormat, Tools, opened_thought
 from touchstone_core.formats.mix import LOSS, TAUGHT, is_taught
-from touchstone_data_prep.mix.examples import CALLS, REASONING, Turn, turn
+from touchstone_data_prep.mix.examples import CALLS, REASONING, ChatTurn, turn
 
 UNUSED_REASONING = "reasoning unused, as the chat template has no place for it"
 UNUSED_TOOLS = "list of tools unused, as the chat template has no place for it"
@@ -40,13 +40,13 @@ class AnswerWriter:
         called = self._try([_REQUEST, turn("assistant", "") | {CALLS: [_CALL]}, result])
         self.has_tools = "probed_call" in called and "probed_result" in called
 
-    def with_reasoning_apart(self, messages: list[Turn]) -> list[Turn]:
+    def with_reasoning_apart(self, messages: list[ChatTurn]) -> list[ChatTurn]:
         """A thought in tags within an answer, where the template has a form of its own for one."""
         if not (self._writes_reasoning or self._closing_tag):
             return messages
         return [_thought_apart(message) for message in messages]
 
-    def write(self, given: Sequence[Turn], tools: Tools, edits: set[str]) -> list[Turn]:
+    def write(self, given: Sequence[ChatTurn], tools: Tools, edits: set[str]) -> list[ChatTurn]:
         """The turns, with `TAUGHT` on each answer that needs it. Adds to `edits` what is left unused."""
         messages = [dict(message) for message in given]
         if tools and not self._lists_tools:
@@ -63,7 +63,7 @@ class AnswerWriter:
                     self._fit_to_history(messages, index, tools)
         return messages
 
-    def _as_last_turn(self, history: list[Turn], answer: Turn, tools: Tools) -> str:
+    def _as_last_turn(self, history: list[ChatTurn], answer: ChatTurn, tools: Tools) -> str:
         chat = self._chat
         if CALLS in answer or (REASONING in answer and self._writes_reasoning):
             prompt = chat.render(self._tokenizer, history, tools)
@@ -75,7 +75,7 @@ class AnswerWriter:
         # Leading space would merge into the last token of the prompt with thinking off.
         return f"{thought or self._no_thought}{answer['content'].lstrip()}{chat.end_of_turn}"
 
-    def _fit_to_history(self, messages: list[Turn], index: int, tools: Tools) -> None:
+    def _fit_to_history(self, messages: list[ChatTurn], index: int, tools: Tools) -> None:
         """Teach an earlier answer as the last prompt has it, unless that has lost its reasoning."""
         answer = messages[index]
         last_prompt = self._chat.render(self._tokenizer, messages[:-1], tools)
@@ -87,7 +87,7 @@ class AnswerWriter:
         del answer[TAUGHT]
         answer[LOSS] = False
 
-    def _try(self, messages: list[Turn], tools: Tools = (), *, prompt: bool = False) -> str:
+    def _try(self, messages: list[ChatTurn], tools: Tools = (), *, prompt: bool = False) -> str:
         try:
             if prompt:
                 return self._chat.render(self._tokenizer, messages)
@@ -96,7 +96,7 @@ class AnswerWriter:
             return ""
 
 
-def _thought_apart(message: Turn) -> Turn:
+def _thought_apart(message: ChatTurn) -> ChatTurn:
     found = message["role"] == "assistant" and _INLINE_THOUGHT.fullmatch(message["content"])
     if not found:
         return message

@@ -8,7 +8,7 @@ from typing import Any
 from touchstone_core.formats.mix import MixSource, is_taught
 
 # A `role` and its `content`. An answer may also have `REASONING`, `CALLS`, `LOSS` and `TAUGHT`.
-Turn = dict[str, Any]
+ChatTurn = dict[str, Any]
 REASONING, CALLS = "reasoning_content", "tool_calls"
 _NAMED_DROPS = 5
 
@@ -17,7 +17,7 @@ _NAMED_DROPS = 5
 class Example:
     id: str
     # An optional system turn, then requests or tool results and answers by turns. The last is taught.
-    messages: list[Turn]
+    messages: list[ChatTurn]
     # The text that is asked about, without the wording of the request where the two can be told apart.
     subject: str
     # Examples of a source that share a group stay on one side of the held-out split.
@@ -71,9 +71,9 @@ def count(counts: dict[str, int], key: str, amount: int = 1) -> None:
         counts[key] = counts.get(key, 0) + amount
 
 
-def turn(role: str, content: str) -> Turn:
+def turn(role: str, content: str) -> ChatTurn:
     return {"role": role, "content": content}
 
 
-def up_to_last_taught(turns: list[Turn]) -> list[Turn]:
+def up_to_last_taught(turns: list[ChatTurn]) -> list[ChatTurn]:
     return turns[: max((index + 1 for index, each in enumerate(turns) if is_taught(each)), default=0)]

@@ -6,7 +6,7 @@ from typing import Any
 from touchstone_core.formats.chat import ChatFormat
 from touchstone_core.formats.mix import TAUGHT, encode_turns, end_of_turn_id, is_taught
 from touchstone_data_prep.mix.answers import TEMPLATE_ERRORS, AnswerWriter
-from touchstone_data_prep.mix.examples import CALLS, Example, SourceRows, Turn, count, up_to_last_taught
+from touchstone_data_prep.mix.examples import CALLS, ChatTurn, Example, SourceRows, count, up_to_last_taught
 from touchstone_data_prep.mix.settings import MixSettings
 
 TOO_LONG = "too long"
@@ -64,7 +64,7 @@ class Fitter:
         for edit in sorted(edits):
             count(source.counts.edits, edit)
 
-    def _parts(self, example: Example, turns: list[Turn]) -> list[str]:
+    def _parts(self, example: Example, turns: list[ChatTurn]) -> list[str]:
         """The texts that tuning tokenises apart and joins."""
         *history, last = self._writer.write(turns, example.tools, set())
         answer = [last[TAUGHT]] if TAUGHT in last else [last["content"], self._chat.end_of_turn]
@@ -75,10 +75,10 @@ class Fitter:
         options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
         return [len(ids) for ids in self._tokenizer(texts, **options)["input_ids"]] if texts else []
 
-    def _tokens(self, example: Example, turns: list[Turn]) -> int:
+    def _tokens(self, example: Example, turns: list[ChatTurn]) -> int:
         return sum(self._counts(self._parts(example, turns)))
 
-    def _fits(self, example: Example, turns: list[Turn]) -> bool:
+    def _fits(self, example: Example, turns: list[ChatTurn]) -> bool:
         return self._tokens(example, turns) <= self._settings.max_length
 
     def _shorten(self, source: SourceRows, example: Example) -> bool:
@@ -93,7 +93,7 @@ class Fitter:
             count(source.counts.edits, "shortened")
         return bool(shortened)
 
-    def _cut_request(self, example: Example, turns: list[Turn]) -> list[Turn] | None:
+    def _cut_request(self, example: Example, turns: list[ChatTurn]) -> list[ChatTurn] | None:
         """Keep as much of both ends as fits: instructions come first, and questions often last."""
         *opening, request, answer = turns
         text, best = request["content"], None

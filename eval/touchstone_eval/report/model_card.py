@@ -18,7 +18,7 @@ from touchstone_eval.report.sections.leaderboard import benchmark_sections, lead
 from touchstone_eval.report.sections.provenance import dotted
 from touchstone_eval.report.sections.summary import contrast_card, run_status, score_card
 from touchstone_eval.report.sources import ReportedRun, ScoredModel
-from touchstone_eval.report.table import Line, Table, columns, plain
+from touchstone_eval.report.table import Line, Table, cell_text, columns
 from touchstone_eval.report.table_formats import markdown, markdown_text
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -86,7 +86,7 @@ def _scores(run: ReportedRun, final: ScoredModel, contrasts: Sequence[Contrast])
     tables += [block for block in firsts if isinstance(block, Table)]
     return [
         markdown_text(
-            f"{card.title}: {plain(card.figure)}. {card.figure_name}." if card.figure else card.title
+            f"{card.title}: {cell_text(card.figure)}. {card.figure_name}." if card.figure else card.title
         ),
         "\n".join(f"- {markdown_text(point)}" for point in [*points, *card.warnings]),
         *(markdown(table) for table in tables if table),
@@ -95,7 +95,7 @@ def _scores(run: ReportedRun, final: ScoredModel, contrasts: Sequence[Contrast])
 
 def _sentence(finding: Finding) -> str:
     more = f" and {finding.more} more" if finding.more else ""
-    return f"{finding.text} {', '.join(map(plain, finding.links))}{more}"
+    return f"{finding.text} {', '.join(map(cell_text, finding.links))}{more}"
 
 
 def _stages(run: ReportedRun) -> list[str]:

@@ -25,9 +25,9 @@ from touchstone_eval.report.table import (
     Number,
     PValue,
     Table,
+    cell_text,
     columns,
     number,
-    plain,
 )
 from touchstone_eval.statistics import Comparison, holm
 from touchstone_eval.statistics.paired import SIGNIFICANCE
@@ -68,7 +68,7 @@ class StudyOutcome(Stored):
 def study_table(folder: Path) -> tuple[list[str], list[list[str]]]:
     """The header and rows of the study's table, for the terminal."""
     table = arms_table(study_outcome(load_reported_study(folder)))
-    return [c.name for c in table.columns], [[plain(cell) for cell in line.cells] for line in table.lines]
+    return [c.name for c in table.columns], [[cell_text(cell) for cell in line.cells] for line in table.lines]
 
 
 def study_outcome(study: ReportedStudy) -> StudyOutcome:

@@ -159,7 +159,7 @@ def number(value: float | None, digits: int = 3) -> Number | None:
     return None if value is None else Number(value, digits=digits)
 
 
-def plain(cell: Cell) -> str:
+def cell_text(cell: Cell) -> str:
     match cell:
         case None:
             return MISSING
@@ -173,7 +173,7 @@ def plain(cell: Cell) -> str:
         case Conclusion():
             return cell.text
         case RowsLink():
-            return plain(cell.content)
+            return cell_text(cell.content)
     return cell
 
 

@@ -7,7 +7,7 @@ import unicodedata
 from pathlib import Path
 
 from touchstone_core.progress import one_line, printable
-from touchstone_eval.report.table import Cell, Number, PValue, RowsLink, Table, plain
+from touchstone_eval.report.table import Cell, Number, PValue, RowsLink, Table, cell_text
 
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 _HTML_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
@@ -53,7 +53,11 @@ def markdown(table: Table) -> str:
 
 
 def _markdown_cell(cell: Cell, strong: bool) -> str:
-    text = plain(cell).translate(_HTML_ENTITIES) if isinstance(cell, Number) else markdown_text(plain(cell))
+    text = (
+        cell_text(cell).translate(_HTML_ENTITIES)
+        if isinstance(cell, Number)
+        else markdown_text(cell_text(cell))
+    )
     if strong and text:
         return f"**{text}**"
     if isinstance(cell, Number) and cell.best:
@@ -89,7 +93,7 @@ def _spreadsheet_cell(cell: Cell) -> object:
         cell = cell.content
     if isinstance(cell, Number | PValue):
         return float(cell.value)
-    return cell if cell is None or isinstance(cell, int) else spreadsheet_text(plain(cell))
+    return cell if cell is None or isinstance(cell, int) else spreadsheet_text(cell_text(cell))
 
 
 def _number_part(cell: Cell, part: str) -> object:
@@ -139,7 +143,7 @@ def latex(table: Table) -> str:
 
 def _latex_cell(cell: Cell, strong: bool) -> str:
     if not isinstance(cell, Number):
-        text = latex_text(plain(cell))
+        text = latex_text(cell_text(cell))
         return rf"\textbf{{{text}}}" if strong else text
     letters = ",".join(mark.letter for mark in cell.marks)
     value = cell.show().replace(",", "{,}")

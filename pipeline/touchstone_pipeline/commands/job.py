@@ -33,7 +33,7 @@ def stage(folder: Path, stage_id: str, phase: str | None) -> None:
 @_folder
 @_names
 @click.option("--report", is_flag=True)
-def evaluate(folder: Path, names: tuple[str, ...], report: bool) -> None:
+def evaluate_models(folder: Path, names: tuple[str, ...], report: bool) -> None:
     from touchstone_pipeline.checkpoint_eval.evaluate import evaluate_by_name
     from touchstone_pipeline.executors.slurm_job import evaluate_and_report
     from touchstone_pipeline.run.folder import Run

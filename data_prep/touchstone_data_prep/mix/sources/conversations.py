@@ -7,7 +7,7 @@ from typing import Any
 from touchstone_core.formats.mix import LOSS
 from touchstone_core.formats.rows import Language
 from touchstone_core.reading import Record, parse_json
-from touchstone_data_prep.mix.examples import CALLS, REASONING, Turn, turn, up_to_last_taught
+from touchstone_data_prep.mix.examples import CALLS, REASONING, ChatTurn, turn, up_to_last_taught
 from touchstone_data_prep.mix.settings import FieldMap
 from touchstone_data_prep.mix.sources.messages import read_content, read_message, read_tools
 
@@ -24,7 +24,7 @@ _TURNS_AS_TEXT = re.compile(r'\s*\[?\s*\{\s*"(role|from|content)"\s*:.*"(role|va
 @dataclass
 class ParsedConversation:
     # Empty when every answer is marked as bad.
-    turns: list[Turn] = field(default_factory=list)
+    turns: list[ChatTurn] = field(default_factory=list)
     tools: list[dict[str, Any]] = field(default_factory=list)
     edits: set[str] = field(default_factory=set)
     unused_keys: set[str] = field(default_factory=set)
@@ -48,20 +48,20 @@ def read_conversation(record: Record, fields: FieldMap) -> ParsedConversation:
     return conversation
 
 
-def conversation_language(turns: list[Turn]) -> Language:
+def conversation_language(turns: list[ChatTurn]) -> Language:
     """Chinese where its characters outnumber the Latin words."""
     text = " ".join(message["content"] for message in turns)
     return "zh" if len(_HAN.findall(text)) > len(_LATIN_WORD.findall(text)) else "en"
 
 
-def _given_turns(record: Record, fields: FieldMap, unused: set[str]) -> list[Turn]:
+def _given_turns(record: Record, fields: FieldMap, unused: set[str]) -> list[ChatTurn]:
     def text(column: str | None) -> str:
         return record.text(column, "") if column else ""
 
-    def read(messages: list[Any]) -> list[Turn]:
+    def read(messages: list[Any]) -> list[ChatTurn]:
         return [each for message in messages for each in read_message(record, message, unused)]
 
-    def held_turns(column: str | None) -> list[Turn]:
+    def held_turns(column: str | None) -> list[ChatTurn]:
         """Prompts and completions can be lists of turns too."""
         value = record.get(column) if column else None
         if isinstance(value, str) and column not in ("instruction", "output") and _TURNS_AS_TEXT.match(value):
@@ -98,9 +98,9 @@ def _given_turns(record: Record, fields: FieldMap, unused: set[str]) -> list[Tur
     return turns
 
 
-def _in_order(record: Record, given: list[Turn], edits: set[str]) -> list[Turn]:
+def _in_order(record: Record, given: list[ChatTurn], edits: set[str]) -> list[ChatTurn]:
     """A system turn if any, then requests or tool results and answers by turns."""
-    turns: list[Turn] = []
+    turns: list[ChatTurn] = []
     for message in given:
         role, before = message["role"], turns[-1] if turns else {"role": "system"}
         if role == "system" and not message["content"].strip():
@@ -123,7 +123,7 @@ def _in_order(record: Record, given: list[Turn], edits: set[str]) -> list[Turn]:
     return turns
 
 
-def _joined(first: Turn, second: Turn) -> Turn:
+def _joined(first: ChatTurn, second: ChatTurn) -> ChatTurn:
     joined = first | second
     for key in ("content", REASONING):
         if key in joined:
@@ -133,7 +133,7 @@ def _joined(first: Turn, second: Turn) -> Turn:
     return joined
 
 
-def _add_result(record: Record, turns: list[Turn], result: Turn) -> None:
+def _add_result(record: Record, turns: list[ChatTurn], result: ChatTurn) -> None:
     """In the order of the calls: most templates write no ids."""
     start = len(turns)
     while start and turns[start - 1]["role"] == "tool":

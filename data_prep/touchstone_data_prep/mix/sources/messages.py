@@ -5,7 +5,7 @@ from typing import Any
 
 from touchstone_core.formats.mix import LOSS
 from touchstone_core.reading import Record, as_text, parse_json
-from touchstone_data_prep.mix.examples import CALLS, REASONING, Turn, turn
+from touchstone_data_prep.mix.examples import CALLS, REASONING, ChatTurn, turn
 from touchstone_data_prep.mix.sources.marks import is_marked_bad
 
 _CALL = "tool_call"
@@ -29,7 +29,7 @@ _READ_KEYS = {*_ROLE_KEYS, *_CONTENT_KEYS, *_REASONING_KEYS, *_CALL_KEYS, *_DETA
 _PAIRS = (("input", "output"), ("human", "assistant"), ("user", "assistant"))
 
 
-def read_message(record: Record, message: Any, unused: set[str]) -> list[Turn]:
+def read_message(record: Record, message: Any, unused: set[str]) -> list[ChatTurn]:
     """One message may give several turns, as with tool results. Keys that are not read go into `unused`."""
     if not isinstance(message, dict):
         raise record.error("each turn must have `role` and `content`, or `from` and `value`.")
@@ -58,7 +58,7 @@ def read_message(record: Record, message: Any, unused: set[str]) -> list[Turn]:
     return turns
 
 
-def read_content(record: Record, role: str, content: Any) -> list[Turn]:
+def read_content(record: Record, role: str, content: Any) -> list[ChatTurn]:
     """Text, or a list of parts. Tool results among the parts become turns before this one."""
     if not isinstance(content, list):
         return [turn(role, _text(record, content))]
@@ -106,7 +106,7 @@ def read_tools(record: Record, column: str) -> list[dict[str, Any]]:
     return tools
 
 
-def _pair(record: Record, message: dict[str, Any]) -> list[Turn]:
+def _pair(record: Record, message: dict[str, Any]) -> list[ChatTurn]:
     for request, answer in _PAIRS:
         if request in message and answer in message:
             keys = {"system": "system", "user": request, "assistant": answer}
@@ -135,7 +135,7 @@ def _calls(record: Record, given: Any) -> list[dict[str, Any]]:
     return calls
 
 
-def _result(call_id: Any, content: Any) -> Turn:
+def _result(call_id: Any, content: Any) -> ChatTurn:
     parts = content if isinstance(content, list) else []
     if parts and all(isinstance(part, dict) and part.get("type") == "text" for part in parts):
         content = "\n".join(str(_first(part, ("text", "value")) or "") for part in parts)

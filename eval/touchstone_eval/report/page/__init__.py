@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from touchstone_eval.report.blocks import Block, Chart, Section
 from touchstone_eval.report.charts import Drawn
 from touchstone_eval.report.page.row_data import RowData
-from touchstone_eval.report.table import Number, Table, plain
+from touchstone_eval.report.table import Number, Table, cell_text
 
 
 def render_page(title: str, sections: Sequence[Section], drawn: dict[str, Drawn], rows: RowData) -> str:
@@ -26,7 +26,7 @@ def render_page(title: str, sections: Sequence[Section], drawn: dict[str, Drawn]
     )
     environment.globals.update(
         kind=lambda value: type(value).__name__,
-        plain=plain,
+        cell_text=cell_text,
         runs_of_a_kind=_runs_of_a_kind,
         bar_scale=_BarScale,
         drawn=drawn,
