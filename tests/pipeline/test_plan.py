@@ -7,6 +7,7 @@ from tests.support.environment import touchstone
 from tests.support.runs import set_flags
 from touchstone_core.errors import UserError
 from touchstone_core.models import read_model_shape
+from touchstone_data_prep.hub.preview import Preview
 from touchstone_pipeline.config.files import load_recipe
 from touchstone_pipeline.executors.slurm import cluster_world_sizes
 from touchstone_pipeline.run.plan import plan
@@ -151,3 +152,15 @@ def test_a_real_model_is_not_submitted_without_gpus_by_accident(tmp_path):
     with pytest.raises(UserError, match="pretrain would get no GPU"):
         check_for_cluster({tmp_path: load_recipe("qwen2-0.5b", ["cluster=null"])}, dry_run=False)
     check_for_cluster({tmp_path: load_recipe("smollm2-cpu")}, dry_run=False)
+
+
+def test_the_blend_names_each_share_that_its_sources_cannot_fill():
+    shares = ["blend.token_budget=1000", "blend.general_share=0.5", "blend.max_repeats=1"]
+    recipe = load_recipe("quickstart", shares)
+    previews = [
+        Preview("news", "finance", tokens=2000, languages={"en": 1, "zh": 1}),
+        Preview("web", "general", tokens=400, languages={"en": 1, "zh": 1}),
+        Preview("chats", "instructions", tokens=9000),
+    ]
+    [warning] = (warning for stage in recipe.stage_types for warning in stage.shortfalls(recipe, previews))
+    assert "draws 500 tokens of general text, and the sources hold about 400" in warning
