@@ -112,6 +112,24 @@ def test_what_is_passed_over_is_named(tmp_path):
     assert "not used: documents, scratchpad (in turns), tools." in only(tmp_path, row)[1][0]
 
 
+def test_a_yes_or_no_under_an_unknown_name_is_named(tmp_path):
+    row = {"messages": [user("Q"), assistant("A", audited=False, loss=True)], "vetted": False, "label": True}
+    assert "not used: audited (in turns), vetted." in only(tmp_path, row)[1][0]
+
+
+@pytest.mark.parametrize(
+    ("column", "good", "bad"),
+    [("labels", [True], [False]), ("thumbs", "up", "down"), ("rejected", 0.0, 1.0), ("do_train", 1, 0)],
+)
+def test_rarer_marks_leave_their_row_out(tmp_path, column, good, bad):
+    rows = [
+        {"prompt": "Q", "completion": "Right.", column: good},
+        {"prompt": "Q", "completion": "A", column: bad},
+    ]
+    source, _ = read(write_rows(tmp_path / "a.jsonl", rows))
+    assert [each.messages[-1]["content"] for each in source.examples] == ["Right."]
+
+
 FUNCTION = {"name": "quote", "description": "A price.", "parameters": {"type": "object"}}
 CALL = {"name": "quote", "arguments": {"t": "ACME"}}
 OPENAI_CALL = CALL | {"arguments": '{"t":"ACME"}'}
@@ -169,6 +187,9 @@ def test_results_are_put_in_the_order_of_their_calls(tmp_path):
         {"loss": "False"},
         {"weight": "0.0"},
         {"masked": True},
+        {"has_loss": False},
+        {"loss_mask": [0, 0]},
+        {"metadata": {"weight": 0}},
         {"train_detail": [{"begin_offset": 0, "end_offset": 2, "train": False}]},
         {"content": [{"type": "text", "text": "Wrong.", "train": False}]},
     ],

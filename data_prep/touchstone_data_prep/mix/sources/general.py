@@ -22,7 +22,7 @@ from touchstone_data_prep.mix.sources.conversations import (
     read_conversation,
 )
 from touchstone_data_prep.mix.sources.layouts import KNOWN_COLUMNS, usual_fields
-from touchstone_data_prep.mix.sources.marks import MARK_KEYS, RowMarks
+from touchstone_data_prep.mix.sources.marks import MARK_KEYS, RowMarks, may_be_a_mark, single
 
 UNREADABLE = "unreadable"
 MARKED_BAD = "marked as bad"
@@ -130,7 +130,11 @@ def _read_file(
             read.append((example, conversation.edits, fields.language))
             if not general.fields:
                 used = (*_METADATA, *(TOOL_COLUMNS if conversation.tools else ()))
-                unused.update(key for key in others if folded(key) not in used and _has_content(others[key]))
+                unused.update(
+                    key
+                    for key, value in others.items()
+                    if folded(key) not in used and (_has_content(value) or may_be_a_mark(key, value))
+                )
             unused.update(f"{key} (in turns)" for key in conversation.unused_keys)
             if conversation.turns:
                 marks.add(name, _marks(others, layouts), conversation.turns[-1]["content"])
@@ -181,18 +185,18 @@ def _refuse_media(record: Record, others: dict[str, Any]) -> None:
 def _marks(others: dict[str, Any], layouts: list[FieldMap]) -> dict[str, Any]:
     nested = (value for name, value in others.items() if folded(name) in _METADATA)
     marks = {
-        name: value
+        name: single(value)
         for values in (others, *nested)
         if isinstance(values, dict)
         for name, value in values.items()
-        if folded(str(name)) in MARK_KEYS and not isinstance(value, list | dict | None)
+        if folded(str(name)) in MARK_KEYS and not isinstance(single(value), list | dict | None)
     }
     # In a preference pair `rejected` is the other answer, which may well be "yes".
     is_pair = folded(layouts[0].output or "") == "chosen"
     return {
         name: value
         for name, value in marks.items()
-        if folded(name) != "rejected" or (not is_pair and str(value).lower() in ("true", "1"))
+        if folded(name) != "rejected" or (not is_pair and str(value).lower() in ("true", "1", "1.0"))
     }
 
 

@@ -16,15 +16,19 @@ def _names(text: str) -> frozenset[str]:
 _GOOD_KEYS = _names(
     """loss weight loss_weight sample_weight loss_scale loss_mask step_loss_mask calculate_loss compute_loss
     train training trainable train_on_turn learn kto_tag kto_label desirable is_desirable is_correct
-    correctness good is_good accepted is_accepted approved is_chosen preferred is_preferred thumbs_up liked"""
+    correctness good is_good accepted is_accepted approved is_chosen preferred is_preferred thumbs_up liked
+    has_loss do_train should_train use_for_training passed review_result"""
 )
 # A true value under one of these keys marks it as bad.
 _BAD_KEYS = _names(
     """mask masked no_loss ignore ignore_loss skip exclude bad is_bad rejected is_rejected undesirable
-    incorrect is_incorrect wrong is_wrong thumbs_down disliked"""
+    incorrect is_incorrect wrong is_wrong thumbs_down disliked deleted"""
 )
 # In a row these may also hold a class or a measure, such as 0 for negative sentiment.
-_AMBIGUOUS_KEYS = _names("label correct chosen score rating reward feedback vote verdict quality")
+_AMBIGUOUS_KEYS = _names(
+    """label labels human_label correct chosen preference score rating reward feedback vote thumbs verdict
+    quality"""
+)
 MARK_KEYS = _GOOD_KEYS | _BAD_KEYS | _AMBIGUOUS_KEYS
 
 _VERDICTS = dict.fromkeys(
@@ -34,7 +38,7 @@ _VERDICTS = dict.fromkeys(
     False,
 )
 # Elsewhere these are a stock's move or a sentiment.
-_VOTE_KEYS, _DOWNVOTES = _names("feedback vote"), _names("down negative")
+_VOTE_KEYS, _DOWNVOTES = _names("feedback vote thumbs"), _names("down negative")
 _PLAIN_WORDS = {"yes": True, "y": True, "是": True, "no": False, "n": False, "否": False}
 # A class is named in a few characters, and a judged answer is longer.
 _LONGEST_CLASS_NAME = 12
@@ -42,7 +46,17 @@ _LONGEST_CLASS_NAME = 12
 
 def is_marked_bad(values: Mapping[str, Any]) -> bool:
     """For a turn or a part of one, where a key such as `label` is always a mark and never a class."""
-    return any(_says_bad(folded(key), value) for key, value in values.items())
+    return any(_says_bad(folded(key), single(value)) for key, value in values.items())
+
+
+def single(value: Any) -> Any:
+    """A list with a mark for each turn or token is one mark if they all agree."""
+    return value[0] if isinstance(value, list) and value and value.count(value[0]) == len(value) else value
+
+
+def may_be_a_mark(key: str, value: Any) -> bool:
+    """Under a name that we do not know, so the user must be told that it is passed over."""
+    return isinstance(value, bool) and folded(key) not in MARK_KEYS
 
 
 def _says_bad(key: str, value: Any) -> bool:
@@ -113,7 +127,7 @@ class RowMarks:
             if isinstance(value, float):
                 agrees = len(answer) <= _LONGEST_CLASS_NAME and len(rows[value]) > 1
             else:
-                agrees = answer == value or _polarity(answer) is _polarity(value)
+                agrees = answer == value or _polarity(answer) is _polarity(value) is not None
             if others or not agrees:
                 return False
         return len(rows) > 1

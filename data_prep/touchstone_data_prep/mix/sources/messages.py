@@ -6,7 +6,7 @@ from typing import Any
 from touchstone_core.formats.mix import LOSS
 from touchstone_core.reading import Record, as_text, parse_json
 from touchstone_data_prep.mix.examples import CALLS, REASONING, ChatTurn, turn
-from touchstone_data_prep.mix.sources.marks import is_marked_bad
+from touchstone_data_prep.mix.sources.marks import is_marked_bad, may_be_a_mark
 
 _CALL = "tool_call"
 _ROLES = {
@@ -41,7 +41,11 @@ def read_message(record: Record, message: Any, unused: set[str]) -> list[ChatTur
     content = _first(message, _CONTENT_KEYS)
     if role == "tool":
         return [_result(message.get("tool_call_id"), content)]
-    unused.update(key for key in message.keys() - _READ_KEYS if _is_text_or_list(message[key]))
+    unused.update(
+        key
+        for key in message.keys() - _READ_KEYS
+        if _is_text_or_list(message[key]) or may_be_a_mark(key, message[key])
+    )
     if role == _CALL:
         turns = [turn("assistant", "") | {CALLS: _calls(record, content)}]
     else:
@@ -52,7 +56,11 @@ def read_message(record: Record, message: Any, unused: set[str]) -> list[ChatTur
         if calls := next(filter(None, map(message.get, _CALL_KEYS)), None):
             answer[CALLS] = _calls(record, calls)
         details = _first(message, _DETAIL_KEYS)
-        marked = [message, *(details if isinstance(details, list) else [])]
+        marked = [
+            message,
+            _first(message, ("metadata", "meta")),
+            *(details if isinstance(details, list) else []),
+        ]
         if any(is_marked_bad(each) for each in marked if isinstance(each, dict)):
             answer[LOSS] = False
     return turns
