@@ -47,6 +47,7 @@ class Turn(BaseModel):
     asked: str
     reply: str
     reasoning: str = ""
+    reply_cut: bool = False
 
 
 class Reply(BaseModel):

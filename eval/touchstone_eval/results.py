@@ -88,6 +88,8 @@ class TaskResult(BaseModel):
     cut_replies: int = 0
     # Those of the cut replies that were still reasoning, and so have no answer.
     cut_reasoning: int = 0
+    # Replies whose program failed, by cause. They are wrong, and among the unparsed.
+    failed_programs: dict[str, int] = {}
     # The fewest and the most shots that a row really had.
     shots: tuple[int, int] = (0, 0)
 
@@ -167,6 +169,7 @@ class TaskResult(BaseModel):
     def marks(self) -> list[str]:
         """What a reader must know before quoting the score, a few words each."""
         fewest, most = self.shots
+        failed = sum(self.failed_programs.values())
         marks = {
             "no better than baseline": not self.beats_baseline,
             f"{self.split} split": self.split != "eval",
@@ -176,6 +179,8 @@ class TaskResult(BaseModel):
             f"{self.cut_prompts:,} {'prompt' if self.cut_prompts == 1 else 'prompts'} cut": self.cut_prompts,
             f"{self.cut_replies:,} {'reply' if self.cut_replies == 1 else 'replies'} cut": self.cut_replies,
             f"{self.cut_reasoning:,} cut while thinking": self.cut_reasoning,
+            "by programs": self.settings.get("method") == "program",
+            f"{failed:,} failed to run": failed,
             f"{self.filtered_rows:,} filtered": self.filtered_rows,
             f"{self.unmatched_rows:,} not in the benchmark": self.unmatched_rows,
             f"mean of {self.samples} samples": self.samples > 1,
@@ -257,6 +262,14 @@ class ScoredSample(BaseModel):
     score: float | None = None
 
 
+class ScoredProgram(BaseModel):
+    program: str = ""
+    # The text that was scored, or why there is none.
+    result: str = ""
+    cause: str | None = None
+    error: str = ""
+
+
 class ScoredRow(BaseModel):
     id: str
     # For a row of another harness's file: the benchmark's row that it was matched to.
@@ -275,6 +288,8 @@ class ScoredRow(BaseModel):
     score: float | None = None
     # Only where there are several. `answer` is then the commonest, and `score` the mean.
     samples: list[ScoredSample] = []
+    # Where replies are programs, one for each sample.
+    programs: list[ScoredProgram] = []
     paper_answer: str | None = None
     paper_score: float | None = None
     # The judge's reason, and the kind of error that it saw.

@@ -102,7 +102,7 @@ class ModelSettings(Settings):
     context_tokens: int | None = Field(None, ge=2)
     """The most tokens in a prompt and its reply together. By default, what the model supports."""
     max_new_tokens: int | None = Field(None, ge=1)
-    """The longest answer. By default each task has its own limit, 512 more under chain of thought."""
+    """The longest answer. By default each task has its own limit, 512 more to reason or program."""
     remote_code: bool = False
     """Run the Python code that comes with a model."""
     batch_tokens: Annotated[int | None, Operational] = Field(None, ge=1)
@@ -189,7 +189,7 @@ class EvalSettings(ModelSettings):
     chain_of_thought: bool = False
     """Ask for step-by-step reasoning before the answer."""
     method: SolverName = "generate"
-    """`likelihood` picks the likeliest label where a task has labels, and generates elsewhere."""
+    """`likelihood` picks the likeliest label, and `program` computes numbers. Other tasks are generated."""
     system_prompt: str | None = None
     """A system message before each question. By default, the template's own if it has one."""
     temperature: float = Field(0, ge=0, le=2)

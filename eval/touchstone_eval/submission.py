@@ -6,7 +6,9 @@ from pathlib import Path
 from touchstone_core.progress import say, warn
 from touchstone_core.store.atomic import write_json
 from touchstone_eval.benchmarks import DATASETS, TASKS, dataset_of
+from touchstone_eval.kinds.record import Answered
 from touchstone_eval.replies import REPLIES_FILE, Reply, read_replies
+from touchstone_eval.scoring.programs import with_results
 from touchstone_eval.task import Task
 
 _OTHER_FILE = "submission-other.json"
@@ -21,7 +23,7 @@ def write_submissions(out: Path) -> None:
         if header.split == "unanswered":
             task = Task.model_validate(header.definition) if header.definition else TASKS[header.task]
             name, subject = dataset_of(task).submission or (_OTHER_FILE, task.id)
-            files[name][subject] = _answers(task, replies)
+            files[name][subject] = _answers(task, with_results(Answered(task, header, replies, path)).replies)
             partial |= len(header.row_ids) < header.split_rows
     for stale in {_OTHER_FILE, *(d.submission[0] for d in DATASETS.values() if d.submission)}:
         (out / stale).unlink(missing_ok=True)

@@ -122,4 +122,5 @@ KIND = AnswerKind(
     check_gold=_check_gold,
     keys=("gold_decimals", "tolerance"),
     max_new_tokens=256,
+    computable=True,
 )

@@ -21,4 +21,6 @@ def _scorer(answered: Answered) -> Scorer:
     return Scorer(mark, {"accuracy": accuracy, "set_f1": "mean over rows; a number is right or wrong"})
 
 
-KIND = replace(set.KIND, scorer=_scorer, keys=number.KIND.keys, max_new_tokens=256, list_separator="; ")
+KIND = replace(
+    set.KIND, scorer=_scorer, keys=number.KIND.keys, max_new_tokens=256, list_separator="; ", computable=True
+)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from touchstone_core.errors import UserError
+from touchstone_eval.programs.outcome import Outcome
 from touchstone_eval.replies import RepliesHeader, Reply
 from touchstone_eval.task import Task
 
@@ -24,6 +25,11 @@ class Answered:
     replies: list[Reply]
     # The file that they came from. Verdicts lie beside it.
     path: Path
+    # Where the replies are programs' results: what came of each program, by row id and sample.
+    outcomes: Mapping[tuple[str, int], Outcome] = field(default_factory=dict)
+
+    def outcome(self, reply: Reply) -> Outcome | None:
+        return self.outcomes.get((reply.id, reply.sample))
 
     @property
     def chain_of_thought(self) -> bool:
@@ -92,6 +98,8 @@ class AnswerKind:
     # A judge scores the replies, which are asked for zero-shot and as they are.
     judged: bool = False
     gold_may_be_empty: bool = False
+    # A program can compute the answer.
+    computable: bool = False
 
 
 class BadGold(Exception):

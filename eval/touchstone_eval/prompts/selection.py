@@ -38,13 +38,15 @@ class Asker:
     def __init__(self, task: Task, data: Path, settings: EvalSettings) -> None:
         self.task, self._settings = task, settings
         self._kind, self._asking = task.answer_kind, asking_of(task)
-        zero_shot = self._asking.zero_shot or self._kind.judged
+        self.solver = solver_for(task, settings.method)
+        if self.solver.zero_shot and (settings.shots or settings.chain_of_thought):
+            warn(f"Method {self.solver.name} asks {task.id} without shots or chain of thought.")
+        zero_shot = self._asking.zero_shot or self._kind.judged or self.solver.zero_shot
         self.shots = 0 if zero_shot else settings.shots
         self.chain_of_thought = settings.chain_of_thought and not (zero_shot or self._asking.reasons)
         self._frame = None if self.chain_of_thought else self._asking.frame
-        self.solver = solver_for(task, settings.method)
         self.max_new_tokens = settings.max_new_tokens or (
-            task.max_new_tokens + _REASONING_TOKENS * self.chain_of_thought
+            task.max_new_tokens + _REASONING_TOKENS * self.chain_of_thought + self.solver.extra_tokens
         )
         self.date: str | None = None
         self._examples = self._load_examples(data, settings.seed) if self.shots else []

@@ -54,7 +54,8 @@ class Conversation:
             reply.prompt_cut |= self.replies[-1].prompt_cut
         self.replies.append(reply)
         asked = question.follow_ups[-1][1] if question.follow_ups else row.prompt
-        self._turns = [*self._turns, Turn(asked=asked, reply=answer.reply, reasoning=answer.reasoning)]
+        turn = Turn(asked=asked, reply=answer.reply, reasoning=answer.reasoning, reply_cut=answer.reply_cut)
+        self._turns = [*self._turns, turn]
         unanswered = answer.filtered or answer.reasoning_cut
         follow_up = None if unanswered else asker.solver.follow_up(asker.task, row, self._turns)
         if follow_up is None:

@@ -24,6 +24,7 @@ from touchstone_eval.results import (
     digest_replies,
 )
 from touchstone_eval.row_digests import row_digests
+from touchstone_eval.scoring.programs import failed_programs, program_notes, scored_programs, with_results
 from touchstone_eval.scoring.samples import join_samples, vote_signatures
 from touchstone_eval.statistics.bootstrap import intervals
 from touchstone_eval.statistics.metrics import Tally, group_keys
@@ -49,6 +50,7 @@ def score_task(answered: Answered) -> tuple[TaskResult, list[ScoredRow]]:
     task, header, replies = answered.task, answered.header, answered.replies
     kind, asked = task.answer_kind, replies[:: header.samples]
     _require_gold(answered)
+    answered = with_results(answered)
     scorer = kind.scorer(answered)
     try:
         strict = _apply(scorer, answered, kind.metrics, vote=header.samples > 1 and not kind.is_prose)
@@ -58,7 +60,7 @@ def score_task(answered: Answered) -> tuple[TaskResult, list[ScoredRow]]:
             f"{answered.path}: {error}. Are these replies to {task.id}? Check --task{codes}."
         ) from None
     paper, notes = _paper(answered)
-    notes += _notes(answered, has_paper=bool(paper.scores))
+    notes += _notes(answered, has_paper=bool(paper.scores)) + program_notes(answered)
 
     rows = _scored_rows(answered, strict, paper)
     clean = [row.counts for row in rows if not row.leaked and row.score is not None]
@@ -88,6 +90,7 @@ def score_task(answered: Answered) -> tuple[TaskResult, list[ScoredRow]]:
         cut_prompts=sum(reply.prompt_cut for reply in asked),
         cut_replies=sum(reply.reply_cut for reply in replies),
         cut_reasoning=sum(reply.reasoning_cut for reply in replies),
+        failed_programs=failed_programs(answered),
         shots=(min(reply.shots for reply in replies), max(reply.shots for reply in replies)),
         strict=strict.scores,
         paper=paper.scores,
@@ -151,7 +154,7 @@ def _by_row(items: list[_Item], samples: int) -> list[list[_Item]]:
 
 def _apply(scorer: Scorer, answered: Answered, metrics: Sequence[str], vote: bool = False) -> _Protocol:
     samples = answered.header.samples
-    of_replies = [_mark(scorer, reply) for reply in answered.replies]
+    of_replies = [_mark(scorer, reply, answered) for reply in answered.replies]
     of_rows = [join_samples(marks, vote) for marks in _by_row(of_replies, samples)]
     groups = _groups(answered.replies[::samples])
     scored = [(mark, group) for mark, group in zip(of_rows, groups, strict=True) if mark.score is not None]
@@ -162,9 +165,10 @@ def _apply(scorer: Scorer, answered: Answered, metrics: Sequence[str], vote: boo
     return _Protocol(of_replies, of_rows, scorer.signatures | voted, scores, intervals(tally, scores), figure)
 
 
-def _mark(scorer: Scorer, reply: Reply) -> Mark:
+def _mark(scorer: Scorer, reply: Reply, answered: Answered) -> Mark:
     """An answer that never came is wrong, even where an empty reply or a scorer's guess would be right."""
-    if not (reply.filtered or reply.reasoning_cut):
+    outcome = answered.outcome(reply)
+    if not (reply.filtered or reply.reasoning_cut or (outcome and outcome.cause)):
         return scorer.mark(reply.reply, reply)
     mark = scorer.mark("", reply)
     earned = [name for name in mark.counts if name in scorer.signatures or name.startswith("hit:")]
@@ -206,6 +210,7 @@ def _scored_rows(answered: Answered, strict: _Protocol, paper: _Protocol) -> lis
                 gold=mark.gold,
                 score=mark.score,
                 samples=[ScoredSample(answer=m.answer, score=m.score) for m in marks] if samples > 1 else [],
+                programs=scored_programs(answered, replies),
                 paper_answer=theirs.answer,
                 paper_score=theirs.score,
                 reason=mark.reason,

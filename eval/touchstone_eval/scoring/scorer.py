@@ -17,6 +17,7 @@ from touchstone_eval.scoring.answered import load_answered
 from touchstone_eval.scoring.folder import copy_replies, save_scores
 from touchstone_eval.scoring.one_task import score_task
 from touchstone_eval.scoring.predictions import PREDICTIONS_FILE, find_predictions
+from touchstone_eval.scoring.programs import as_programs
 from touchstone_eval.scoring.tables import Layout, load_table
 from touchstone_eval.statistics.averages import averages
 
@@ -34,6 +35,7 @@ def score(
     columns: Mapping[str, str] | None = None,
     labels: Mapping[str, str] | None = None,
     name: str | None = None,
+    programs: bool = False,
 ) -> Results:
     """Score a results folder, a table of replies, or a folder of `<dataset>/generated_predictions.jsonl`.
 
@@ -41,6 +43,7 @@ def score(
     to the benchmark's by their text; it also holds the user's own tasks. `columns` names a table's `reply`,
     `gold` and `prompt`, `labels` says what its codes stand for, and `name` is the model's. Nothing is written
     unless `out` is given; then it becomes a results folder. `out` may be the results folder that is scored.
+    With `programs`, replies to numeric tasks hold Python programs, whose results are scored.
     """
     path, data = Path(path), None if data is None else Path(data)
     if not path.exists():
@@ -62,6 +65,8 @@ def score(
         answers, unknown = _predictions(path, task, data, Layout(columns or {}, labels or {}), name)
     elif columns or labels or name:
         raise UserError(f"{path} holds stored replies. --columns, --labels and --name are for other files.")
+    if programs:
+        answers = as_programs(answers)
 
     results, rows = _score_all(path, answers, unknown)
     if not (results.tasks or stored):

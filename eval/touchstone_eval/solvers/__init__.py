@@ -3,13 +3,14 @@
 from typing import TYPE_CHECKING
 
 from touchstone_eval.solvers.likelihood import LIKELIHOOD
+from touchstone_eval.solvers.program import PROGRAM
 from touchstone_eval.solvers.record import Solver
 
 if TYPE_CHECKING:
     from touchstone_eval.task import Task
 
 GENERATE = Solver("generate")
-SOLVERS = {solver.name: solver for solver in (GENERATE, LIKELIHOOD)}
+SOLVERS = {solver.name: solver for solver in (GENERATE, LIKELIHOOD, PROGRAM)}
 
 
 def solver_for(task: "Task", method: str) -> Solver:

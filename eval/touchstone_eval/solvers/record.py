@@ -26,3 +26,7 @@ class Solver:
     follow_up: Callable[["Task", "Row", Sequence["Turn"]], str | None] = lambda task, row, turns: None
     # Whether its questions have choices, which are compared by likelihood and not written.
     by_likelihood: bool = False
+    # Its replies have a form of their own, which shots and a request to reason would contradict.
+    zero_shot: bool = False
+    # How much longer than the task's usual answer a reply may be.
+    extra_tokens: int = 0

@@ -32,6 +32,7 @@ def _pairs(_: click.Context, __: click.Parameter, text: str | None) -> dict[str,
 )
 @click.option("--labels", metavar="CODE=LABEL,...", callback=_pairs, help="What a table's label codes mean.")
 @click.option("--name", help="The model's name in results. By default, the file's or its folder's.")
+@click.option("--programs", is_flag=True, help="The replies hold Python programs: score their results.")
 @click.option("--out", type=PATH, help="Write a results folder here, for compare and report.")
 @json_option
 def command(
@@ -41,6 +42,7 @@ def command(
     columns: dict[str, str] | None,
     labels: dict[str, str] | None,
     name: str | None,
+    programs: bool,
     out: Path | None,
     as_json: bool,
 ) -> None:
@@ -60,7 +62,9 @@ def command(
 
     in_place = out is not None and out.is_dir() and out.samefile(path)
     with exclusive(path) if in_place else nullcontext():
-        results = score(path, task=task, data=data, out=out, columns=columns, labels=labels, name=name)
+        results = score(
+            path, task=task, data=data, out=out, columns=columns, labels=labels, name=name, programs=programs
+        )
     if not (results.tasks or results.perplexity):
         reasons = [f"{id}: {reason}" for id, reason in results.not_scored.items()]
         raise UserError(f"Nothing in {path} can be scored. {listed(reasons, 2)}.")

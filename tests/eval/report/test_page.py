@@ -122,6 +122,25 @@ def test_filters_find_exactly_their_rows(page):
     assert "of 60 rows" in settled(page)
 
 
+def test_a_program_is_shown_with_its_result_or_its_failure(page, tmp_path):
+    programs = [f"ans = 6 * 7  # {HOSTILE}", "ans = 1 / 0"]
+    replies = [
+        Reply(id=f"row-{n}", prompt="How much?", reply=f"So:\n```python\n{program}\n```", gold="42")
+        for n, program in enumerate(programs)
+    ]
+    folder = write_results(tmp_path / "a", "coder", {"finqa": replies}, settings={"method": "program"})
+    other = page.context.browser.new_page()
+    other.goto(write_report([folder], tmp_path / "out").as_uri())
+    settled(other)
+    details = first_row(other)
+    assert (details["Program"], details["Result"]) == (programs[0], "42")
+    other.select_option("[name=show]", "program-failed")
+    assert shown_ids(other) == ["row-1"]
+    assert "ZeroDivisionError" in first_row(other)["Failed: runtime error"]
+    assert other.evaluate("window.hacked") is None
+    other.close()
+
+
 def test_chinese_text_is_found_and_shown(page):
     page.fill("[name=search]", "答案：积极")
     assert shown_ids(page) == ["finfe-2"]

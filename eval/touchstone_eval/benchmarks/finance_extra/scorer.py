@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from touchstone_eval.benchmarks.finance_extra.program_of_thoughts import prediction
 from touchstone_eval.extract.numbers import read_number
 from touchstone_eval.kinds.record import Answered, Mark, Scorer, right_or_wrong
 from touchstone_eval.replies import Reply
@@ -103,10 +104,14 @@ def tatqa(answered: Answered) -> Scorer | str:
 
     def mark(text: str, row: Reply) -> Mark:
         answer = _CUE.split(text)[-1].strip().removesuffix(".")
-        exact, f1 = tatqa_scores(_items(answer), "", row.meta)
+        outcome = answered.outcome(row)
+        items, scale = prediction(outcome) if outcome else (_items(answer), "")
+        exact, f1 = tatqa_scores(items, scale, row.meta)
         return Mark(answer or None, exact, {"rows": 1, "exact_match": exact, "token_f1": f1})
 
     rule = "what follows the last 'answer is', split at semicolons, with numbers and scales normalised"
+    if answered.outcomes:
+        rule = "the result and its units as Program of Thoughts reads them, with numbers normalised"
     return Scorer(
         mark, {"exact_match": rule, "token_f1": f"over sets of words; {rule}"}, figure=("exact_match",)
     )

@@ -48,7 +48,12 @@ def _after_mark(text: str, row: Reply) -> Mark:
     return right_or_wrong(answer, answer == (gold or row.gold.strip().replace(",", "")))
 
 
-def gsm8k(_: Answered) -> Scorer:
+def gsm8k(answered: Answered) -> Scorer:
+    if answered.outcomes:
+        return Scorer(
+            lambda text, row: _after_mark(f"#### {text.removesuffix('.0')}", row),
+            {"accuracy": "the program's result, with 18.0 written 18, equals the gold answer as a string"},
+        )
     return Scorer(
         _after_mark, {"accuracy": "what follows the first '#### ' equals the gold answer as a string"}
     )

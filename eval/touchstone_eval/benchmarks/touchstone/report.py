@@ -43,7 +43,9 @@ def _table(language: str, models: Sequence[ScoredModel]) -> Table:
         for model in models:
             score = task_score(model, row.task, "paper", metric=row.metric)
             if score and not _asked_as_in_paper(model.results.tasks[row.task]):
-                reason = "With shots, a chain of thought or likelihoods, which the paper did not use."
+                reason = (
+                    "With shots, a chain of thought, likelihoods or programs, which the paper did not use."
+                )
                 score = replace(score, marks={**score.marks, Mark.UNLIKE: reason})
             cells.append(score and replace(score, digits=4))
         lines.append(Line([*cells, *(Number(value, digits=4) for value in row.scores.values())]))
@@ -58,4 +60,4 @@ def _table(language: str, models: Sequence[ScoredModel]) -> Table:
 
 
 def _asked_as_in_paper(task: TaskResult) -> bool:
-    return not any(shots_and_reasoning(task)) and task.settings.get("method") != "likelihood"
+    return not any(shots_and_reasoning(task)) and task.settings.get("method") not in ("likelihood", "program")

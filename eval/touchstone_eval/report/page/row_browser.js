@@ -3,6 +3,7 @@
 const PAGE_ROWS = 15;
 const TAGS = {
   unparsed: "unparsed", inferred: "inferred", promptCut: "prompt cut", replyCut: "reply cut", filtered: "filtered",
+  programFailed: "program failed",
   leaked: "leaked", unmatched: "not in the benchmark",
 };
 // Filters that only a link sets: a cell of a confusion matrix, or one particular reply.
@@ -59,10 +60,15 @@ async function rowDetails(index, model, row) {
   const reading = (answer, score) => (answer === null ? outcome(score) : `${answer} (${outcome(score)})`);
   const others = await sameRowElsewhere(index, model, row);
   const several = row.samples.length > 1;
+  const programEntries = ([program, result, cause, error]) => [
+    ["Program", program || null],
+    cause ? [`Failed: ${cause}`, error] : ["Result", result],
+  ];
   const sampleEntries = (sample, number) => [
     ...sample.turns.flatMap(([asked, reply], turn) => [[`Turn ${turn + 1}`, asked], [`Reply to turn ${turn + 1}`, reply]]),
     ["Reasoning (not scored)", sample.reasoning || null],
     ["Reply", orNone(sample.reply, "empty")],
+    ...(row.programs.length ? programEntries(row.programs[number]) : []),
     ["Strict reads", reading(sample.answer, sample.score)],
   ].map(([name, value]) => [several ? `Sample ${number + 1}: ${name}` : name, value]);
   const remarks = (other) => [outcome(other.score), ...(other.prompt === row.prompt ? [] : ["another prompt"])].join(", ");

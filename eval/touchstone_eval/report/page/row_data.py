@@ -36,6 +36,7 @@ _FLAGS: dict[str, Callable[[list[Reply], ScoredRow], bool]] = {
     "promptCut": lambda samples, _: any(reply.prompt_cut for reply in samples),
     "replyCut": lambda samples, _: any(reply.reply_cut for reply in samples),
     "filtered": lambda _, row: row.filtered,
+    "programFailed": lambda _, row: any(program.cause for program in row.programs),
     "differ": lambda _, row: row.protocols_differ,
     "leaked": lambda _, row: row.leaked,
     "unjudged": lambda _, row: row.score is None,
@@ -144,6 +145,7 @@ def _pack_task(
     partners = _partners(data, id, [[row for _, row in rows] for rows in loaded.values()])
     for (model, rows), numbers in zip(loaded.items(), partners, strict=True):
         whole = [text for samples, _ in rows for reply in samples for text in _texts(reply)]
+        whole += [each.program for _, row in rows for each in row.programs]
         shown = dict(zip(whole, within_budget(whole, REPLY_BUDGET), strict=True))
         shortened |= any(text != short for text, short in shown.items())
         first_places: dict[str, int] = {}
@@ -161,6 +163,7 @@ def _pack_task(
                     "partners": numbers[place],
                     "sameReplyAs": same_as,
                     "samples": [_sample(*pair, shown) for pair in zip(samples, readings, strict=True)],
+                    "programs": [[shown[p.program], p.result, p.cause, p.error] for p in row.programs],
                     "answer": _or_same(row.answer, first.reply.strip()),
                     "rule": row.rule,
                     "gold": _or_same(row.gold, first.gold.strip()),
