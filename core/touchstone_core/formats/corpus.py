@@ -94,6 +94,26 @@ class Contamination(BaseModel):
     hits: dict[str, int]
 
 
+class SourceTest(BaseModel):
+    source: str
+    domain: str
+    # Of the documents sampled, how many were taken for finance.
+    documents: int
+    kept: int = 0
+    # False for a domain's only source, which is held out a few documents at a time.
+    held_out_whole: bool
+
+
+class ClassifierTest(BaseModel):
+    """How a language's finance classifier did on documents that it was not trained on."""
+
+    precision: float
+    recall: float
+    sources: list[SourceTest]
+    # By outcome, such as `general, wrongly kept`.
+    examples: dict[str, list[str]]
+
+
 class DataCard(Stored):
     FORMAT = "touchstone-data-card"
 
@@ -107,6 +127,7 @@ class DataCard(Stored):
     # Such as that a source still looks like code or markup.
     warnings: list[str] = []
     origins: list[Origin] = []
+    classifiers: dict[str, ClassifierTest] = {}
 
 
 class Leaks(Stored):

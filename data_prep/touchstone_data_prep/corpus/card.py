@@ -26,6 +26,7 @@ from touchstone_data_prep.corpus.ledger import (
     DROPPED_FILE,
     EXAMPLES,
     LISTED_SET_ASIDE,
+    NO_CLASSIFIER,
     READ_AS,
     UNREADABLE,
     ShardReport,
@@ -38,6 +39,7 @@ from touchstone_data_prep.corpus.tokenize.tokenizer import load_encoder
 from touchstone_data_prep.hub.download import origins
 
 _CODE_SHARE = 0.1
+_GOOD_CLASSIFIER = 0.9
 _ACCOUNTING_PHASES = ("read", "clean", "tokenize")
 
 
@@ -54,7 +56,8 @@ def write_card(settings: CorpusSettings, layout: Layout, plan: Plan) -> None:
         edits=dict(sorted(sum((Counter(report.edits) for report in reports), Counter[str]()).items())),
         set_aside=[item for report in reports for item in report.set_aside][:LISTED_SET_ASIDE],
         contamination=contamination(layout.benchmarks, hits) if plan.decontaminate else {},
-        warnings=list(_code_warnings(cleaned)),
+        warnings=[*_code_warnings(cleaned), *_classifier_warnings(plan, cleaned)],
+        classifiers=plan.classifiers,
     )
     with atomic_file(layout.dropped) as dropped:
         for phase in _ACCOUNTING_PHASES:
@@ -134,7 +137,7 @@ def _parts(
 
 def _merged_drops(reports: list[ShardReport], settings: CorpusSettings) -> list[Drop]:
     own = [step.name for step in settings.steps]
-    order = ["read", "clean", "quality", "language", *own, "decontaminate", "mask", "deduplicate"]
+    order = ["read", "clean", "quality", "language", "finance", *own, "decontaminate", "mask", "deduplicate"]
     merged: dict[tuple[int, str], Drop] = {}
     for drop in (drop for report in reports for drop in report.drops):
         empty = Drop(step=drop.step, reason=drop.reason, count=0, examples=[])
@@ -151,6 +154,22 @@ def _code_warnings(reports: list[ShardReport]) -> Iterator[str]:
         if share >= _CODE_SHARE:
             worst = max(count.worst for count in counts)[1]
             yield f"About {share:.0%} of {source} still looks like code or markup. Look at {worst}."
+
+
+def _classifier_warnings(plan: Plan, reports: list[ShardReport]) -> Iterator[str]:
+    for language, test in plan.classifiers.items():
+        if min(test.precision, test.recall) < _GOOD_CLASSIFIER:
+            yield (
+                f"The finance classifier for '{language}' has a precision of {test.precision:.2f} and a "
+                f"recall of {test.recall:.2f}. Check the sources' domains, or add more sources."
+            )
+    if count := sum(
+        drop.count for report in reports for drop in report.drops if drop.reason == NO_CLASSIFIER
+    ):
+        yield (
+            f"'finance_only' dropped {count:,} documents unjudged, since it has a classifier only for "
+            f"{' and '.join(plan.classifiers)}. English and Chinese each need finance and general sources."
+        )
 
 
 def _warn(card: DataCard, plan: Plan, settings: CorpusSettings) -> None:

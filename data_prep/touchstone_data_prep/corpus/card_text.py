@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from touchstone_core.formats.corpus import ORIGIN_COLUMNS, DataCard
+from touchstone_core.formats.corpus import ORIGIN_COLUMNS, ClassifierTest, DataCard
 from touchstone_core.progress import printable
 
 SOURCE_COLUMNS = (
@@ -39,6 +39,7 @@ def card_markdown(card: DataCard) -> str:
             ("Step", "Reason", "Count", "Examples"),
             ((drop.step, drop.reason, drop.count, drop.examples) for drop in card.drops),
         ),
+        *(line for language, test in card.classifiers.items() for line in _classifier(language, test)),
         "## Changes inside documents",
         "Counted before duplicates are dropped.",
         _table(("Change", "Count"), card.edits.items()),
@@ -57,6 +58,28 @@ def card_markdown(card: DataCard) -> str:
         else "Not checked: this corpus may hold benchmark rows.",
     ]
     return "\n\n".join(sections) + "\n"
+
+
+def _classifier(language: str, test: ClassifierTest) -> list[str]:
+    return [
+        f"## Finance classifier: {language}",
+        f"Precision {test.precision:.2f} and recall {test.recall:.2f} on these held-out documents, "
+        "each labelled with its source's domain. Precision is lower where finance text is rarer.",
+        _table(
+            ("Source", "Domain", "Documents", "Taken for finance", "Held out"),
+            (
+                (
+                    each.source,
+                    each.domain,
+                    each.documents,
+                    each.kept,
+                    "whole" if each.held_out_whole else "in parts",
+                )
+                for each in test.sources
+            ),
+        ),
+        _table(("Outcome", "Examples"), test.examples.items()),
+    ]
 
 
 def _table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:

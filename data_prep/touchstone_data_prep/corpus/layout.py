@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from touchstone_core.formats.corpus import SourceCount, TokenFile
+from touchstone_core.formats.corpus import ClassifierTest, SourceCount, TokenFile
 from touchstone_core.store.fingerprint import fingerprint
 from touchstone_core.store.stored import Stored
 from touchstone_data_prep.corpus.settings import Domain
@@ -43,6 +43,10 @@ class Layout:
     @property
     def benchmarks(self) -> Path:
         return self.work / "benchmarks"
+
+    @property
+    def classifiers(self) -> Path:
+        return self.work / "classifiers.npz"
 
     @property
     def tokens(self) -> Path:
@@ -160,6 +164,7 @@ class Plan(Stored):
     cleaning: str = ""
     # Other corpus folders, whose finished shards may be taken over.
     others: list[str] = []
+    classifiers: dict[str, ClassifierTest] = {}
 
 
 class CheckedTokenFile(TokenFile):

@@ -14,6 +14,7 @@ EXAMPLES = 3
 # The card names this many unreadable items. `dropped.jsonl` names them all.
 LISTED_SET_ASIDE = 1000
 UNREADABLE = "unreadable"
+NO_CLASSIFIER = "no classifier for its language"
 # With an encoding's name, counts the files that are not Unicode.
 READ_AS = "files read as "
 DROPPED_FILE = "dropped.jsonl"

@@ -28,11 +28,15 @@ class Source(SourceSettings):
     """Whether a file's rows are fragments of one document. By default, when the field is like `sentence`."""
     join_by: str | None = None
     """Join consecutive rows for as long as this field keeps its value."""
+    finance_only: bool = False
+    """Keep only what a classifier, trained on the corpus's other sources, takes for finance text."""
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
         if self.files and self.subset_and_split != (None, "train"):
             raise ValueError("'files' picks the files, so remove it, or 'subset' and 'split'.")
+        if self.finance_only and self.domain == "general":
+            raise ValueError("'finance_only' makes it a finance source. Remove that or 'domain'.")
         if self.join_by and self.join is False:
             raise ValueError("'join_by' joins rows, which 'join: false' forbids. Remove one of them.")
         return self
@@ -98,6 +102,9 @@ class CorpusSettings(Settings):
             if not re.fullmatch(r"\w[\w./ -]{0,99}", name):
                 raise ValueError(f"name the source {name!r} with letters, digits, spaces and . / - only.")
         return sources
+
+    def finance_only(self) -> set[str]:
+        return {name for name, source in self.sources.items() if source.finance_only}
 
     def text_paths(self) -> list[Path]:
         return [*self.paths, *(source.path for source in self.sources.values() if source.path)]

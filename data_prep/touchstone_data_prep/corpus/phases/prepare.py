@@ -9,7 +9,7 @@ from pathlib import Path
 
 import xxhash
 
-from touchstone_core.errors import TouchstoneError, UserError
+from touchstone_core.errors import ReadFailed, TouchstoneError, UserError
 from touchstone_core.formats.corpus import BLEND_FILE, DATA_CARD_FILE
 from touchstone_core.formats.rows import imported_tasks
 from touchstone_core.progress import progress, say
@@ -50,7 +50,7 @@ def prepare(
     step_code = step_digests(settings)
     sources, inputs = discover(settings, layout.out)
     digests = digests or FileDigests(layout.out / _DIGESTS_FILE)
-    shared = [tokenizer_digest(tokenizer, digests), data and digests.of_path(data)]
+    shared = [tokenizer_digest(tokenizer, digests), digests.of_path(data) if data else None]
     listing = layout.out / _LISTING_FILE
     count, size = _write_listing(inputs, digests, listing)
     identity = _identity(settings, sources, shared, listing, step_code)
@@ -81,11 +81,26 @@ def prepare(
             revision=REVISION,
             cleaning=fingerprint([settings.digest(), step_code, shared[1]]),
         )
+        if settings.finance_only():
+            _add_classifiers(settings, layout, plan, listing)
     plan.others = [str(other.absolute()) for other in others if other != layout.out]
     # On a resume too, since the same files may now lie elsewhere.
     _assign_inputs(listing, size + count * _BYTES_PER_FILE, layout, settings.shards)
     listing.unlink()
     plan.save(layout.plan)
+
+
+def _add_classifiers(settings: CorpusSettings, layout: Layout, plan: Plan, listing: Path) -> None:
+    from touchstone_data_prep.corpus.finance.training import train_classifiers
+
+    try:
+        plan.classifiers = retrying(ReadFailed)(
+            lambda: train_classifiers(settings, layout, plan, read_inputs(listing))
+        )
+    except ReadFailed as error:
+        raise TouchstoneError(f"{error} {TRY_AGAIN}") from None
+    # A change in any other source can change the weights, and so what a finished shard would keep.
+    plan.cleaning = fingerprint([plan.cleaning, FileDigests().of_file(layout.classifiers)])
 
 
 def _write_listing(inputs: Iterator[Input], digests: FileDigests, listing: Path) -> tuple[int, int]:

@@ -79,6 +79,7 @@ def _clean(settings: CorpusSettings, layout: Layout, plan: Plan, ledger: Ledger,
         steps.Clean(settings, ledger),
         steps.FilterQuality(settings, ledger),
         steps.FilterLanguage(settings, ledger),
+        *_finance_filter(settings, layout, ledger),
         *(Counted(step, ledger) for step in settings.steps),
         # Before masking, which would hide a benchmark sentence that holds a phone number.
         *([steps.Decontaminate(settings, ledger, layout.benchmarks)] if plan.decontaminate else []),
@@ -87,6 +88,13 @@ def _clean(settings: CorpusSettings, layout: Layout, plan: Plan, ledger: Ledger,
         steps.WriteSignatures(settings, ledger.folder),
         _block_writer(ledger),
     ]
+
+
+def _finance_filter(settings: CorpusSettings, layout: Layout, ledger: Ledger) -> Iterator[Any]:
+    if sources := settings.finance_only():
+        from touchstone_data_prep.corpus.finance.classifier import KeepFinance
+
+        yield KeepFinance(sources, ledger, layout.classifiers)
 
 
 def _match(settings: CorpusSettings, layout: Layout, plan: Plan, ledger: Ledger, shard: int) -> list[Any]:

@@ -88,7 +88,7 @@ def _found(
 
 def source_plan(name: str, source: Source, settings: CorpusSettings) -> SourcePlan:
     return SourcePlan(
-        domain=source.domain or _domain(name),
+        domain="finance" if source.finance_only else source.domain or _domain(name),
         text_fields=source.text_fields or settings.text_fields,
         join=source.join,
         join_by=source.join_by,

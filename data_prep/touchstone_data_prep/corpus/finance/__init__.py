@@ -1,0 +1,1 @@
+"""Keeping only the finance documents of a source."""
