@@ -44,9 +44,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def json_records(text: IO[str], start: str, path: Path, required: Required) -> Rows:
-    lines = (
-        ("line", number, line.strip("\ufeff\n\x1a")) for number, line in streams.numbered_lines(text, path)
-    )
+    lines = (("line", n, line.strip("\ufeff\n\x1a")) for n, line in streams.numbered_lines(text, path))
     sources = _spanning_rows(text, path) if _SPANS_LINES.match(start.lstrip(_BLANK)) else lines
     rows = (_row(path, unit, number, source) for unit, number, source in sources if source.strip(_BLANK))
     first = list(islice(rows, 2))

@@ -3,6 +3,7 @@
 import codecs
 import errno
 import io
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -35,13 +36,9 @@ class Stream(io.BufferedReader):
     """A file's bytes, with the limit on how far they expand that xopen lacks."""
 
     def __init__(self, path: Path, packed: IO[bytes], unpacked: Any) -> None:
-        # So large that the first fill shows the encoding and the compression ratio.
-        size = 64 * 2**20
-        if unpacked is packed and packed.seekable():
-            # Allocating all that costs more than reading a small file.
-            size = min(size, packed.seek(0, io.SEEK_END) + 4096)
-            packed.seek(0)
-        super().__init__(unpacked, size)
+        # The first fill must show the encoding and the compression ratio. A small file needs no large buffer.
+        size = os.fstat(packed.fileno()).st_size if unpacked is packed else 0
+        super().__init__(unpacked, min(size + 4096, 2**26) if size else 2**26)
         self.path, self._packed, self._is_plain, self.head = path, packed, unpacked is packed, self.peek()
 
     def read1(self, size: int = -1, /) -> bytes:

@@ -1,11 +1,13 @@
 """Engines run local weights on token ids. They know nothing of tasks or templates."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from pydantic import BaseModel
 
 from touchstone_eval.prompts.question import Sampling
+
+Method = Literal["generate", "score"]
 
 
 class EngineSpec(BaseModel):

@@ -13,7 +13,7 @@ from typing import Any
 
 from touchstone_core.errors import StageFailed, UserError
 from touchstone_core.processes import child_process, last_error
-from touchstone_eval.backends.local.engine import Continuation, Generation
+from touchstone_eval.backends.local.engine import Continuation, Generation, Method
 
 _MAIN = Path(__file__).with_name("worker_process.py")
 # A share is large enough to fill batches, and small enough that no worker is left with the tail.
@@ -95,7 +95,7 @@ class Workers:
     def score(self, jobs: Sequence[Continuation]) -> Iterator[dict[int, float]]:
         return self._deal("score", jobs)
 
-    def _deal(self, method: str, jobs: Sequence[Generation | Continuation]) -> Iterator[dict[int, Any]]:
+    def _deal(self, method: Method, jobs: Sequence[Generation | Continuation]) -> Iterator[dict[int, Any]]:
         # Sorted, so that prompts with a prefix in common meet in one worker.
         order = sorted(range(len(jobs)), key=lambda index: jobs[index].ids)
         size = max(1, min(_MOST_JOBS_IN_SHARE, -(-len(jobs) // len(self._workers))))

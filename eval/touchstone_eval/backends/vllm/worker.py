@@ -39,18 +39,18 @@ def start(spec: dict[str, Any]) -> Callable[[str, list[Any]], Iterator[dict[int,
             stop_token_ids=spec["stop_ids"],
         )
 
-    def run(method: str, jobs: list[Any]) -> Iterator[dict[int, Any]]:
-        if method == "generate":
-            outputs = complete(jobs, [writing(*job[1:]) for job in jobs])
-            yield {job: list(output.outputs[0].token_ids) for job, output in enumerate(outputs)}
-        else:
-            outputs = complete(jobs, SamplingParams(temperature=0, max_tokens=1, prompt_logprobs=0))
-            yield {
-                job: sum(output.prompt_logprobs[at][ids[at]].logprob for at in range(start, len(ids)))
-                for job, ((ids, start), output) in enumerate(zip(jobs, outputs, strict=True))
-            }
+    def generate(jobs: list[Any]) -> Iterator[dict[int, Any]]:
+        outputs = complete(jobs, [writing(*job[1:]) for job in jobs])
+        yield {job: list(output.outputs[0].token_ids) for job, output in enumerate(outputs)}
 
-    return run
+    def score(jobs: list[Any]) -> Iterator[dict[int, Any]]:
+        outputs = complete(jobs, SamplingParams(temperature=0, max_tokens=1, prompt_logprobs=0))
+        yield {
+            job: sum(output.prompt_logprobs[at][ids[at]].logprob for at in range(start, len(ids)))
+            for job, ((ids, start), output) in enumerate(zip(jobs, outputs, strict=True))
+        }
+
+    return lambda method, jobs: {"generate": generate, "score": score}[method](jobs)
 
 
 def widest_split(weights: Path, gpus: int) -> int:
