@@ -1,5 +1,7 @@
 """`method: program`: a program that fails gets its error and one more turn."""
 
+import json
+
 import pytest
 
 from tests.support.api_server import completion, error
@@ -77,3 +79,10 @@ def test_other_tasks_are_asked_as_usual_and_keep_their_shots(ask, server, fpb):
 def test_a_local_model_gets_its_second_turn(lively_model, data, out):
     evaluate(lively_model, "finqa", data=data, out=out, method="program", max_new_tokens=4, limit=2)
     assert [len(reply.earlier_turns) for reply in read_replies(out / "finqa/replies.jsonl")[1]] == [1, 1]
+
+
+def test_results_are_submitted_and_not_programs(ask, server, write_task, out):
+    write_task("finqa", unanswered=[Row(id="q", instruction="Answer.", input="What is right", output="")])
+    server.respond = write_program
+    ask("finqa", method="program", split="unanswered")
+    assert json.loads((out / "submission-other.json").read_text()) == {"finqa": {"q": "42"}}

@@ -64,7 +64,7 @@ def test_results(reply, result):
         ("try:\n    sum(range(10**12))\nexcept Exception:\n    ans = 1", "time limit"),
         ("ans = len([0] * 10**10)", "memory limit"),
         ("ans = 9**9**9", "memory limit"),
-        ("while True:\n    print('row' * 1000)", "memory limit"),
+        ("while True:\n    print('row' * 100000)", "memory limit"),
         ("def f(n):\n    return f(n + 1)\nans = f(0)", "recursion limit"),
         ("x = 1", "no result"),
         ("def solution():\n    x = 1", "no result"),
