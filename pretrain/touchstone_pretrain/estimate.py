@@ -9,6 +9,7 @@ from touchstone_pretrain.settings import PretrainSettings
 from touchstone_pretrain.throughput import flops_per_token
 
 LOSS_CHUNK_TOKENS = 512
+MEMORY_CURE = "Lower pretrain.micro_batch_size, or raise its tensor_parallel or recompute_layers."
 _FP32 = 4
 # Allowances, not measurements: the CUDA context and NCCL's buffers, and what the allocator wastes.
 _RUNTIME_BYTES = 3 * 2**30
@@ -57,12 +58,11 @@ def estimate_pretraining(
     check_layout(settings, shape, world_size)
     steps = settings.total_steps(token_budget)
     tokens = steps * settings.tokens_per_step
-    stages = [stage_memory(settings, shape, world_size, stage) for stage in range(settings.pipeline_parallel)]
     return PretrainEstimate(
         steps=steps,
         tokens=tokens,
         flops=tokens * flops_per_token(shape, settings.sequence_length),
-        memory=max(stages, key=lambda memory: memory.total),
+        memory=fullest_memory(settings, shape, world_size),
         checkpoint_bytes=checkpoint_bytes(settings, shape),
         export_bytes=shape.parameters * _width(settings),
     )
@@ -70,6 +70,11 @@ def estimate_pretraining(
 
 def checkpoint_bytes(settings: PretrainSettings, shape: ModelShape) -> int:
     return shape.parameters * (_width(settings) + _optimizer_width(settings))
+
+
+def fullest_memory(settings: PretrainSettings, shape: ModelShape, world_size: int) -> Memory:
+    stages = (stage_memory(settings, shape, world_size, stage) for stage in range(settings.pipeline_parallel))
+    return max(stages, key=lambda memory: memory.total)
 
 
 def stage_memory(settings: PretrainSettings, shape: ModelShape, world_size: int, stage: int) -> Memory:

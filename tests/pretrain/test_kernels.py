@@ -12,9 +12,12 @@ import pytest
 from tests.support.environment import touchstone
 from tests.support.megatron_ranks import on_ranks
 from tests.support.pretraining import FAST, curve, offer_kernels, train
-from touchstone_core.errors import UserError
+from touchstone_core.errors import TouchstoneError, UserError
 from touchstone_core.models import read_model_shape
 from touchstone_core.training.worker import relay_warnings
+from touchstone_pipeline.config.files import load_recipe
+from touchstone_pipeline.stages.base_model import base_shape
+from touchstone_pretrain.estimate import fullest_memory
 from touchstone_pretrain.model_config import read_pretrainable
 from touchstone_pretrain.throughput import megatron_flops
 
@@ -62,6 +65,88 @@ def test_a_fast_path_that_fails_on_one_rank_is_dropped_by_all_and_the_rest_are_k
     kept, [warning] = on_ranks(2, confirmed, make_job("qwen3", precision="bf16"), *preparations)
     assert kept == [set(FAST) - {fault}] * 2
     assert f"without the fast path '{fault}'" in warning
+
+
+def spoil_attention(fault):
+    import torch
+
+    attend = torch.ops.aten._flash_attention_forward
+
+    def spoilt(query, key, value, bounds, _, *rest, **options):
+        match fault:
+            case "two documents joined":
+                bounds = torch.cat([bounds[:5], bounds[6:]]) if len(bounds) > 6 else bounds
+            case "a weak key gradient":
+                key.register_hook(lambda gradient: 0.9 * gradient)
+            case "an illegal access":
+                raise torch.AcceleratorError("CUDA error: an illegal memory access was encountered")
+        return attend(query, key, value, bounds, bounds, len(query), len(query), **options)
+
+    torch.ops.aten._flash_attention_forward = spoilt
+
+
+def confirmed_with(job, fault):
+    return on_ranks(
+        1, confirmed, job, partial(offer_kernels, "packed_attention"), partial(spoil_attention, fault)
+    )
+
+
+@pytest.mark.parametrize(
+    ("fault", "named"), [("two documents joined", "the loss"), ("a weak key gradient", "k_proj")]
+)
+def test_the_check_sees_small_faults_of_attention_through_bf16s_rounding(make_job, fault, named):
+    [kept], [warning] = confirmed_with(make_job(precision="bf16", sequence_length=128), fault)
+    assert not kept and named in warning
+
+
+def test_a_fault_that_spoils_the_gpu_names_the_way_round_it(make_job):
+    with pytest.raises(TouchstoneError, match=r"illegal memory access.*pretrain.fast_kernels"):
+        confirmed_with(make_job(), "an illegal access")
+
+
+def room_made(settings, shape, kernels, cards):
+    from touchstone_pretrain.engine import memory
+    from touchstone_pretrain.engine.kernels.choice import Kernels
+
+    memory.dist, memory.from_all = SimpleNamespace(get_world_size=lambda: 32), lambda _: cards
+    warnings = []
+    return [
+        memory.make_room(settings, shape, Kernels.named(*each), warnings.append) for each in kernels
+    ], warnings
+
+
+def test_the_7b_recipe_recomputes_just_enough_to_fit_after_a_fallback(make_base):
+    settings, shape, a100 = load_recipe("touchstone-gpt-7b").pretrain, base_shape("Qwen/Qwen2-7B"), 79 * 2**30
+    kernels = [("compiled", *FAST), ("compiled", "chunked_loss", "packed_attention"), FAST]
+    (whole, lean, fallen), [warning] = on_ranks(1, room_made, settings, shape, kernels, [2 * a100, a100])
+    assert whole == lean == settings
+    fewer = fallen.model_copy(update={"recompute_layers": fallen.recompute_layers - 1})
+    assert fullest_memory(fallen, shape, 32).total <= a100 < fullest_memory(fewer, shape, 32).total
+    assert "needs about 82 GiB" in warning and fallen.identity(str) == settings.identity(str)
+
+
+def hold_only(card):
+    """A card on which a step fails unless it recomputes."""
+    import torch
+
+    from touchstone_pretrain.engine import memory
+    from touchstone_pretrain.engine.trainer import Trainer
+
+    def train_step(trainer, sequences, real=Trainer.train_step):
+        if not trainer.model.config.recompute_num_layers:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return real(trainer, sequences)
+
+    memory.card_memory, Trainer.train_step = lambda: card, train_step
+
+
+def test_training_makes_room_after_a_fallback_and_else_explains_the_lack(make_job):
+    job = make_job(precision="bf16", steps=1)
+    plain = job.settings.model_copy(update={"fast_kernels": False, "recompute_layers": "all"})
+    enough = fullest_memory(plain, read_model_shape(job.base), 1).total
+    with pytest.raises(TouchstoneError, match=r"ran out of memory.*recompute_layers"):
+        train(job, 1, partial(hold_only, enough - 1))
+    assert curve(train(job, 1, partial(hold_only, enough)), "loss")
 
 
 def test_a_run_that_falls_back_tells_the_user_and_trains_as_the_plain_path(make_job, trained, capsys):

@@ -22,7 +22,7 @@ from touchstone_pipeline.stages.record import (
     Upstream,
 )
 from touchstone_pretrain.convert.export import export_checkpoint
-from touchstone_pretrain.estimate import estimate_pretraining
+from touchstone_pretrain.estimate import MEMORY_CURE, estimate_pretraining
 from touchstone_pretrain.layout import check_layout
 from touchstone_pretrain.settings import PretrainSettings
 from touchstone_pretrain.stage import pretrain
@@ -93,7 +93,7 @@ class PretrainStage(TrainingStage[PretrainSettings]):
             assumption=f"Pretraining is taken to reach {mfu:.0%} MFU on the {hardware.gpu.name}."
             if known
             else "Pretraining's length is unknown until the corpus exists or blend.token_budget is set.",
-            memory_cure="Lower pretrain.micro_batch_size, or raise its tensor_parallel or recompute_layers.",
+            memory_cure=MEMORY_CURE,
         )
 
 

@@ -18,7 +18,6 @@ from touchstone_pretrain.engine import patches
 from touchstone_pretrain.engine.data import PackedSequence
 from touchstone_pretrain.engine.kernels.choice import PORTABLE, Kernels
 from touchstone_pretrain.engine.kernels.comparison import (
-    TOLERANCE,
     KernelComparison,
     confirm_kernels,
     unsplit,
@@ -99,10 +98,10 @@ def _compare(config: ModelConfig, settings: PretrainSettings, kernels: Kernels) 
     layers = min(config.shape.num_hidden_layers, _COMPARED_LAYERS)
     shallow = replace(config, shape=config.shape.model_copy(update={"num_hidden_layers": layers}))
     with model_parallel(unsplit(settings), 0):
-        difference = KernelComparison(shallow, unsplit(settings)).difference(kernels)
+        loss, gradient = KernelComparison(shallow, unsplit(settings)).differences(kernels)
     return {
-        "fast_loss_difference": Measurement(difference.loss, TOLERANCE["loss"]),
-        "fast_gradient_difference": Measurement(difference.gradient, TOLERANCE["gradient"]),
+        "fast_loss_difference": Measurement(loss.value, loss.limit),
+        "fast_gradient_difference": Measurement(gradient.value, gradient.limit),
     }
 
 

@@ -15,6 +15,7 @@ from touchstone_pretrain.engine.checkpointing import resume, save_checkpoint
 from touchstone_pretrain.engine.data import Batches, PackedSequence
 from touchstone_pretrain.engine.kernels.choice import Kernels
 from touchstone_pretrain.engine.kernels.comparison import confirm_kernels
+from touchstone_pretrain.engine.memory import explaining_out_of_memory, make_room
 from touchstone_pretrain.engine.trainer import Trainer
 from touchstone_pretrain.engine.world import (
     device_name,
@@ -34,12 +35,15 @@ _ASSUMED_SAVE_BYTES_PER_SECOND = 200e6
 
 
 def train(job: PretrainJob) -> None:
+    def warn(text: str) -> None:
+        if is_first():
+            warn_user(job.out, text)
+
     config = read_pretrainable(job.base)
-    kernels = confirm_kernels(
-        config, job.settings, lambda text: warn_user(job.out, text) if is_first() else None
-    )
-    with model_parallel(job.settings, job.seed):
-        pause = _Loop(job, config, kernels).run()
+    kernels = confirm_kernels(config, job.settings, warn)
+    settings = make_room(job.settings, config.shape, kernels, warn)
+    with model_parallel(settings, job.seed), explaining_out_of_memory(settings, config.shape):
+        pause = _Loop(job.model_copy(update={"settings": settings}), config, kernels).run()
     if pause:
         raise Paused(f"{pause} Run the same command to go on.")
 

@@ -176,7 +176,9 @@ def fill_randomly(model: Any) -> None:
     for name, parameter in named_parameters(model):
         torch.manual_seed(zlib.crc32(name.encode()))
         spread = model.config.hidden_size**-0.5 if parameter.dim() == 2 else 0.1
-        parameter.data.normal_(float("norm" in name), spread)
+        # Drawn in bf16, so that both precisions get the same weights.
+        drawn = torch.empty_like(parameter, dtype=torch.bfloat16).normal_(float("norm" in name), spread)
+        parameter.data.copy_(drawn)
 
 
 def load_hugging_face(model: Any, base: Path) -> None:

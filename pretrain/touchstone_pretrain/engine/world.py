@@ -1,5 +1,6 @@
 """The training processes: their device, their groups, and how they agree."""
 
+import math
 import os
 import resource
 from collections.abc import Callable, Iterator
@@ -31,6 +32,11 @@ def device() -> torch.device:
 
 def device_name() -> str:
     return torch.cuda.get_device_name() if on_gpu() else "CPU"
+
+
+def card_memory() -> float:
+    """In bytes. A CPU's memory is taken to be enough."""
+    return torch.cuda.get_device_properties(device()).total_memory if on_gpu() else math.inf
 
 
 def peak_memory() -> int:

@@ -1,40 +1,46 @@
-"""A fast path is used only after it has given the plain path's loss and gradients on every process."""
+"""A fast path is used only after it has been about as exact as the plain path, on every process."""
 
 import gc
 import os
 import shutil
 import traceback
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
-from touchstone_core.errors import UserError
+from touchstone_core.errors import TouchstoneError, UserError
 from touchstone_pretrain.engine.data import PackedSequence
 from touchstone_pretrain.engine.kernels.choice import Kernels, offered_kernels
-from touchstone_pretrain.engine.model import build_model, fill_randomly, forward_pass, named_parameters
+from touchstone_pretrain.engine.model import build_model, fill_randomly, forward_pass, mapped_parameters
 from touchstone_pretrain.engine.patches import hide_broken_transformer_engine
 from touchstone_pretrain.engine.world import from_all, model_parallel, reset_peak_memory
 from touchstone_pretrain.model_config import ModelConfig
 from touchstone_pretrain.settings import PretrainSettings
 
-# In bf16, rounding alone gives up to 0.015 and 0.055 through four layers.
-TOLERANCE = {"loss": 0.05, "gradient": 0.2}
+# A fast path's error may be this many times the plain path's, which in fp32 has none.
+_TIMES_PLAIN, _LEAST_LIMIT = 3, 1e-4
+_LOSS = "the loss"
 # The start-up check has the model's own width and heads, and is otherwise small enough for any card.
 _LAYERS, _MOST_VOCABULARY, _MOST_TOKENS = 2, 32_768, 4096
 
 
 @dataclass(frozen=True)
-class KernelDifference:
-    # The root mean square over the tokens' losses.
-    loss: float
-    # Of the worst parameter: the norm of the difference over the norm of its gradient.
-    gradient: float
+class Difference:
+    """From fp32. Of the tokens' losses the root mean square, and of a gradient the share of its norm."""
+
+    what: str
+    value: float
+    limit: float
 
     @property
     def small(self) -> bool:
-        return self.loss <= TOLERANCE["loss"] and self.gradient <= TOLERANCE["gradient"]
+        return self.value <= self.limit
+
+    def __str__(self) -> str:
+        return f"{self.what} differs from fp32 by {self.value:.2g}, where {self.limit:.2g} is allowed"
 
 
 class KernelComparison:
@@ -47,21 +53,41 @@ class KernelComparison:
         self._batch = [
             PackedSequence.random(random, config.shape.vocab_size, length, documents) for documents in (2, 32)
         ]
-        self._losses, self._gradients = self._learn(Kernels())
+        self._losses, self._gradients = self._learn(
+            settings.model_copy(update={"precision": "fp32"}), Kernels()
+        )
+        self._limits = {
+            what: max(_LEAST_LIMIT, _TIMES_PLAIN * error) for what, error in self._errors(Kernels()).items()
+        }
 
-    def difference(self, kernels: Kernels) -> KernelDifference:
-        losses, gradients = self._learn(kernels)
-        errors = [(gradients[name] - plain).norm() / plain.norm() for name, plain in self._gradients.items()]
-        loss = (losses - self._losses).square().mean().sqrt()
-        return KernelDifference(float(loss), float(torch.stack(errors).max()))
+    def differences(self, kernels: Kernels) -> tuple[Difference, Difference]:
+        """The loss's, and the gradient's that is worst for its limit."""
+        found = {
+            what: Difference(what, error, self._limits[what]) for what, error in self._errors(kernels).items()
+        }
+        loss = found.pop(_LOSS)
+        return loss, max(found.values(), key=lambda each: (not each.small, each.value / each.limit))
 
-    def _learn(self, kernels: Kernels) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
+    def _errors(self, kernels: Kernels) -> dict[str, float]:
+        losses, gradients = self._learn(self._settings, kernels)
+        errors = {_LOSS: (losses - self._losses).square().mean().sqrt()}
+        for name, parts in self._gradients.items():
+            exact = torch.cat(parts)
+            errors[f"the gradient of {name}"] = (torch.cat(gradients[name]) - exact).norm() / exact.norm()
+        return dict(zip(errors, torch.stack(list(errors.values())).tolist(), strict=True))
+
+    def _learn(
+        self, settings: PretrainSettings, kernels: Kernels
+    ) -> tuple[torch.Tensor, dict[str, list[torch.Tensor]]]:
+        """Gradients are by Hugging Face tensor: in Megatron's joint one, the others would hide the keys."""
         gc.collect()
-        model = build_model(self._config, self._settings, kernels)
+        model = build_model(self._config, settings, kernels)
         fill_randomly(model)
-        gradients = {}
-        for name, parameter in named_parameters(model):
-            parameter.main_grad = gradients[name] = torch.zeros_like(parameter, dtype=torch.float32)
+        gradients = defaultdict(list)
+        for parameter, pieces in mapped_parameters(model, self._config.shape):
+            parameter.main_grad = torch.zeros_like(parameter, dtype=torch.float32)
+            for piece in pieces:
+                gradients[piece.name].append(parameter.main_grad.view(-1)[piece.start : piece.stop])
         losses = []
         for sequence in self._batch:
             output = forward_pass(model, kernels, [sequence])
@@ -103,7 +129,7 @@ def confirm_kernels(config: ModelConfig, settings: PretrainSettings, warn: Calla
     for name, problem in problems.items():
         warn(
             f"Pretraining goes on without the fast path '{name}', which failed its check against the plain "
-            f"one ({problem}). It will be slower, and may need more memory than `plan` says."
+            f"one ({problem}). It will be slower."
         )
     return kept
 
@@ -153,10 +179,15 @@ def _problem(comparison: KernelComparison, kernels: Kernels) -> str | None:
     """That of the first process that has one."""
     problem = None
     try:
-        difference = comparison.difference(kernels)
-        print(f"Against the plain path, {kernels}: {difference}")
-        if not difference.small:
-            problem = f"the loss differs by {difference.loss:.2g}, a gradient by {difference.gradient:.0%}"
+        differences = comparison.differences(kernels)
+        print(f"With {kernels}: {'; '.join(map(str, differences))}.")
+        problem = next((str(each) for each in differences if not each.small), None)
+    except torch.AcceleratorError as error:
+        # After such an error every later call fails too, so nothing can be fallen back on.
+        raise TouchstoneError(
+            f"The GPU failed while the fast paths were checked ({str(error).splitlines()[0]}). If another "
+            "node does too, set pretrain.fast_kernels and pretrain.transformer_engine to false."
+        ) from error
     except Exception as error:  # An untried kernel can fail in any way.
         traceback.print_exc()
         problem = f"{type(error).__name__}: {error}".splitlines()[0]
