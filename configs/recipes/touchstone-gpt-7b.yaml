@@ -40,7 +40,7 @@ sft:
   precision: bf16              # paper
   gradient_checkpointing: true # paper
   global_batch_size: 128       # ours
-  micro_batch_size: 2          # ours; 1 for 40 GB cards
+  micro_batch_size: 2          # ours; 1 for 8 cards of 80 GB, and for 40 GB cards
   epochs: 3                    # ours
   save_every: 1000             # ours
 eval:

@@ -1,5 +1,6 @@
 """The module that torchrun starts on every rank."""
 
+from touchstone_core.errors import TouchstoneError
 from touchstone_core.training.worker import worker_main
 from touchstone_sft.job import TuningJob
 
@@ -13,7 +14,13 @@ def work(job: TuningJob) -> None:
         adapt_to_cpu()
     from touchstone_sft.engine.workflow import train
 
-    train(job)
+    try:
+        train(job)
+    except torch.OutOfMemoryError as error:
+        raise TouchstoneError(
+            "A GPU ran out of memory. Lower sft.micro_batch_size, with which tuning goes on from its last "
+            "checkpoint, or raise sft.zero_stage, with which it starts again."
+        ) from error
 
 
 def _work_and_leave(job: TuningJob) -> None:

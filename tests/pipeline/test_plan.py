@@ -39,14 +39,30 @@ def test_newer_built_in_dimensions_are_the_real_configs(shared_data, name, folde
     assert base_shape(name) == read_model_shape(shared_data / "chat-templates" / folder)
 
 
+ONE_NODE = ["pretrain.tensor_parallel=2", "sft.micro_batch_size=1"]
+SMALL_CARDS = ["pretrain.tensor_parallel=4", "sft.zero_stage=2", "sft.micro_batch_size=1"]
+
+
 @pytest.mark.parametrize(
-    ("name", "parameters", "card"), [("qwen3-8b", 8_190_735_360, 76), ("qwen3-0.6b", 596_049_920, 23)]
+    ("name", "advice", "gpus", "usable_gib"),
+    [
+        *(
+            (name, *each)
+            for name in ("touchstone-gpt-7b", "qwen3-8b")
+            for each in [([], 32, 77), (ONE_NODE, 8, 79), (SMALL_CARDS, 32, 39)]
+        ),
+        ("qwen2-0.5b", [], 1, 23),
+        ("qwen3-0.6b", [], 1, 23),
+    ],
 )
-def test_the_qwen3_recipes_fit_their_cards(name, parameters, card):
-    recipe = load_recipe(name, [])
-    planned = plan(recipe, cluster_world_sizes(recipe))
-    assert planned["parameters"] == parameters
-    assert planned["stages"]["pretrain"]["memory_gb"] < card
+def test_every_stage_of_a_recipe_fits_the_cards_that_it_names(name, advice, gpus, usable_gib):
+    planned = plan(load_recipe(name, advice), {"pretrain": gpus, "sft": gpus})
+    assert max(stage["memory_gb"] for stage in planned["stages"].values()) < usable_gib
+
+
+@pytest.mark.parametrize(("name", "parameters"), [("qwen3-8b", 8_190_735_360), ("qwen3-0.6b", 596_049_920)])
+def test_the_qwen3_recipes_count_the_real_parameters(name, parameters):
+    assert base_shape(load_recipe(name).model.base).parameters == parameters
 
 
 def test_only_pretraining_refuses_an_architecture_without_a_record(shared_data, tmp_path):

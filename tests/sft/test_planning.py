@@ -3,11 +3,13 @@
 import subprocess
 import sys
 from collections import Counter
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
-from touchstone_core.errors import UserError
+from touchstone_core.errors import TouchstoneError, UserError
 from touchstone_core.gpus import A100, H100
 from touchstone_core.models import ModelShape
 from touchstone_core.training.batches import check_batch
@@ -17,6 +19,7 @@ from touchstone_sft.pass_through import check_attention
 from touchstone_sft.settings import SftSettings
 from touchstone_sft.speed import estimate_speed
 from touchstone_sft.stage import check_folder_name
+from touchstone_sft.worker import work
 
 QWEN2_7B = ModelShape(
     num_hidden_layers=28,
@@ -146,3 +149,13 @@ def test_planning_and_preflight_import_no_engine():
         "print({'torch', 'transformers', 'llamafactory', 'datatrove', 'ahocorasick'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+def test_running_out_of_memory_names_the_settings_that_help(monkeypatch):
+    torch = SimpleNamespace(cuda=Mock(), OutOfMemoryError=MemoryError)
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    monkeypatch.setitem(
+        sys.modules, "touchstone_sft.engine.workflow", Mock(train=Mock(side_effect=MemoryError))
+    )
+    with pytest.raises(TouchstoneError, match=r"out of memory.*sft.micro_batch_size"):
+        work(None)
