@@ -1,6 +1,7 @@
 """Each test begins a run, and then plays a later release."""
 
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,6 +9,7 @@ from tests.support.runs import leave_checkpoints
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import imported_tasks
 from touchstone_core.store.manifest import write_manifest
+from touchstone_core.training.checkpoints import checkpoint_at
 from touchstone_core.training.log import StepRecord, log_step
 from touchstone_eval.benchmarks import DATASETS
 from touchstone_pipeline import packaged
@@ -22,10 +24,12 @@ DATA_STAGES = ("model", "data", "corpus", "blend", "mix")
 
 @pytest.fixture
 def start(tmp_path):
-    def start(*overrides, upgrade=False, restart=False, out="run"):
+    def start(*overrides, upgrade=False, restart=False, out="run", on_slurm=False):
         packaged.say_newer.cache_clear()
         folder, recipe, versions = requested_run("quickstart", tmp_path / out, overrides, upgrade)
-        with started({folder: recipe}, folder, on_slurm=False, restart=restart, versions=versions) as (run,):
+        with started({folder: recipe}, folder, on_slurm=on_slurm, restart=restart, versions=versions) as (
+            run,
+        ):
             return run
 
     return start
@@ -89,6 +93,35 @@ def test_a_stage_that_is_still_to_be_made_takes_todays_revision(start, monkeypat
     assert changed.stages["pretrain"].key == first.stages["pretrain"].key
     assert "Stage mix is still to be made" in capsys.readouterr().err
     assert keys(start()) == keys(first)
+
+
+def test_submitting_again_keeps_the_stages_that_queued_jobs_are_for(start, monkeypatch):
+    first = half_trained(start())
+    revise(monkeypatch, "sft")
+    jobs = {first.stages["sft"].id: SimpleNamespace(active=True)}
+    monkeypatch.setattr("touchstone_pipeline.executors.slurm.job_states", lambda *_, **__: jobs)
+    assert keys(start(on_slurm=True)) == keys(first)
+    with pytest.raises(UserError, match="has Slurm jobs under way"):
+        start(on_slurm=True, upgrade=True)
+    jobs.clear()
+    assert start(on_slurm=True).stages["sft"].revision == first.stages["sft"].revision + 1
+
+
+def test_checkpoints_that_a_copy_left_without_marks_are_not_passed_over(start, monkeypatch):
+    first = half_trained(start())
+    checkpoint_at(first.path("pretrain"), 900).mark_file.unlink()
+    revise(monkeypatch, "pretrain")
+    assert keys(start()) == keys(first)
+
+
+def test_finished_training_whose_checkpoints_were_deleted_is_redone_only_on_request(start, monkeypatch):
+    first = half_trained(start())
+    write_manifest(first.path("pretrain"), "pretrain", first.stages["pretrain"].key, {}, {}, {})
+    shutil.rmtree(first.path("pretrain") / "checkpoints")
+    revise(monkeypatch, "corpus")
+    assert keys(start()) == keys(first)
+    with pytest.raises(UserError, match=r"reached step 1,000.*--restart"):
+        start(upgrade=True)
 
 
 def test_a_deleted_corpus_costs_no_training_and_is_not_remade_under_unfinished_training(start, monkeypatch):

@@ -112,6 +112,11 @@ def numbered_checkpoints(folder: Path) -> list[Checkpoint]:
     return sorted(Checkpoint(int(match[1]), path) for match, path in matches if match and path.is_dir())
 
 
+def has_checkpoints(stage: Path) -> bool:
+    """Also counts those without a mark, which a copy may have lost. The resume rule judges them."""
+    return bool(numbered_checkpoints(checkpoints_folder(stage)))
+
+
 def complete_checkpoints(stage: Path) -> list[Checkpoint]:
     return [found for found in numbered_checkpoints(checkpoints_folder(stage)) if found.complete]
 

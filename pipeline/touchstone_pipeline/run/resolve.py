@@ -19,26 +19,38 @@ from touchstone_pipeline.stages.base_model import BaseSource, locate_base
 
 
 def resolve_run(
-    recipe: Recipe, folder: Path, home: Path, digests: FileDigests, versions: Versions | None = None
+    recipe: Recipe,
+    folder: Path,
+    home: Path,
+    digests: FileDigests,
+    versions: Versions | None = None,
+    *,
+    queued: bool = False,
 ) -> Run:
-    """Reads every input, and writes nothing."""
+    """Reads every input, and writes nothing. `queued` says that Slurm has jobs for the recorded stages."""
     versions = versions or Versions.of(home)
     base = locate_base(recipe.model.base, digests, versions.edition)
-    return _run(recipe, folder, home, base, digests.of_path, versions)
+    return _run(recipe, folder, home, base, digests.of_path, versions, queued)
 
 
 def sketch_run(recipe: Recipe, folder: Path, home: Path) -> Run:
     """For dry runs: keys come from the inputs' names, so that no input needs to exist."""
     base = BaseSource(weights=recipe.model.base, tokenizer=recipe.model.base)
-    return _run(recipe, folder, home, base, lambda path, _: str(path), Versions.latest())
+    return _run(recipe, folder, home, base, lambda path, _: str(path), Versions.latest(), queued=False)
 
 
 def _run(
-    recipe: Recipe, folder: Path, home: Path, base: BaseSource, digest: Digest, versions: Versions
+    recipe: Recipe,
+    folder: Path,
+    home: Path,
+    base: BaseSource,
+    digest: Digest,
+    versions: Versions,
+    queued: bool,
 ) -> Run:
     folder = folder.resolve()
     before = Run.find(folder)
-    choose = partial(versions.choose, home=home, before=before)
+    choose = partial(versions.choose, home=home, before=before, queued=queued)
     record = RunRecord(
         config=recipe.model_dump(mode="json"),
         base=base,

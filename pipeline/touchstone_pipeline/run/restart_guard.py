@@ -17,20 +17,26 @@ def check_replacement(before: Run, run: Run, *, restart: bool) -> None:
     for name in TRAINING_STAGES:
         if name not in before.stages or name not in run.stages:
             continue
-        checkpoints = complete_checkpoints(before.path(name))
-        # The new key has checkpoints already when a change is taken back. Training then goes on from them.
-        if not checkpoints or complete_checkpoints(run.path(name)):
+        # The new key has progress already when a change is taken back. Training then goes on from there.
+        if not (step := _step_reached(before, name)) or _step_reached(run, name):
             continue
         changes = dict(_changes(name, before, run))
         seconds = _seconds_trained(before, name)
         data_changed_midway = any(changes.values()) and not before.finished(name)
         if (data_changed_midway or seconds > _COSTLY_SECONDS) and not restart:
             raise UserError(
-                f"Stage {name} has reached step {checkpoints[-1].step:,} in {duration(seconds)}, and would "
+                f"Stage {name} has reached step {step:,} in {duration(seconds)}, and would "
                 f"start again because of changes to: {', '.join(changes)}. Take them back to keep that "
                 "training, or pass --restart."
             )
         say(f"Stage {name} starts anew ({', '.join(changes)}). Its checkpoints stay in {before.path(name)}.")
+
+
+def _step_reached(run: Run, stage: str) -> int:
+    """A finished stage's checkpoints may have been deleted for the space."""
+    if run.finished(stage):
+        return max(1, run.final_step(stage))
+    return max((found.step for found in complete_checkpoints(run.path(stage))), default=0)
 
 
 def _seconds_trained(run: Run, stage: str) -> float:

@@ -10,7 +10,12 @@ from touchstone_core.store.locking import exclusive
 from touchstone_data_prep.hub.download import download_sources
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.executors.machine import training_processes
-from touchstone_pipeline.executors.slurm import cluster_world_sizes, profile_of, refuse_active_jobs
+from touchstone_pipeline.executors.slurm import (
+    active_jobs,
+    cluster_world_sizes,
+    profile_of,
+    refuse_active_jobs,
+)
 from touchstone_pipeline.run.folder import Run, load_digests
 from touchstone_pipeline.run.plan import plan
 from touchstone_pipeline.run.preflight import check_data, check_fit, check_this_machine
@@ -82,7 +87,11 @@ def started(
     if on_slurm:
         check_for_cluster(recipes, dry_run=False)
     digests = load_digests(home)
-    runs = [resolve_run(recipe, folder, home, digests, versions) for folder, recipe in recipes.items()]
+    queued = on_slurm and bool(active_jobs(home))
+    runs = [
+        resolve_run(recipe, folder, home, digests, versions, queued=queued)
+        for folder, recipe in recipes.items()
+    ]
     if check:
         check(runs)
     if not on_slurm:
@@ -111,5 +120,7 @@ def _download(runs: Sequence[Run]) -> None:
 
 
 def _is_recorded(run: Run) -> bool:
-    before = Run.find(run.folder)
-    return before is not None and (before.recipe, before.stages) == (run.recipe, run.stages)
+    if not (before := Run.find(run.folder)):
+        return False
+    before_ids, ids = ([stage.id for stage in each.stages.values()] for each in (before, run))
+    return (before.recipe, before_ids) == (run.recipe, ids)

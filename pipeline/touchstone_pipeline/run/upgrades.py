@@ -8,7 +8,7 @@ from touchstone_core.errors import UserError
 from touchstone_core.progress import warn
 from touchstone_core.store.manifest import MANIFEST_FILE
 from touchstone_core.store.stored import Stored
-from touchstone_core.training.checkpoints import complete_checkpoints
+from touchstone_core.training.checkpoints import has_checkpoints
 from touchstone_pipeline.packaged import LATEST_EDITION, say_newer
 from touchstone_pipeline.run.folder import RUN_FILE, Run, is_study, stages_folder
 from touchstone_pipeline.run.graph import Stage
@@ -47,16 +47,17 @@ class Versions(Stored):
     def keep_in(self, home: Path) -> None:
         self.save(home / _VERSIONS_FILE)
 
-    def choose(self, candidates: Sequence[Stage], home: Path, before: Run | None) -> Stage:
-        """The oldest candidate under whose key the run has stored work, or else the last, today's."""
+    def choose(self, candidates: Sequence[Stage], home: Path, before: Run | None, queued: bool) -> Stage:
+        """The oldest candidate under whose key the run has work or `queued` jobs. Else the last, today's."""
 
         def has_work(stage: Stage) -> bool:
             folder = stages_folder(home) / stage.id
-            if (folder / MANIFEST_FILE).is_file() or complete_checkpoints(folder):
+            if (folder / MANIFEST_FILE).is_file() or has_checkpoints(folder):
                 return True
+            if not before or stage.name not in before.stages or before.stages[stage.name].key != stage.key:
+                return False
             # Its folder may have been deleted for the space, while training that rests on it stands.
-            recorded = before.stages.get(stage.name) if before else None
-            return bool(before and recorded and recorded.key == stage.key and _trained_on(before, stage.name))
+            return queued or bool(_trained_on(before, stage.name))
 
         oldest = self.revisions.get(candidates[0].name, 1)
         kept = (stage for stage in candidates[:-1] if stage.revision >= oldest and has_work(stage))
@@ -70,7 +71,7 @@ def _trained_on(run: Run, name: str) -> list[str]:
         if decided & stage.inputs["stages"].keys():
             decided.add(stage.name)
     trained = (each for each in TRAINING_STAGES if each in decided - {name})
-    return [each for each in trained if run.finished(each) or complete_checkpoints(run.path(each))]
+    return [each for each in trained if run.finished(each) or has_checkpoints(run.path(each))]
 
 
 def announce_revisions(runs: Sequence[Run], versions: Versions) -> None:
