@@ -2,17 +2,24 @@
 
 import json
 import shutil
+from unittest.mock import Mock
 
 import pytest
 import yaml
 
-from tests.support.environment import touchstone
 from tests.support.old_transformers import assert_same_in_old_transformers
+from tests.support.pretraining import train
+from tests.support.tuning_driver import Case, run_cases
+from touchstone_core.errors import Paused
 from touchstone_core.formats.summaries import RunSummary
 from touchstone_core.training.log import read_log
+from touchstone_pipeline.checkpoint_eval.evaluate import evaluate_by_name
+from touchstone_pipeline.checkpoint_eval.models import pending_models
+from touchstone_pipeline.commands._runs import requested_run
 from touchstone_pipeline.config.files import load_recipe
+from touchstone_pipeline.executors.local import run_locally, run_stages
 from touchstone_pipeline.packaged import SAMPLE
-from touchstone_pipeline.run.folder import Run
+from touchstone_pipeline.run.start import started
 from touchstone_pipeline.stages.tiny_model import build_tiny_model
 from touchstone_pretrain.model_config import read_pretrainable
 
@@ -68,16 +75,41 @@ def write_recipe(folder):
     return folder / "recipe.yaml"
 
 
-def test_qwen3_and_llama_pass_the_whole_recipe_and_come_out_as_they_went_in(shared_data, tmp_path):
-    real, written = shared_data / "chat-templates", []
+def run_until_tuning(folder, monkeypatch):
+    """Returns the run and its tuning job. Pretraining's ranks are forked, which spares their imports."""
+    out, recipe, versions = requested_run(str(write_recipe(folder)), folder / "run", [], upgrade=False)
+    tuning = Mock(side_effect=Paused("later"))
+    monkeypatch.setattr("touchstone_pretrain.stage.run_workers", lambda _, __, job, *rest: train(job))
+    monkeypatch.setattr("touchstone_sft.stage.run_workers", tuning)
+    with (
+        started({out: recipe}, out, on_slurm=False, restart=False, versions=versions) as (run,),
+        pytest.raises(Paused),
+    ):
+        run_stages(run, [name for name, stage in run.stages.items() if not stage.is_evaluation])
+    return run, tuning.call_args.args[2]
+
+
+def test_qwen3_and_llama_pass_the_whole_recipe_and_come_out_as_they_went_in(
+    shared_data, tmp_path, monkeypatch
+):
+    """Starting the engines is most of a run's cost, so the two share their processes."""
+    real, runs, cases, written = shared_data / "chat-templates", [], [], []
     for config, template in [("Qwen3-0.6B", "Qwen3-0.6B"), ("Llama-3.1-8B", "Llama-3.2-3B-Instruct")]:
-        folder = tmp_path / config
-        write_model(folder / "base", real / config, real / template)
-        touchstone("run", write_recipe(folder), "--out", folder / "run")
+        write_model(tmp_path / config / "base", real / config, real / template)
+        run, job = run_until_tuning(tmp_path / config, monkeypatch)
+        runs.append(run)
+        cases.append(Case(job=job))
+    run_cases(cases, tmp_path / "driver", processes=1)
+    for run in runs:
+        folder = run.folder.parent
+        run_stages(run, ["sft"])
+        for model in pending_models(run):
+            evaluate_by_name(run, model.name)
+        run_locally([run])
         assert RunSummary.load(folder / "run" / "summary.json").finished
         held_out = [each.validation_loss for each in read_log(folder / "run" / "pretrain")[1]]
         assert held_out[-1] < held_out[0]
-        written += (models := [Run.open(folder / "run").path("export") / "model", folder / "run" / "model"])
+        written += (models := [run.path("export") / "model", folder / "run" / "model"])
         assert [read_pretrainable(model) for model in models] == [read_pretrainable(folder / "base")] * 2
     assert_same_in_old_transformers(written)
 
