@@ -32,9 +32,9 @@ LLAMA_TOKENS = ["<|begin_of_text|>", "<|start_header_id|>", "<|end_header_id|>",
 
 
 def write_model(folder, real, template):
-    """The real config in the keys of transformers 4, with only its sizes and token ids changed."""
+    """The real config, with only its sizes and token ids changed. Llama's is as transformers 5 saves it."""
     from tokenizers.processors import TemplateProcessing
-    from transformers import AutoTokenizer, PreTrainedTokenizerFast
+    from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerFast
 
     config = json.loads((real / "config.json").read_text())
     sizes = SIZES | {"tie_word_embeddings": config["tie_word_embeddings"]}
@@ -57,6 +57,8 @@ def write_model(folder, real, template):
     tokenizer.save_pretrained(folder)
     ids = {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id}
     (folder / "config.json").write_text(json.dumps(config | sizes | ids | {"torch_dtype": "float32"}))
+    if config["model_type"] == "llama":
+        AutoConfig.from_pretrained(folder).save_pretrained(folder)
 
 
 def write_recipe(folder):
