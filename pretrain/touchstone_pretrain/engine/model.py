@@ -165,7 +165,7 @@ def named_parameters(model: Any) -> Iterator[tuple[str, Any]]:
     return ((checkpoint_name(name, first_layer), parameter) for name, parameter in model.named_parameters())
 
 
-def mapped_parameters(model: Any, shape: ModelShape) -> Iterator[tuple[torch.nn.Parameter, list[Piece]]]:
+def mapped_parameters(model: Any, shape: ModelShape) -> Iterator[tuple[Any, list[Piece]]]:
     """Each parameter of this process, with where its parts lie in the Hugging Face model."""
     rank, ranks = parallel_state.get_tensor_model_parallel_rank(), model.config.tensor_model_parallel_size
     return ((parameter, pieces(name, shape, rank, ranks)) for name, parameter in named_parameters(model))
