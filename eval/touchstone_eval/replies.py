@@ -13,7 +13,7 @@ from touchstone_core.store.stored import Stored
 REPLIES_FILE = "replies.jsonl"
 
 Header = TypeVar("Header", bound=Stored)
-Record = TypeVar("Record", bound=BaseModel)
+RecordT = TypeVar("RecordT", bound=BaseModel)
 
 
 class RepliesHeader(Stored):
@@ -84,12 +84,12 @@ class Reply(BaseModel):
 
 
 def read_replies(path: Path) -> tuple[RepliesHeader, list[Reply]]:
-    return read_records(path, RepliesHeader, Reply)
+    return read_row_journal(path, RepliesHeader, Reply)
 
 
-def read_records(
-    path: Path, header_type: type[Header], record_type: type[Record]
-) -> tuple[Header, list[Record]]:
+def read_row_journal(
+    path: Path, header_type: type[Header], record_type: type[RecordT]
+) -> tuple[Header, list[RecordT]]:
     header, documents = read_journal(path, header_type)
     records = []
     for number, document in enumerate(documents, start=2):

@@ -20,7 +20,7 @@ class Entry(BaseModel):
     cancelled: bool = False
 
 
-class Ledger(Stored):
+class JobLedger(Stored):
     FORMAT = "touchstone-slurm-jobs"
 
     jobs: dict[str, Entry] = {}

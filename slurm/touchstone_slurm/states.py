@@ -11,7 +11,7 @@ from touchstone_core.progress import warn
 from touchstone_slurm import units
 from touchstone_slurm.client import NoSlurm, SlurmError, table
 from touchstone_slurm.job import JobFiles
-from touchstone_slurm.ledger import Entry, Ledger
+from touchstone_slurm.ledger import Entry, JobLedger
 
 State = Literal["running", "pending", "failed", "cancelled", "unknown", "completed"]
 # An array is in the first of these states that any of its tasks is in.
@@ -86,7 +86,7 @@ def read_queue(folder: Path, names: Collection[str]) -> Queue:
 
 def job_states(folder: Path, *, certain: bool = False) -> dict[str, JobState]:
     """With `certain`, a controller that does not answer is an error. Else the scripts' notes serve."""
-    ledger = Ledger.of(folder)
+    ledger = JobLedger.of(folder)
     try:
         queue = read_queue(folder, ledger.jobs)
     except (NoSlurm, SlurmError) as error:
@@ -99,7 +99,7 @@ def job_states(folder: Path, *, certain: bool = False) -> dict[str, JobState]:
 
 
 def states_from(
-    folder: Path, ledger: Ledger, queue: Queue, *, ask_accounting: bool = True
+    folder: Path, ledger: JobLedger, queue: Queue, *, ask_accounting: bool = True
 ) -> dict[str, JobState]:
     ids = {name: _job_id(entry, queue.get(name, [])) for name, entry in ledger.jobs.items()}
     tasks = {

@@ -15,7 +15,7 @@ from touchstone_core.store.locking import exclusive
 from touchstone_slurm.checks import check_profile
 from touchstone_slurm.client import SlurmError, sbatch, slurm
 from touchstone_slurm.job import Job, JobFiles, in_order
-from touchstone_slurm.ledger import Entry, Ledger
+from touchstone_slurm.ledger import Entry, JobLedger
 from touchstone_slurm.profile import ClusterProfile
 from touchstone_slurm.scripts import write_scripts
 from touchstone_slurm.states import JobState, Queue, read_queue, states_from
@@ -39,7 +39,7 @@ def submit(
     """
     jobs = in_order(jobs)
     with exclusive(folder, "submit", wait=True):
-        ledger = Ledger.of(folder)
+        ledger = JobLedger.of(folder)
         for job in jobs:
             ledger.jobs.setdefault(job.name, _entry(job))
         involved = {name for job in jobs for name in (job.name, *job.after_ok, *job.after_any)}
@@ -75,11 +75,11 @@ def submit(
 
 def cancel(folder: Path) -> list[str]:
     """Stop this folder's jobs and wait until they are gone. Returns their names."""
-    if not Ledger.of(folder).jobs:
+    if not JobLedger.of(folder).jobs:
         return []
     stopped: dict[str, None] = {}
     with exclusive(folder, "submit", wait=True):
-        ledger = Ledger.of(folder)
+        ledger = JobLedger.of(folder)
         queue = read_queue(folder, ledger.jobs)
         # A job can requeue itself just as it is cancelled, so look again.
         for _ in range(5):
@@ -109,12 +109,12 @@ def _entry(job: Job) -> Entry:
     )
 
 
-def _waits_for_end(job: Job, ledger: Ledger) -> list[str]:
+def _waits_for_end(job: Job, ledger: JobLedger) -> list[str]:
     return [*job.after_any, *(name for name, entry in ledger.jobs.items() if job.name in entry.before)]
 
 
 def _to_submit(
-    jobs: list[Job], ledger: Ledger, states: dict[str, JobState], redo_completed: bool
+    jobs: list[Job], ledger: JobLedger, states: dict[str, JobState], redo_completed: bool
 ) -> list[Job]:
     fresh: dict[str, Job] = {}
     for job in jobs:
@@ -133,7 +133,7 @@ def _to_submit(
     return list(fresh.values())
 
 
-def _submit(job: Job, profile: ClusterProfile, folder: Path, ledger: Ledger, live: dict[str, str]) -> str:
+def _submit(job: Job, profile: ClusterProfile, folder: Path, ledger: JobLedger, live: dict[str, str]) -> str:
     files = JobFiles(folder, job.name)
     for note in files.state.iterdir():
         note.unlink()
@@ -174,7 +174,7 @@ def _scancel(states: list[JobState]) -> None:
             slurm("scancel", str(state.job_id))
 
 
-def _settled_queue(folder: Path, ledger: Ledger, names: Collection[str]) -> Queue:
+def _settled_queue(folder: Path, ledger: JobLedger, names: Collection[str]) -> Queue:
     """The queue, once none of `names` is in the middle of ending."""
     deadline = time.monotonic() + _ENDING_SECONDS
     pause = 0.2

@@ -14,7 +14,7 @@ from touchstone_core.reading import read_yaml
 from touchstone_slurm import ClusterProfile, Job, cancel, check_profile, job_states, write_scripts
 from touchstone_slurm.checks import leaves_room
 from touchstone_slurm.client import sbatch
-from touchstone_slurm.ledger import Ledger
+from touchstone_slurm.ledger import JobLedger
 
 pytestmark = pytest.mark.slow
 
@@ -94,7 +94,7 @@ def test_cancel_stops_only_its_own_jobs(run, make_run):
     cancel(run.folder)
     run.submit(run.job("work", "note ran; hold", array=2), run.job("report", after_any=["work"]))
     # One id has been reused, and a kill kept another from the ledger.
-    ledger = Ledger.of(run.folder)
+    ledger = JobLedger.of(run.folder)
     ledger.jobs["old"].job_id, ledger.jobs["work"].job_id = other.id("old"), None
     ledger.store(run.folder)
     run.wait_for("work", "ran", 2)

@@ -51,7 +51,7 @@ class SourceCount(BaseModel):
     validation_tokens: int
 
 
-class Origin(BaseModel):
+class Provenance(BaseModel):
     """Where a source of text or of instructions comes from, and on what terms."""
 
     source: str
@@ -67,7 +67,7 @@ class Origin(BaseModel):
         return f"{self.source}: {self.dataset or 'local files'}{commit}. Licence: {self.licence.rstrip('.')}."
 
 
-def origin_counts(origins: list[Origin]) -> dict[str, Any]:
+def origin_counts(origins: list[Provenance]) -> dict[str, Any]:
     """For a stage's manifest, where the model card finds them."""
     return {ORIGINS: [origin.model_dump() for origin in origins]} if origins else {}
 
@@ -126,7 +126,7 @@ class DataCard(Stored):
     contamination: dict[str, Contamination]
     # Such as that a source still looks like code or markup.
     warnings: list[str] = []
-    origins: list[Origin] = []
+    origins: list[Provenance] = []
     classifiers: dict[str, ClassifierTest] = {}
 
 

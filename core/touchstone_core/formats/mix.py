@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from touchstone_core.errors import UserError
 from touchstone_core.formats.chat import ChatFormat, Message, Tools
-from touchstone_core.formats.corpus import Origin
+from touchstone_core.formats.corpus import Provenance
 from touchstone_core.store.stored import Stored
 
 MIX_CARD_FILE = "mix-card.json"
@@ -46,7 +46,7 @@ class MixCard(Stored):
     notes: list[str]
     # A digest of both files of rows. Tuning refuses to resume when it has changed.
     content: str
-    origins: list[Origin] = []
+    origins: list[Provenance] = []
 
     @property
     def train_rows(self) -> int:

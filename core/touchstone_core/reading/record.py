@@ -35,10 +35,10 @@ def absent(required: Required, names: Iterable[str]) -> list[str]:
 
 def require_columns(path: Path, names: list[str], required: Required) -> None:
     if missing := " and no ".join(absent(required, names)):
-        raise MissingColumn(f"{path} has no column {missing}, only {listed(names)}. Add or rename it.")
+        raise MissingColumn(f"{path} has no column {missing}, only {quoted(names)}. Add or rename it.")
 
 
-def listed(names: Iterable[str]) -> str:
+def quoted(names: Iterable[str]) -> str:
     return ", ".join(repr(name[:40]) for name in list(names)[:20]) or "nothing"
 
 
@@ -76,7 +76,7 @@ class Record(Mapping[str, Any]):
     def text(self, key: str, default: str | None = None) -> str:
         """The value as written. Without a `default`, a missing or null value is an error."""
         if (value := self.get(key)) is None and default is None:
-            found = "is null. Give it a value" if key in self else f"is missing. The row has {listed(self)}"
+            found = "is null. Give it a value" if key in self else f"is missing. The row has {quoted(self)}"
             raise self.error(f"'{key}' {found}.")
         if isinstance(value, list | dict):
             raise self.error(f"'{key}' is {'a list' if isinstance(value, list) else 'an object'}, not text.")
@@ -88,7 +88,7 @@ class Record(Mapping[str, Any]):
     def __getitem__(self, key: str) -> Any:
         names = [key] if key in self.fields else [name for name in self if folded(name) == folded(key)]
         if len(names) > 1:
-            raise self.error(f"'{key}' could be any of {listed(names)}. Rename all but one.")
+            raise self.error(f"'{key}' could be any of {quoted(names)}. Rename all but one.")
         return self.fields[names[0] if names else key]
 
     def __iter__(self) -> Iterator[str]:

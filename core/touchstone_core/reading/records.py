@@ -9,7 +9,7 @@ from typing import IO
 from touchstone_core.errors import UserError
 from touchstone_core.reading import limits, streams
 from touchstone_core.reading.json_files import json_records
-from touchstone_core.reading.record import Record, Required, Rows, absent, listed, require_columns
+from touchstone_core.reading.record import Record, Required, Rows, absent, quoted, require_columns
 from touchstone_core.reading.tables import csv_records, workbook_records
 
 RECORD_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".json", ".jsonl", ".ndjson")
@@ -22,7 +22,7 @@ def read_records(
     `on_bad_line`. Damage that hides an unknown number of rows is always an error."""
     for row in file_rows(path, required):
         if isinstance(row, Record) and row.json_source and (missing := absent(required, row.fields)):
-            row = row.error(f"the row has no {' and no '.join(missing)}. It has {listed(row.fields)}.")
+            row = row.error(f"the row has no {' and no '.join(missing)}. It has {quoted(row.fields)}.")
         if isinstance(row, Record):
             yield row
         elif on_bad_line:

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from touchstone_core.errors import UserError
 from touchstone_core.reading import limits, streams
-from touchstone_core.reading.record import Record, Required, Rows, absent, as_text, listed, require_columns
+from touchstone_core.reading.record import Record, Required, Rows, absent, as_text, quoted, require_columns
 
 # A row's number in its file, and its cells.
 Cells = tuple[int, list[str]]
@@ -108,7 +108,7 @@ def workbook_records(file: IO[bytes], path: Path, required: Required) -> Rows:
     faults = {sheet: (len(absent(required, names)), len(names) == 1) for sheet, (_, names) in headers.items()}
     tables = [sheet for sheet in faults if faults[sheet] == min(faults.values())]
     if len(tables) > 1 and not faults[tables[0]][0]:
-        raise UserError(f"{path} has several sheets ({listed(s.title for s in tables)}). Hide all but one.")
+        raise UserError(f"{path} has several sheets ({quoted(s.title for s in tables)}). Hide all but one.")
     for sheet in tables:
         start, names = headers[sheet]
         rows = ((number, cells + [""] * len(names)) for number, cells in _rows(sheet, path) if number > start)

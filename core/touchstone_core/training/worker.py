@@ -16,7 +16,7 @@ from touchstone_core.progress import warn
 from touchstone_core.store.atomic import write_text
 from touchstone_core.store.stored import Stored
 
-Job = TypeVar("Job", bound=BaseModel)
+JobT = TypeVar("JobT", bound=BaseModel)
 NEEDS_GPU = "TOUCHSTONE_NEEDS_GPU"
 
 
@@ -51,7 +51,7 @@ def relay_warnings(stage: Path) -> None:
         file.unlink()
 
 
-def worker_main(job_type: type[Job], work: Callable[[Job], None]) -> None:
+def worker_main(job_type: type[JobT], work: Callable[[JobT], None]) -> None:
     """Run `work` on the job named on the command line, and tell the launcher how it ended."""
     job_file = Path(sys.argv[1])
     if (parent := os.getppid()) == 1:

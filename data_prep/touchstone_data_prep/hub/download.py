@@ -12,7 +12,7 @@ from pathlib import Path
 
 from touchstone_core.download import FetchError, download, open_session
 from touchstone_core.errors import TouchstoneError, UserError, require_extra
-from touchstone_core.formats.corpus import Origin
+from touchstone_core.formats.corpus import Provenance
 from touchstone_core.progress import Advance, progress, say
 from touchstone_core.store.fingerprint import fingerprint
 from touchstone_core.store.locking import exclusive
@@ -73,7 +73,7 @@ def stored_listing(source: SourceSettings, out: Path | None) -> Listing:
     return listing
 
 
-def origins(sources: SourcesByName, out: Path) -> list[Origin]:
+def origins(sources: SourcesByName, out: Path) -> list[Provenance]:
     """Of the sources that come from the hub or state a licence."""
     return [
         origin(name, source, stored_listing(source, out) if source.is_on_hub else None)

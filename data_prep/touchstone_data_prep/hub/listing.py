@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from touchstone_core.errors import UserError, require_extra
-from touchstone_core.formats.corpus import Origin
+from touchstone_core.formats.corpus import Provenance
 from touchstone_core.progress import listed
 from touchstone_core.store.stored import Stored
 from touchstone_data_prep.hub.settings import SourceSettings
@@ -49,7 +49,7 @@ def downloads_folder() -> Path:
     return Path(constants.HF_ASSETS_CACHE).absolute() / "touchstone-gpt"
 
 
-def origin(name: str, source: SourceSettings, listing: Listing | None = None) -> Origin:
+def origin(name: str, source: SourceSettings, listing: Listing | None = None) -> Provenance:
     """A tag that the config's licence does not mention is shown beside it, in case the terms have changed."""
     tags = ", ".join(listing.licence_tags) if listing else ""
     licence = source.licence or tags or ("none stated" if listing else "not given in the config")
@@ -57,7 +57,7 @@ def origin(name: str, source: SourceSettings, listing: Listing | None = None) ->
         licence += f" (the hub's tag: {tags})"
     dataset = source.dataset if source.is_on_hub else None
     revision = listing.commit if listing else dataset and source.revision
-    return Origin(source=name, dataset=dataset, revision=revision, licence=licence)
+    return Provenance(source=name, dataset=dataset, revision=revision, licence=licence)
 
 
 def list_source(source: SourceSettings) -> Listing:

@@ -10,7 +10,7 @@ from touchstone_core.errors import TouchstoneError
 from touchstone_core.store.fingerprint import fingerprint
 from touchstone_eval.prompts.question import Question
 from touchstone_eval.prompts.reasoning import Thought, split_reasoning
-from touchstone_eval.prompts.token_ids import Encoder, Prompt
+from touchstone_eval.prompts.token_ids import Prompt, PromptEncoder
 from touchstone_eval.settings import ModelSettings
 
 
@@ -59,7 +59,7 @@ class Model(ABC):
     # The digest of all in the model that decides a reply.
     identity: str
     dtype: str | None = None
-    encoder: Encoder | None = None
+    encoder: PromptEncoder | None = None
 
     def __init__(self, name: str, settings: ModelSettings, weights: str) -> None:
         self.name, self.settings, self._weights = name, settings, weights

@@ -14,7 +14,7 @@ _ANSWER_CUE = re.compile(
 )
 
 
-def read_text(reply: str, chain_of_thought: bool = False) -> str:
+def read_free_text(reply: str, chain_of_thought: bool = False) -> str:
     """The reply without its thinking and its heading. Reasoning that was asked for ends at the last cue."""
     text = without_thinking(reply)
     if chain_of_thought:

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from touchstone_core.store.fingerprint import fingerprint
 from touchstone_core.store.stored import Stored
-from touchstone_eval.replies import Reply, read_records
+from touchstone_eval.replies import Reply, read_row_journal
 from touchstone_eval.task import Task
 
 VERDICTS_FILE = "verdicts.jsonl"
@@ -58,7 +58,7 @@ def read_verdicts(
     """The verdicts on exactly these replies, by row id and sample. None if the task was never judged."""
     if not (folder / file).is_file():
         return None
-    header, verdicts = read_records(folder / file, VerdictsHeader, Verdict)
+    header, verdicts = read_row_journal(folder / file, VerdictsHeader, Verdict)
     current = {(reply.id, reply.sample): judged_digest(reply) for reply in replies}
     return header, {(v.id, v.sample): v for v in verdicts if current.get((v.id, v.sample)) == v.judged}
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from statistics import fmean, median_low
 
-from touchstone_eval.extract.texts import read_text
+from touchstone_eval.extract.texts import read_free_text
 from touchstone_eval.kinds.baselines import answering_alike, score_of
 from touchstone_eval.kinds.record import Answered, AnswerKind, Mark, Scorer
 from touchstone_eval.replies import Reply
@@ -15,7 +15,7 @@ def _scorer(answered: Answered) -> Scorer:
     language = answered.task.language
 
     def mark(text: str, row: Reply) -> Mark:
-        answer, gold = read_text(text, answered.chain_of_thought), read_text(row.gold) or row.gold
+        answer, gold = read_free_text(text, answered.chain_of_thought), read_free_text(row.gold) or row.gold
         rouge = overlap.strict_rouge(answer, gold)
         counts = {"rows": 1, **rouge, **overlap.bleu_counts(answer, gold, language)}
         return Mark(answer or None, rouge["rougeL"], counts, gold)

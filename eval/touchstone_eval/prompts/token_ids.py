@@ -39,7 +39,7 @@ class Prompt:
         return replace(self, question=replace(self.question, sampling=sampling))
 
 
-class Encoder:
+class PromptEncoder:
     def __init__(self, tokenizer: Any, settings: ModelSettings, context_tokens: int) -> None:
         self.tokenizer, self.context_tokens = tokenizer, context_tokens
         chat, thinking = chat_format(tokenizer, settings.template), _THINKING[settings.thinking]

@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 
 from touchstone_core.progress import one_line
 from touchstone_eval.report.blocks import Chart, Label
-from touchstone_eval.report.table import Conclusion, Mark, Number
+from touchstone_eval.report.table import Caveat, Conclusion, Number
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 SERIES = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
@@ -134,7 +134,7 @@ def distinct_label(text: str, others: Iterable[str]) -> str:
 
 def marked(text: str, *numbers: Number | None) -> str:
     """A figure travels without the page, so its labels spell out the marks of what they name."""
-    words = [mark.word for mark in Mark if any(number and mark in number.marks for number in numbers)]
+    words = [mark.word for mark in Caveat if any(number and mark in number.marks for number in numbers)]
     return f"{text} ({', '.join(words)})" if words else text
 
 

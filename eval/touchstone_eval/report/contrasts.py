@@ -9,7 +9,7 @@ from touchstone_core.errors import UserError
 from touchstone_core.store.fingerprint import fingerprint
 from touchstone_eval.report.scores import main_averages, some_tasks
 from touchstone_eval.report.sources import ScoredModel
-from touchstone_eval.report.table import Conclusion, Mark, Number
+from touchstone_eval.report.table import Caveat, Conclusion, Number
 from touchstone_eval.results import Protocol
 from touchstone_eval.statistics import Comparison, Difference, compare
 from touchstone_eval.statistics.comparison import BY_LINE, NOT_SCORED
@@ -63,24 +63,24 @@ def _compare(
 
 
 def delta(difference: Difference) -> Number:
-    by_mark: dict[Mark, list[str]] = {}
+    by_mark: dict[Caveat, list[str]] = {}
     for remark in dict.fromkeys(difference.marks):
         by_mark.setdefault(_mark(remark), []).append(remark)
-    marks = {mark: "; ".join(by_mark[mark]) for mark in Mark if mark in by_mark}
+    marks = {mark: "; ".join(by_mark[mark]) for mark in Caveat if mark in by_mark}
     return Number(difference.delta, difference.low, difference.high, signed=True, marks=marks)
 
 
 def with_marks(number: Number, *scores: Number | None) -> Number:
     """A difference is as partial as the scores that it is taken from."""
     theirs = {mark: why for score in scores if score for mark, why in score.marks.items()}
-    marks = {mark: why for mark, why in theirs.items() if mark is Mark.PARTIAL} | number.marks
-    return replace(number, marks={mark: marks[mark] for mark in Mark if mark in marks})
+    marks = {mark: why for mark, why in theirs.items() if mark is Caveat.PARTIAL} | number.marks
+    return replace(number, marks={mark: marks[mark] for mark in Caveat if mark in marks})
 
 
-def _mark(remark: str) -> Mark:
+def _mark(remark: str) -> Caveat:
     if "different" in remark or remark == BY_LINE:
-        return Mark.UNLIKE
-    return Mark.LEAKED if "leaked" in remark else Mark.PARTIAL
+        return Caveat.UNLIKE
+    return Caveat.LEAKED if "leaked" in remark else Caveat.PARTIAL
 
 
 def caveats(comparison: Comparison) -> list[str]:
@@ -88,7 +88,7 @@ def caveats(comparison: Comparison) -> list[str]:
     tasks: dict[str, list[str]] = {}
     for id, difference in comparison.tasks.items():
         for remark in difference.marks:
-            if _mark(remark) is Mark.UNLIKE:
+            if _mark(remark) is Caveat.UNLIKE:
                 tasks.setdefault(remark, []).append(id)
     sentences = [f"{remark.capitalize()} in {some_tasks(ids)}." for remark, ids in tasks.items()]
     left_out: dict[str, list[str]] = {}

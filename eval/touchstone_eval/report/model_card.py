@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 import yaml
 
-from touchstone_core.formats.corpus import ORIGIN_COLUMNS, ORIGINS, Origin
+from touchstone_core.formats.corpus import ORIGIN_COLUMNS, ORIGINS, Provenance
 from touchstone_core.models import looks_like_path
 from touchstone_core.progress import warn
 from touchstone_core.store.atomic import write_text
@@ -18,7 +18,7 @@ from touchstone_eval.report.sections.leaderboard import benchmark_sections, lead
 from touchstone_eval.report.sections.provenance import dotted
 from touchstone_eval.report.sections.summary import contrast_card, run_status, score_card
 from touchstone_eval.report.sources import ReportedRun, ScoredModel
-from touchstone_eval.report.table import Line, Table, cell_text, columns
+from touchstone_eval.report.table import Table, TableLine, cell_text, columns
 from touchstone_eval.report.table_formats import markdown, markdown_text
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -53,10 +53,12 @@ def model_card_text(run: ReportedRun, contrasts: Sequence[Contrast]) -> str:
         # A card gets published, and a local path means nothing to its readers.
         base = PurePath(base).name or "a base model"
     counts = (manifest.counts for manifest in run.summary.manifests.values())
-    origins = [Origin(**origin) for each in counts for origin in each.get(ORIGINS, [])]
+    origins = [Provenance(**origin) for each in counts for origin in each.get(ORIGINS, [])]
     if datasets := sorted({origin.dataset for origin in origins if origin.dataset}):
         header["datasets"] = datasets
-    licences = Table("licences", "Licences", columns(*ORIGIN_COLUMNS), [Line([*o.cells()]) for o in origins])
+    licences = Table(
+        "licences", "Licences", columns(*ORIGIN_COLUMNS), [TableLine([*o.cells()]) for o in origins]
+    )
     parts = [
         f"---\n{yaml.safe_dump(header, allow_unicode=True)}---",
         f"# {markdown_text(run.summary.name)}",

@@ -16,7 +16,7 @@ from touchstone_eval.report.scores import (
     task_title,
 )
 from touchstone_eval.report.sources import ScoredModel, scorer_versions
-from touchstone_eval.report.table import Column, Line, Number, Table, columns, counted
+from touchstone_eval.report.table import Column, Number, Table, TableLine, columns, counted
 from touchstone_eval.results import Protocol
 from touchstone_eval.statistics import holm
 from touchstone_eval.statistics.paired import SIGNIFICANCE
@@ -65,10 +65,10 @@ def paper_table(
             Column("Model"),
             *(Column(name, title) if name else Column(title) for title, name in titles),
         ]
-        lines = [Line([model.name, *(scores[model] for scores in grid)]) for model in models]
+        lines = [TableLine([model.name, *(scores[model] for scores in grid)]) for model in models]
     else:
         header = columns("Task", "Metric", *(model.name for model in models))
-        lines = [Line([*title, *scores.values()]) for title, scores in zip(titles, grid, strict=True)]
+        lines = [TableLine([*title, *scores.values()]) for title, scores in zip(titles, grid, strict=True)]
     scorer = "the strict protocol" if protocol == "strict" else "the authors' released scoring rules"
     notes = _notes(models, measures, average, protocol)
     return Table(f"scores-{protocol}", f"Scores in percent, under {scorer}", header, lines, notes)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from touchstone_eval.benchmarks import BENCHMARKS, OWN, TASKS, benchmark_of, paper_sizes
 from touchstone_eval.report.sources import ScoredModel
-from touchstone_eval.report.table import Mark, Number, RowFilter, counted
+from touchstone_eval.report.table import Caveat, Number, RowFilter, counted
 from touchstone_eval.results import Protocol, TaskResult
 
 # Settings that change what a score measures. A template or a token limit belongs to the model.
@@ -98,13 +98,13 @@ def task_score(
         return None
     marks = _row_marks(id, task)
     if protocol == "strict" and metric == task.headline and task.baseline and not task.beats_baseline:
-        marks[Mark.TRIVIAL] = (
+        marks[Caveat.TRIVIAL] = (
             f"The interval does not lie above {task.baseline.value:.3f}, the score of: {task.baseline.name}."
         )
     if difference := _unlike(model, id, peers):
-        marks[Mark.UNLIKE] = difference
+        marks[Caveat.UNLIKE] = difference
     elif protocol == "paper" and task.not_comparable:
-        marks[Mark.UNLIKE] = task.not_comparable
+        marks[Caveat.UNLIKE] = task.not_comparable
     low, high = task.intervals.get(protocol, {}).get(metric, (None, None))
     score = Number(scores[metric], low, high, marks=marks, rows=RowFilter(model.name, [id]))
     if protocol == "paper":
@@ -120,32 +120,32 @@ def average_score(
         return None
     tasks = {id: model.results.tasks[id] for id in average.tasks}
     marks = {}
-    sampled = [id for id, task in tasks.items() if Mark.PARTIAL in _row_marks(id, task)]
+    sampled = [id for id, task in tasks.items() if Caveat.PARTIAL in _row_marks(id, task)]
     lacks = [
         f"The average lacks {some_tasks(average.missing)}." if average.missing else "",
         f"Only some of the rows of {some_tasks(sampled)}." if sampled else "",
     ]
     if any(lacks):
-        marks[Mark.PARTIAL] = " ".join(lacks).strip()
+        marks[Caveat.PARTIAL] = " ".join(lacks).strip()
     if leaked := [id for id, task in tasks.items() if task.leaked_rows]:
-        marks[Mark.LEAKED] = f"Some rows of {some_tasks(leaked)} occur in training data."
+        marks[Caveat.LEAKED] = f"Some rows of {some_tasks(leaked)} occur in training data."
     first = next((peer for peer in peers if name in peer.results.averages), model)
     if set(first.results.averages[name].tasks) != set(tasks):
-        marks[Mark.UNLIKE] = f"An average of other tasks than that of {first.name}."
+        marks[Caveat.UNLIKE] = f"An average of other tasks than that of {first.name}."
     elif unlike := [id for id in tasks if _unlike(model, id, [first])]:
-        marks[Mark.UNLIKE] = f"Other rows, prompts or scoring than {first.name} in {some_tasks(unlike)}."
+        marks[Caveat.UNLIKE] = f"Other rows, prompts or scoring than {first.name} in {some_tasks(unlike)}."
     rows = RowFilter(model.name, average.tasks)
     if protocol == "strict":
         inferred = model.results.inferred(tasks)
         return Number(average.strict, average.low, average.high, marks=marks, inferred=inferred, rows=rows)
     if incomparable := [id for id, task in tasks.items() if task.not_comparable]:
         marks.setdefault(
-            Mark.UNLIKE, f"The published figure measures otherwise in {some_tasks(incomparable)}."
+            Caveat.UNLIKE, f"The published figure measures otherwise in {some_tasks(incomparable)}."
         )
     return None if average.paper is None else Number(average.paper, marks=marks, rows=rows)
 
 
-def _row_marks(id: str, task: TaskResult) -> dict[Mark, str]:
+def _row_marks(id: str, task: TaskResult) -> dict[Caveat, str]:
     marks = {}
     # A file of predictions does not say how much of the split it covers.
     whole = 0 if benchmark_of(task) is OWN else paper_sizes(id).get("eval", 0)
@@ -160,9 +160,9 @@ def _row_marks(id: str, task: TaskResult) -> dict[Mark, str]:
         task.partial or "",
     ]
     if reason := " ".join(filter(None, lacks)) or fewer:
-        marks[Mark.PARTIAL] = reason
+        marks[Caveat.PARTIAL] = reason
     if task.leaked_rows:
-        marks[Mark.LEAKED] = f"{task.leaked_rows:,} of {task.n:,} rows occur in training data."
+        marks[Caveat.LEAKED] = f"{task.leaked_rows:,} of {task.n:,} rows occur in training data."
     return marks
 
 

@@ -21,10 +21,10 @@ from touchstone_eval.report.table import (
     Cell,
     Column,
     Conclusion,
-    Line,
     Number,
     PValue,
     Table,
+    TableLine,
     cell_text,
     columns,
     number,
@@ -126,7 +126,7 @@ def arms_table(outcome: StudyOutcome, name: str = "study") -> Table:
             cells += [arm.difference[0], PValue(arm.p_adjusted), arm.difference[1], *moved]
         else:
             cells += [None, None, "baseline" if arm.name == outcome.baseline else "not compared", None, None]
-        lines.append(Line(cells))
+        lines.append(TableLine(cells))
     header = [
         Column("Arm"),
         *columns("Seeds", "Strict overall", "SD over seeds", minor=True),

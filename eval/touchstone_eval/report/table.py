@@ -10,7 +10,7 @@ from typing import Literal
 MISSING = "–"
 
 
-class Mark(Enum):
+class Caveat(Enum):
     """A reason not to take a score at face value: a letter, a word and what it means."""
 
     TRIVIAL = "t", "trivial", "not clearly better than answers that need no model"
@@ -42,7 +42,7 @@ class Number:
     digits: int = 3
     signed: bool = False
     # Each mark, with what the page says about this very number.
-    marks: dict[Mark, str] = field(default_factory=dict)
+    marks: dict[Caveat, str] = field(default_factory=dict)
     # The same score without the leaked rows.
     clean: float | None = None
     # The share of answers that were inferred from the reply rather than stated in it.
@@ -108,7 +108,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Line:
+class TableLine:
     cells: Sequence[Cell]
     # A heading over neighbouring lines, such as their language.
     section: str = ""
@@ -121,7 +121,7 @@ class Table:
     name: str
     title: str
     columns: Sequence[Column]
-    lines: Sequence[Line]
+    lines: Sequence[TableLine]
     notes: Sequence[str] = ()
     # Files have no headings between lines, so there the sections are a column of this name.
     section_name: str = ""
@@ -139,15 +139,15 @@ class Table:
         return [(name, len(list(same))) for name, same in groupby(column.group for column in self.columns)]
 
     @property
-    def marks(self) -> list[Mark]:
+    def marks(self) -> list[Caveat]:
         numbers = [cell for line in self.lines for cell in line.cells if isinstance(cell, Number)]
-        return [mark for mark in Mark if any(mark in number.marks for number in numbers)]
+        return [mark for mark in Caveat if any(mark in number.marks for number in numbers)]
 
     def flat(self) -> "Table":
         """The same table with its sections as a first column."""
         if not self.section_name:
             return self
-        lines = [Line([line.section, *line.cells], strong=line.strong) for line in self.lines]
+        lines = [TableLine([line.section, *line.cells], strong=line.strong) for line in self.lines]
         return Table(self.name, self.title, [Column(self.section_name), *self.columns], lines, self.notes)
 
 

@@ -16,7 +16,7 @@ from touchstone_eval.benchmarks import SUITES, dataset_of, resolve_tasks
 from touchstone_eval.judge.grade import judge_task
 from touchstone_eval.replies import REPLIES_FILE, RepliesHeader, Reply, read_replies
 from touchstone_eval.results import RESULTS_FILE, SCORED_FILE, Results
-from touchstone_eval.runner.generate import Answering, Assignment, setup_digest
+from touchstone_eval.runner.generate import Assignment, TaskReplies, setup_digest
 from touchstone_eval.runner.perplexity import (
     PERPLEXITY_FILE,
     measure_perplexity,
@@ -87,7 +87,7 @@ def evaluate_splits(
         judge = _open_judge(settings, plans, logs)
         setups = {split: setup_digest(candidate, settings, split) for split in plans}
         work = [
-            Answering(assignment, candidate, settings, data, setups[split])
+            TaskReplies(assignment, candidate, settings, data, setups[split])
             for split, plan in plans.items()
             for assignment in plan
         ]

@@ -48,7 +48,7 @@ def _later_settings(settings: EvalSettings) -> dict[str, Any]:
     return settings.model_dump(mode="json", include=_LATER_SETTINGS, exclude_defaults=True)
 
 
-class Answering:
+class TaskReplies:
     """Building one makes every first prompt, so one that cannot fit is refused before any work is done."""
 
     def __init__(

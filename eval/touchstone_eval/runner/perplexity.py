@@ -39,7 +39,7 @@ class GroupPerplexity(BaseModel):
     bits_per_byte: float
 
 
-class Perplexity(Stored):
+class MeasuredPerplexity(Stored):
     FORMAT = "touchstone-perplexity"
 
     # As in the replies, and the digest of all in the model that decides its outputs.
@@ -59,9 +59,9 @@ class _Window(BaseModel):
     log_likelihood: float
 
 
-def read_perplexity(folder: Path) -> Perplexity | None:
+def read_perplexity(folder: Path) -> MeasuredPerplexity | None:
     path = folder / PERPLEXITY_FILE
-    return Perplexity.load(path) if path.is_file() else None
+    return MeasuredPerplexity.load(path) if path.is_file() else None
 
 
 def sample_texts(settings: PerplexitySettings, seed: int) -> dict[Group, list[str]]:
@@ -141,7 +141,7 @@ def measure_perplexity(
                 bits_per_byte=loss / math.log(2) / size,
             )
         )
-    result = Perplexity(
+    result = MeasuredPerplexity(
         model=model.description, identity=model.identity, window_tokens=window_tokens, groups=groups
     )
     result.save(out / PERPLEXITY_FILE)

@@ -8,9 +8,9 @@ from pydantic import BaseModel
 
 from touchstone_core.store.journal import append_to_journal, write_journal
 from touchstone_core.store.stored import Stored
-from touchstone_eval.replies import read_records
+from touchstone_eval.replies import read_row_journal
 
-Record = TypeVar("Record", bound=BaseModel)
+RecordT = TypeVar("RecordT", bound=BaseModel)
 Key = tuple[str, str]
 
 
@@ -18,27 +18,27 @@ class _SupersededHeader(Stored):
     FORMAT = "touchstone-superseded"
 
 
-class Journal(Generic[Record]):
+class Journal(Generic[RecordT]):
     """Records have an `id` and a `request`. Those of other requests are kept in a file beside it."""
 
-    def __init__(self, path: Path, header_type: type[Stored], record_type: type[Record]) -> None:
+    def __init__(self, path: Path, header_type: type[Stored], record_type: type[RecordT]) -> None:
         self.path, self.superseded_path = path, path.with_name(f"superseded-{path.name}")
         self._current = _read(path, header_type, record_type)
         self._superseded = _read(self.superseded_path, _SupersededHeader, record_type)
 
     @property
-    def records(self) -> Iterable[Record]:
+    def records(self) -> Iterable[RecordT]:
         return self._current.values()
 
-    def find(self, id: str, request: str) -> Record | None:
+    def find(self, id: str, request: str) -> RecordT | None:
         return self._current.get((id, request)) or self._superseded.get((id, request))
 
-    def rewrite(self, header: Stored, records: Sequence[Record]) -> None:
+    def rewrite(self, header: Stored, records: Sequence[RecordT]) -> None:
         self._supersede({_key(record) for record in records})
         write_journal(self.path, header, map(_document, records))
         self._current = {_key(record): record for record in records}
 
-    def append(self, records: Sequence[Record]) -> None:
+    def append(self, records: Sequence[RecordT]) -> None:
         if records:
             append_to_journal(self.path, map(_document, records))
             self._current |= {_key(record): record for record in records}
@@ -57,8 +57,8 @@ class Journal(Generic[Record]):
             )
 
 
-def _read(path: Path, header_type: type[Stored], record_type: type[Record]) -> dict[Key, Record]:
-    records: Iterable[Record] = read_records(path, header_type, record_type)[1] if path.is_file() else ()
+def _read(path: Path, header_type: type[Stored], record_type: type[RecordT]) -> dict[Key, RecordT]:
+    records: Iterable[RecordT] = read_row_journal(path, header_type, record_type)[1] if path.is_file() else ()
     return {_key(record): record for record in records}
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from touchstone_core.progress import listed, progress, warn
 from touchstone_eval.backends.model import Model, RequestsFailed
 from touchstone_eval.replies import Reply
-from touchstone_eval.runner.generate import Answering
+from touchstone_eval.runner.generate import TaskReplies
 from touchstone_eval.runner.thinking_guard import ThinkingGuard
 from touchstone_eval.settings import EvalSettings
 
@@ -14,7 +14,7 @@ from touchstone_eval.settings import EvalSettings
 _POOLED_ROWS = 512
 
 
-def answer_all(work: Sequence[Answering], model: Model, settings: EvalSettings) -> None:
+def answer_all(work: Sequence[TaskReplies], model: Model, settings: EvalSettings) -> None:
     """A few failed requests in one task do not hold up the others."""
     failures, guard = [], ThinkingGuard(settings)
     for task in work:
@@ -31,8 +31,8 @@ def answer_all(work: Sequence[Answering], model: Model, settings: EvalSettings) 
     _warn_of_refusals([reply for task in work for reply in task.replies], settings)
 
 
-def _pools(work: Sequence[Answering], rows: int) -> Iterator[list[Answering]]:
-    pool: list[Answering] = []
+def _pools(work: Sequence[TaskReplies], rows: int) -> Iterator[list[TaskReplies]]:
+    pool: list[TaskReplies] = []
     for task in filter(lambda task: task.waiting, work):
         if pool and sum(len(each.waiting) for each in (*pool, task)) > rows:
             yield pool
@@ -42,7 +42,7 @@ def _pools(work: Sequence[Answering], rows: int) -> Iterator[list[Answering]]:
         yield pool
 
 
-def _answer(pool: list[Answering], model: Model, guard: ThinkingGuard) -> None:
+def _answer(pool: list[TaskReplies], model: Model, guard: ThinkingGuard) -> None:
     title = listed([task.title for task in pool], 3)
     with progress(title, sum(len(task.waiting) for task in pool)) as advance:
         while waiting := [(task, conversation) for task in pool for conversation in task.waiting]:

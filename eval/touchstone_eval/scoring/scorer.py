@@ -18,7 +18,7 @@ from touchstone_eval.scoring.folder import copy_replies, save_scores
 from touchstone_eval.scoring.one_task import score_task
 from touchstone_eval.scoring.predictions import PREDICTIONS_FILE, find_predictions
 from touchstone_eval.scoring.programs import as_programs
-from touchstone_eval.scoring.tables import Layout, load_table
+from touchstone_eval.scoring.tables import ReplyColumns, load_table
 from touchstone_eval.statistics.averages import averages
 
 # Raise it with any change that can give a stored reply another score: `compare` refuses to mix versions.
@@ -62,7 +62,7 @@ def score(
             f"Only a whole results folder can be scored in place. Give --out another folder than {path}."
         )
     if not stored:
-        answers, unknown = _predictions(path, task, data, Layout(columns or {}, labels or {}), name)
+        answers, unknown = _predictions(path, task, data, ReplyColumns(columns or {}, labels or {}), name)
     elif columns or labels or name:
         raise UserError(f"{path} holds stored replies. --columns, --labels and --name are for other files.")
     if programs:
@@ -104,7 +104,7 @@ def _stored_answers(path: Path, files: list[Path], task: str | None, data: Path 
 
 
 def _predictions(
-    path: Path, task: str | None, data: Path | None, layout: Layout, name: str | None
+    path: Path, task: str | None, data: Path | None, layout: ReplyColumns, name: str | None
 ) -> tuple[list[Answered], dict[str, str]]:
     files, unknown = find_predictions(path, task, data)
     if not files:

@@ -28,14 +28,14 @@ _BORNE_OUT = 0.9
 
 
 @dataclass(frozen=True)
-class Layout:
+class ReplyColumns:
     # The columns of the reply, the gold answer and the prompt, where they are not LlamaFactory's.
     columns: Mapping[str, str] = field(default_factory=dict)
     # The label that each of the file's codes stands for.
     labels: Mapping[str, str] = field(default_factory=dict)
 
 
-def load_table(path: Path, task: Task, layout: Layout, model_name: str, data: Path | None) -> Answered:
+def load_table(path: Path, task: Task, layout: ReplyColumns, model_name: str, data: Path | None) -> Answered:
     """A row's id is its place in the file, on which the `paper` protocol's seeded guesses depend."""
     replies = _with_reasoning_marked(_read(path, task, layout, gold_needed=data is None))
     rows = load_rows(data, task.id, "eval") if data and task.id in imported_tasks(data) else []
@@ -85,7 +85,7 @@ def _answered(
     return Answered(task, header, replies, path)
 
 
-def _read(path: Path, task: Task, layout: Layout, gold_needed: bool) -> list[Reply]:
+def _read(path: Path, task: Task, layout: ReplyColumns, gold_needed: bool) -> list[Reply]:
     if unknown := [key for key in layout.columns if key not in _LLAMAFACTORY]:
         raise UserError(f"--columns has no key '{unknown[0]}'. Its keys are {', '.join(_LLAMAFACTORY)}.")
     names = {**_LLAMAFACTORY, **layout.columns}

@@ -9,7 +9,7 @@ from touchstone_core.formats.rows import Row
 from touchstone_core.models import load_tokenizer
 from touchstone_eval.prompts.question import Question
 from touchstone_eval.prompts.templates import TEMPLATE_NAMES, chat_format, resolve_chat_format
-from touchstone_eval.prompts.token_ids import Encoder
+from touchstone_eval.prompts.token_ids import PromptEncoder
 from touchstone_eval.settings import ModelSettings
 
 pytestmark = pytest.mark.slow
@@ -105,13 +105,16 @@ def test_a_missing_or_foreign_template_is_refused_with_the_cure(tiny):
 def test_evaluation_gives_the_ids_that_tuning_trains_on(tiny, tiny_model):
     row = Row(id="1", instruction="Sentiment?", input="净利润 rose", output="")
     trained = resolve_chat_format(tiny_model).prompt_ids(tiny, [{"role": "user", "content": row.prompt}])
-    assert Encoder(tiny, ModelSettings(), 256).fit(Question("", row.instruction, row.input, 8)).ids == trained
+    assert (
+        PromptEncoder(tiny, ModelSettings(), 256).fit(Question("", row.instruction, row.input, 8)).ids
+        == trained
+    )
 
 
 @pytest.mark.parametrize(("filler", "context_tokens"), [(5000, 256), (2000, 1024)])
 def test_an_over_long_prompt_keeps_its_instruction_question_and_template(tiny, filler, context_tokens):
     question = Question("", "Answer the question.", "profit " * filler + "\nQuestion: what is the rate?", 16)
-    prompt = Encoder(tiny, ModelSettings(), context_tokens).fit(question)
+    prompt = PromptEncoder(tiny, ModelSettings(), context_tokens).fit(question)
     text = tiny.decode(prompt.ids)
     assert prompt.question.cut
     assert context_tokens - 30 < len(prompt.ids) <= context_tokens - 16
@@ -121,14 +124,14 @@ def test_an_over_long_prompt_keeps_its_instruction_question_and_template(tiny, f
 
 def test_a_reply_as_long_as_the_context_is_refused(tiny):
     with pytest.raises(UserError, match="leaves no room for a prompt"):
-        Encoder(tiny, ModelSettings(), 64).fit(Question("", "Do.", "Text", 64))
+        PromptEncoder(tiny, ModelSettings(), 64).fit(Question("", "Do.", "Text", 64))
 
 
 def test_a_label_that_starts_another_must_end_to_win(tiny):
     def choice_texts(*choices):
         return [
             tiny.decode(ids)
-            for ids in Encoder(tiny, ModelSettings(), 64)
+            for ids in PromptEncoder(tiny, ModelSettings(), 64)
             .fit(Question("", "", "x", 8, choices=choices))
             .choice_ids
         ]

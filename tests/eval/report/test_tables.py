@@ -8,15 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from touchstone_eval.report.table import Column, Line, Mark, Number, Table, columns
+from touchstone_eval.report.table import Caveat, Column, Number, Table, TableLine, columns
 from touchstone_eval.report.table_formats import latex, latex_text, markdown, spreadsheet, write_table
 
-SCORE = Number(0.123456, 0.1, 0.15, marks={Mark.TRIVIAL: "why", Mark.LEAKED: "why"}, clean=0.11)
+SCORE = Number(0.123456, 0.1, 0.15, marks={Caveat.TRIVIAL: "why", Caveat.LEAKED: "why"}, clean=0.11)
 TABLE = Table(
     "scores",
     "Scores",
     [Column("Task"), Column("Rows"), Column("Strict", "模型")],
-    [Line(["FPB", 2000, SCORE], "English"), Line(["AStock", 7, Number(-0.0001)], "Chinese")],
+    [TableLine(["FPB", 2000, SCORE], "English"), TableLine(["AStock", 7, Number(-0.0001)], "Chinese")],
     ["A note."],
     "Suite",
 )
@@ -27,7 +27,7 @@ awkward = st.lists(
 
 
 def holding(text):
-    return Table("t", "T", columns("Reply", "End"), [Line([text, "end"])])
+    return Table("t", "T", columns("Reply", "End"), [TableLine([text, "end"])])
 
 
 class Rendered(HTMLParser):
@@ -63,7 +63,7 @@ def test_markdown_spells_out_intervals_and_marks():
         *("English", "FPB", "2,000", "0.123 [0.100, 0.150] (trivial, leaked, clean 0.110)"),
         *("Chinese", "AStock", "7", "0.000"),
     ]
-    assert Mark.TRIVIAL.meaning in text and Mark.PARTIAL.meaning not in text
+    assert Caveat.TRIVIAL.meaning in text and Caveat.PARTIAL.meaning not in text
 
 
 def test_csv_has_unrounded_numbers_and_opens_in_excel(tmp_path):
@@ -85,7 +85,7 @@ def test_csv_has_unrounded_numbers_and_opens_in_excel(tmp_path):
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-1+2", "@SUM(A1)", " =1", "\t=1", "\n=1", "＝1+1"])
 def test_a_reply_is_never_a_formula(text):
-    table = Table("t", "T", columns(text), [Line([text])])
+    table = Table("t", "T", columns(text), [TableLine([text])])
     assert list(csv.reader(io.StringIO(spreadsheet(table)))) == [[f"'{text}"], [f"'{text}"]]
 
 

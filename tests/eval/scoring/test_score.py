@@ -11,7 +11,7 @@ from touchstone_core.formats.rows import DatasetCard, Row, write_dataset
 from touchstone_core.store.journal import write_journal
 from touchstone_eval.judge.verdicts import ERRORS_FILE, VERDICTS_FILE, Verdict, VerdictsHeader, judged_digest
 from touchstone_eval.results import load_results, load_scored, load_scored_replies
-from touchstone_eval.runner.perplexity import PERPLEXITY_FILE, GroupPerplexity, Perplexity
+from touchstone_eval.runner.perplexity import PERPLEXITY_FILE, GroupPerplexity, MeasuredPerplexity
 from touchstone_eval.scoring import score
 from touchstone_eval.task import Task
 
@@ -232,7 +232,7 @@ def test_a_folder_may_hold_perplexity_alone(tmp_path):
     group = GroupPerplexity(
         domain="finance", language="en", documents=1, tokens=9, bytes=40, perplexity=21, bits_per_byte=1
     )
-    Perplexity(model={"name": "base"}, identity="x", window_tokens=8, groups=[group]).save(
+    MeasuredPerplexity(model={"name": "base"}, identity="x", window_tokens=8, groups=[group]).save(
         tmp_path / PERPLEXITY_FILE
     )
     results = score(tmp_path, out=tmp_path)

@@ -43,7 +43,7 @@ def fold(text: str) -> bytes:
     return str(folded[folded != 0].tobytes(), "utf-32-le").encode()
 
 
-def origins(text: str) -> NDArray[np.intp]:
+def source_offsets(text: str) -> NDArray[np.intp]:
     """For each byte of `fold(text)`, the position in `text` that it came from."""
     starts_character = np.frombuffer(fold(text), dtype=np.uint8) & 0xC0 != 0x80
     positions = np.flatnonzero(_folding_table().take(code_points(text)))

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from touchstone_data_prep.corpus.decontaminate.benchmark_index import NEEDLES_FILE, TEXTS_FILE
-from touchstone_data_prep.corpus.decontaminate.ngrams import WINDOW_BYTES, fold, origins, window_hashes
+from touchstone_data_prep.corpus.decontaminate.ngrams import WINDOW_BYTES, fold, source_offsets, window_hashes
 from touchstone_data_prep.corpus.decontaminate.sentences import is_bare_name, whole_sentences
 
 _FILTER_BITS = 24
@@ -46,7 +46,7 @@ class Decontaminator:
         """The benchmark text's number and the range of `text`, for each match that is more than a name."""
         if not (matches := list(self._matches(fold(text)))):
             return []
-        at = origins(text)
+        at = source_offsets(text)
         spans = (
             (number, int(at[start]), int(at[end - 1]) + 1, whole) for number, start, end, whole in matches
         )

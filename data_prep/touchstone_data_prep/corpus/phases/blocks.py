@@ -18,7 +18,7 @@ _SIZES_FILE = "blocks.npy"
 _BLOCK_BYTES = 2**18
 
 
-class Block(NamedTuple):
+class DocumentBlock(NamedTuple):
     path: Path
     offset: int
     length: int
@@ -52,7 +52,7 @@ def _blocks(documents: Iterable[Document]) -> Iterator[list[bytes]]:
         yield lines
 
 
-def blocks_of(folders: list[Path], shard: int = 0, shards: int = 1) -> list[Block]:
+def blocks_of(folders: list[Path], shard: int = 0, shards: int = 1) -> list[DocumentBlock]:
     """This shard's share of the blocks in `folders`, in order."""
     tables = [np.load(folder / _SIZES_FILE) for folder in folders]
     packed, unpacked, digests = np.concatenate(tables).T
@@ -61,10 +61,10 @@ def blocks_of(folders: list[Path], shard: int = 0, shards: int = 1) -> list[Bloc
     items = zip(unpacked.tolist(), digests.tolist(), strict=True)
     start, end = shard_bounds(items, int(unpacked.sum()), shards)[shard : shard + 2]
     rows = np.stack([owners, offsets, packed, digests])[:, start:end].T.tolist()
-    return [Block(folders[owner] / _BLOCKS_FILE, *others) for owner, *others in rows]
+    return [DocumentBlock(folders[owner] / _BLOCKS_FILE, *others) for owner, *others in rows]
 
 
-def read_blocks(blocks: list[Block]) -> Iterator[Document]:
+def read_blocks(blocks: list[DocumentBlock]) -> Iterator[Document]:
     for block in blocks:
         yield from _read_block(block.path, block.offset, block.length)
 

@@ -13,7 +13,7 @@ from touchstone_data_prep.corpus.dedup.duplicates import find_duplicates
 from touchstone_data_prep.corpus.layout import REVISION, Layout, Plan, read_inputs
 from touchstone_data_prep.corpus.ledger import Ledger, load_reports
 from touchstone_data_prep.corpus.phases import steps
-from touchstone_data_prep.corpus.phases.blocks import Block, blocks_of, read_blocks, write_blocks
+from touchstone_data_prep.corpus.phases.blocks import DocumentBlock, blocks_of, read_blocks, write_blocks
 from touchstone_data_prep.corpus.phases.executor import ShardExecutor
 from touchstone_data_prep.corpus.phases.own_steps import Counted, step_digests
 from touchstone_data_prep.corpus.phases.reuse import take_over, write_key
@@ -65,7 +65,7 @@ def _key(settings: CorpusSettings, layout: Layout, plan: Plan, phase: str, shard
     return fingerprint([version("touchstone-gpt"), REVISION, inputs])
 
 
-def _read_share(settings: CorpusSettings, layout: Layout, shard: int) -> list[Block]:
+def _read_share(settings: CorpusSettings, layout: Layout, shard: int) -> list[DocumentBlock]:
     return blocks_of([layout.shard("read", each) for each in range(settings.shards)], shard, settings.shards)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from lxml import etree
 
 from touchstone_data_prep.corpus.clean.pages import PAGE_BREAK
-from touchstone_data_prep.corpus.read.tables import Cell, table_lines
+from touchstone_data_prep.corpus.read.tables import HtmlCell, table_lines
 
 _INVISIBLE = ("head", "script", "style", "noscript", "template", "svg", "iframe", "select", "button")
 # Inline XBRL's contexts and hidden facts, which can be longer than the filing.
@@ -134,14 +134,16 @@ def _mark_layout(element: Any) -> None:
 
 
 def _flatten_tables(root: Any) -> None:
-    tables: dict[Any, list[tuple[Any, list[Cell]]]] = defaultdict(list)
+    tables: dict[Any, list[tuple[Any, list[HtmlCell]]]] = defaultdict(list)
     for row in root.iter("tr"):
         if row.find(".//table") is None:
             texts = [_text(cell) for cell in row]
             # Old pages put whole articles in a table's cell.
             if all(len(text) < 1000 for text in texts):
                 cells = [
-                    Cell(" ".join(_BREAKS.sub(" ", text).split()), cell.get("colspan"), cell.get("rowspan"))
+                    HtmlCell(
+                        " ".join(_BREAKS.sub(" ", text).split()), cell.get("colspan"), cell.get("rowspan")
+                    )
                     for text, cell in zip(texts, row, strict=True)
                     if cell.tag != _REMOVED
                 ]

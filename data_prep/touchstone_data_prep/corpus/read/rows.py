@@ -12,7 +12,7 @@ from typing import Any
 
 from touchstone_core.errors import UserError
 from touchstone_core.reading import Record, as_text
-from touchstone_core.reading.record import folded, listed
+from touchstone_core.reading.record import folded, quoted
 from touchstone_data_prep.corpus.clean.pages import PAGE_BREAK
 from touchstone_data_prep.corpus.layout import SourcePlan
 
@@ -57,8 +57,8 @@ def row_documents(
             names = _text_fields(record, wanted, edits)
             if not names:
                 raise record.error(
-                    f"no field holds text under {'one of ' + listed(wanted) if wanted else 'a usual name'}. "
-                    f"The row has {listed(record.fields)}. Name the right ones in 'text_fields'."
+                    f"no field holds text under {'one of ' + quoted(wanted) if wanted else 'a usual name'}. "
+                    f"The row has {quoted(record.fields)}. Name the right ones in 'text_fields'."
                 )
             text = _row_text(record, names)
             group = record.text(source.join_by) if source.join_by else ""
@@ -137,7 +137,7 @@ def _field_text(record: Record, name: str) -> str:
         inner = replace(record, fields=value, json_source=None)
         if names := _text_fields(inner, (), Counter()):
             return _row_text(inner, names)
-        raise record.error(f"'{name}' holds {listed(value)}. Name one in 'text_fields', as '{name}.FIELD'.")
+        raise record.error(f"'{name}' holds {quoted(value)}. Name one in 'text_fields', as '{name}.FIELD'.")
     return as_text(value) if "." in name and value is not None else record.text(name, "")
 
 

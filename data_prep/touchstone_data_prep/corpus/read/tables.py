@@ -10,7 +10,7 @@ _CLOSING = re.compile(r"[)%]+")
 _MAX_SPAN = 200
 
 
-class Cell(NamedTuple):
+class HtmlCell(NamedTuple):
     text: str
     colspan: str | None = None
     rowspan: str | None = None
@@ -23,7 +23,7 @@ class _Placed(NamedTuple):
     end: int
 
 
-def table_lines(rows: list[list[Cell]]) -> list[str]:
+def table_lines(rows: list[list[HtmlCell]]) -> list[str]:
     """Filings pad a table with empty columns, and give `$` and `)` cells of their own. Those go.
 
     A blank cell in a column that holds something in another row stays, or the figures after it would shift.
@@ -49,7 +49,7 @@ def _is_row(cells: list[_Placed]) -> bool:
     return len(cells) > 1 or any(cell.start and re.fullmatch(r"\W*\d[\d\W]*", cell.text) for cell in cells)
 
 
-def _on_grid(rows: list[list[Cell]]) -> Iterable[list[_Placed]]:
+def _on_grid(rows: list[list[HtmlCell]]) -> Iterable[list[_Placed]]:
     # For each column, the first row in which no cell from above covers it.
     free_from: dict[int, int] = {}
     for number, row in enumerate(rows):

@@ -6,10 +6,12 @@ from dataclasses import replace
 
 from touchstone_eval.backends.model import Answer, before_stop
 from touchstone_eval.prompts.reasoning import split_reasoning
-from touchstone_eval.prompts.token_ids import Encoder, Prompt
+from touchstone_eval.prompts.token_ids import Prompt, PromptEncoder
 
 
-def decode_answer(encoder: Encoder, prompt: Prompt, ids: list[int], stop_ids: Collection[int]) -> Answer:
+def decode_answer(
+    encoder: PromptEncoder, prompt: Prompt, ids: list[int], stop_ids: Collection[int]
+) -> Answer:
     question = prompt.question
     ended = bool(ids) and ids[-1] in stop_ids
     text = encoder.decode(ids[: len(ids) - ended], special=True)
@@ -34,7 +36,7 @@ def decode_answer(encoder: Encoder, prompt: Prompt, ids: list[int], stop_ids: Co
     return replace(answer, reply=text, reply_cut=not (ended or stopped), reply_tokens=len(ids))
 
 
-def _tokens_before(encoder: Encoder, ids: list[int], characters: int) -> int:
+def _tokens_before(encoder: PromptEncoder, ids: list[int], characters: int) -> int:
     return bisect_left(
         range(len(ids)), characters, key=lambda end: len(encoder.decode(ids[:end], special=True))
     )

@@ -13,7 +13,7 @@ from touchstone_eval.backends.local.decoding import decode_answer
 from touchstone_eval.backends.local.engine import Continuation, Engine, EngineSpec, Generation
 from touchstone_eval.backends.local.model_files import ModelFiles
 from touchstone_eval.backends.model import Answer, Model
-from touchstone_eval.prompts.token_ids import Encoder, Prompt
+from touchstone_eval.prompts.token_ids import Prompt, PromptEncoder
 from touchstone_eval.settings import ModelSettings
 
 # The first thoughts are run apart, so that a limit that is too low shows before a whole task is paid for.
@@ -21,7 +21,7 @@ _FIRST_THOUGHTS = 16
 
 
 class LocalModel(Model):
-    encoder: Encoder
+    encoder: PromptEncoder
 
     def __init__(self, source: str | Path, settings: ModelSettings, gpus: int | None) -> None:
         """`gpus` is None for all that there are."""

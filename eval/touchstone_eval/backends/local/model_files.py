@@ -8,7 +8,7 @@ from typing import Any
 from touchstone_core.errors import UserError
 from touchstone_core.models import load_tokenizer, locate_model, model_fingerprint, read_model_config
 from touchstone_core.store.fingerprint import FileDigests, fingerprint
-from touchstone_eval.prompts.token_ids import Encoder
+from touchstone_eval.prompts.token_ids import PromptEncoder
 from touchstone_eval.settings import ModelSettings
 
 _ADAPTER_CONFIG = "adapter_config.json"
@@ -68,14 +68,14 @@ class ModelFiles:
         digests = [model_fingerprint(folder, FileDigests()) for folder in folders]
         return fingerprint(digests) if self.adapter else digests[0]
 
-    def encoder(self, settings: ModelSettings) -> Encoder:
+    def encoder(self, settings: ModelSettings) -> PromptEncoder:
         context_tokens = self._context_tokens(settings.context_tokens)
         tokenizer = load_tokenizer(self.tokenizer, remote_code=settings.remote_code)
         # We cut prompts ourselves; the tokenizer would warn of each long one before we do.
         tokenizer.model_max_length = 1 << 62
-        return Encoder(tokenizer, settings, context_tokens)
+        return PromptEncoder(tokenizer, settings, context_tokens)
 
-    def stop_ids(self, encoder: Encoder) -> list[int]:
+    def stop_ids(self, encoder: PromptEncoder) -> list[int]:
         """The template's end of turn, and every token that the checkpoint says ends a text."""
         generation = self.weights / "generation_config.json"
         end_of_turn = encoder.encode(encoder.chat.end_of_turn)

@@ -14,7 +14,7 @@ from touchstone_eval.report.sections.leaderboard import (
 )
 from touchstone_eval.report.sections.published import CAVEAT, read_published, shots_and_reasoning
 from touchstone_eval.report.sources import ScoredModel
-from touchstone_eval.report.table import Cell, Column, Line, Mark, Number, Table, columns
+from touchstone_eval.report.table import Caveat, Cell, Column, Number, Table, TableLine, columns
 from touchstone_eval.results import TaskResult
 
 _CREDIT = "FinEval (Guo et al., arXiv:2308.09975)"
@@ -44,14 +44,14 @@ def fineval_section(every_model: Sequence[ScoredModel]) -> Section:
 
 
 def _parts(models: Sequence[ScoredModel]) -> Table:
-    def line(title: str, name: str, strong: bool = False, needs: str = "fineval") -> Line:
+    def line(title: str, name: str, strong: bool = False, needs: str = "fineval") -> TableLine:
         cells: list[Cell] = [title]
         for model in models:
             strict = average_score(model, name, "strict", models)
             paper = average_score(model, name, "paper", models)
             scored = strict and needs in model.results.averages
             cells += side_by_side(strict, paper) if scored else ["not scored", None]
-        return Line(cells, strong=strong)
+        return TableLine(cells, strong=strong)
 
     lines = []
     for part in PART_SIZES:
@@ -102,7 +102,7 @@ def _error_kinds(models: Sequence[ScoredModel]) -> Table | None:
     if not kinds:
         return None
     lines = [
-        Line([task.title, *(task.error_kinds.get(kind, 0) for kind in kinds)], model.name)
+        TableLine([task.title, *(task.error_kinds.get(kind, 0) for kind in kinds)], model.name)
         for model, task in sorted_tasks
     ]
     header = columns("Task", *(kind.replace("_", " ").capitalize() for kind in kinds))
@@ -142,9 +142,9 @@ def _published_table(setting: tuple[bool, bool], models: Sequence[ScoredModel]) 
         # An average of fewer parts is not the paper's figure.
         name = "fineval" if "agent" in parts else "fineval without agent"
         average = _percent(model, name, setting) if all(scores) else None
-        lines.append(Line([model.name, *scores, average], "Ours, paper protocol", strong=True))
+        lines.append(TableLine([model.name, *scores, average], "Ours, paper protocol", strong=True))
     for name, row in printed.items():
-        lines.append(Line([name, *(Number(value, digits=1) for value in row.values())], "Published"))
+        lines.append(TableLine([name, *(Number(value, digits=1) for value in row.values())], "Published"))
     notes = [
         f"From 0 to 100. Published: Table {table} of {_CREDIT}.",
         CAVEAT,
@@ -167,5 +167,5 @@ def _percent(model: ScoredModel, name: str, setting: tuple[bool, bool]) -> Numbe
         for task in tasks
         if not task.judge
     ):
-        marks[Mark.UNLIKE] = f"Not every task ran {_SETTING_NAMES[setting]}."
+        marks[Caveat.UNLIKE] = f"Not every task ran {_SETTING_NAMES[setting]}."
     return Number(100 * score.value, digits=1, marks=marks, rows=score.rows)

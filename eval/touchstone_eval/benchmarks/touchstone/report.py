@@ -8,7 +8,7 @@ from touchstone_eval.benchmarks.touchstone import BENCHMARK
 from touchstone_eval.report.scores import metric_name, task_score
 from touchstone_eval.report.sections.published import CAVEAT, read_published, shots_and_reasoning
 from touchstone_eval.report.sources import ScoredModel
-from touchstone_eval.report.table import Cell, Column, Line, Mark, Number, Table, columns
+from touchstone_eval.report.table import Caveat, Cell, Column, Number, Table, TableLine, columns
 from touchstone_eval.results import TaskResult
 
 _CREDIT = "Golden Touchstone (Wu et al., arXiv:2411.06272v1)"
@@ -46,9 +46,9 @@ def _table(language: str, models: Sequence[ScoredModel]) -> Table:
                 reason = (
                     "With shots, a chain of thought, likelihoods or programs, which the paper did not use."
                 )
-                score = replace(score, marks={**score.marks, Mark.UNLIKE: reason})
+                score = replace(score, marks={**score.marks, Caveat.UNLIKE: reason})
             cells.append(score and replace(score, digits=4))
-        lines.append(Line([*cells, *(Number(value, digits=4) for value in row.scores.values())]))
+        lines.append(TableLine([*cells, *(Number(value, digits=4) for value in row.scores.values())]))
     header = [
         *columns("Task", "Metric"),
         *(Column(model.name, "Ours, paper protocol") for model in models),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from touchstone_core.formats.corpus import DataCard
 from touchstone_eval.report.blocks import Block, Fold, Section, numbered
-from touchstone_eval.report.table import Cell, Line, Number, Table, columns, counted
+from touchstone_eval.report.table import Cell, Number, Table, TableLine, columns, counted
 
 _MOST_SET_ASIDE = 200
 # What this step drops are files and rows that never became documents.
@@ -44,7 +44,7 @@ def sources_table(card: DataCard, name: str = "corpus-sources") -> Table:
     for source in card.sources:
         cells: list[Cell] = [source.source, source.domain, source.language, source.documents, source.tokens]
         cells += [Number(100 * source.tokens / total, digits=1)]
-        lines.append(Line([*cells, source.validation_documents, source.validation_tokens]))
+        lines.append(TableLine([*cells, source.validation_documents, source.validation_tokens]))
     header = columns("Source", "Domain", "Language", "Documents", "Tokens", "% of tokens")
     return Table(name, "Kept", [*header, *columns("Validation documents", "Validation tokens")], lines)
 
@@ -58,7 +58,9 @@ def _documents(card: DataCard, index: int) -> Table:
     if rest := card.documents_read - sum(count for _, _, count in fates):
         fates.append(("unknown", "the data card does not say", rest))
     lines = [
-        Line([step, why, count, Number(100 * count / max(1, card.documents_read), digits=1)], strong=not why)
+        TableLine(
+            [step, why, count, Number(100 * count / max(1, card.documents_read), digits=1)], strong=not why
+        )
         for step, why, count in [*fates, ("all documents read", "", card.documents_read)]
     ]
     header = columns("Step", "Reason", "Documents", "% of those read")
@@ -66,26 +68,26 @@ def _documents(card: DataCard, index: int) -> Table:
 
 
 def _left_out(card: DataCard, index: int) -> Table:
-    lines = [Line([drop.reason, drop.count]) for drop in card.drops if drop.step == _READING]
+    lines = [TableLine([drop.reason, drop.count]) for drop in card.drops if drop.step == _READING]
     title = "Files and rows that never became documents"
     return Table(numbered("corpus-left-out", index), title, columns("Reason", "Files or rows"), lines)
 
 
 def _examples(card: DataCard, index: int) -> Table:
-    lines = [Line([drop.reason, example]) for drop in card.drops for example in drop.examples]
+    lines = [TableLine([drop.reason, example]) for drop in card.drops for example in drop.examples]
     title = "Examples of dropped documents"
     return Table(numbered("corpus-drop-examples", index), title, columns("Reason", "Example"), lines)
 
 
 def _edits(card: DataCard, index: int) -> Table:
-    lines = [Line([edit, count]) for edit, count in card.edits.items()]
+    lines = [TableLine([edit, count]) for edit, count in card.edits.items()]
     title = "Changes inside kept documents"
     return Table(numbered("corpus-edits", index), title, columns("Change", "Times"), lines)
 
 
 def _leaks(card: DataCard, index: int) -> Table:
     lines = [
-        Line([id, task.checked, task.unchecked, len(task.hits), sum(task.hits.values())])
+        TableLine([id, task.checked, task.unchecked, len(task.hits), sum(task.hits.values())])
         for id, task in card.contamination.items()
     ]
     header = columns("Task", "Rows checked", "Too short to check", "Rows found", "Passages cut")
@@ -93,7 +95,7 @@ def _leaks(card: DataCard, index: int) -> Table:
 
 
 def _set_aside(card: DataCard, index: int) -> Table:
-    lines = [Line([item.location, item.reason]) for item in card.set_aside[:_MOST_SET_ASIDE]]
+    lines = [TableLine([item.location, item.reason]) for item in card.set_aside[:_MOST_SET_ASIDE]]
     # The card lists only the first ones, and its drops count them all.
     total = max(len(card.set_aside), sum(drop.count for drop in card.drops if drop.reason == "unreadable"))
     notes = [f"The first {len(lines):,}; the corpus's dropped.jsonl names them all."] * (len(lines) < total)

@@ -31,12 +31,12 @@ from touchstone_eval.report.table import (
     Cell,
     Column,
     Conclusion,
-    Line,
     Number,
     PValue,
     RowFilter,
     RowsLink,
     Table,
+    TableLine,
     columns,
 )
 from touchstone_eval.statistics import Comparison, Difference
@@ -60,9 +60,9 @@ def differences_section(contrasts: Sequence[Contrast]) -> Section:
 def _table(name: str, title: str, contrast: Contrast, comparison: Comparison) -> Table:
     models = [model.on(comparison.tasks) for model in (contrast.reference, contrast.candidate)]
 
-    def average_line(title: str, name: str, found: Difference, judged: Conclusion) -> Line:
+    def average_line(title: str, name: str, found: Difference, judged: Conclusion) -> TableLine:
         scores = _scores(found, [average_score(model, name, "strict", models) for model in models])
-        return Line(
+        return TableLine(
             [title, "", *scores, PValue(found.p_adjusted), judged, None, None], strong=name == "overall"
         )
 
@@ -78,7 +78,9 @@ def _table(name: str, title: str, contrast: Contrast, comparison: Comparison) ->
         ]
         scores = _scores(found, [task_score(model, id, "strict", models) for model in models])
         cells: list[Cell] = [task.title, metric_name(found.metric), *scores]
-        lines.append(Line([*cells, PValue(found.p_adjusted), verdict(found), *flips], task_section(id, task)))
+        lines.append(
+            TableLine([*cells, PValue(found.p_adjusted), verdict(found), *flips], task_section(id, task))
+        )
     header = [
         Column("Task"),
         *columns("Metric", contrast.reference.name, contrast.candidate.name, minor=True),

@@ -23,11 +23,11 @@ from touchstone_eval.report.sources import ScoredModel
 from touchstone_eval.report.table import (
     Cell,
     Column,
-    Line,
     Number,
     RowFilter,
     RowsLink,
     Table,
+    TableLine,
     columns,
     counted,
     number,
@@ -63,7 +63,9 @@ def leaderboard_section(models: Sequence[ScoredModel]) -> Section:
         blocks += [Fold(table.title, [table]) for table in _by_subject(models)]
         blocks.append(Fold("Every metric", [_every_metric(models)]))
     not_scored = [
-        Line([model.name, id, reason]) for model in models for id, reason in model.results.not_scored.items()
+        TableLine([model.name, id, reason])
+        for model in models
+        for id, reason in model.results.not_scored.items()
     ]
     if not_scored:
         table = Table("not-scored", "Tasks without a score", columns("Model", "Task", "Reason"), not_scored)
@@ -116,7 +118,7 @@ def _averages_table(
             RowsLink(sum(task.unparsed_rows for task in tasks), replace(rows, show="unparsed")),
             RowsLink(sum(task.n for task in tasks), rows),
         ]
-        lines.append(Line(cells))
+        lines.append(TableLine(cells))
     header = [Column("Model"), *[Column("Rank", minor=True)] * ranked]
     for average, with_paper in shown.items():
         header.append(Column("Strict", titles[average], bars=average == next(iter(shown))))
@@ -173,7 +175,7 @@ def task_table(
                 cells += (
                     [RowsLink(own[0], RowFilter(model.name, [id])), number(own[1])] if own else [None, None]
                 )
-        lines.append(Line(cells, sections[id]))
+        lines.append(TableLine(cells, sections[id]))
     header = [Column("Task"), *columns("Metric", *(["Rows", "Trivial"] if agree else []), minor=True)]
     header += model_columns(models, *([] if agree else ["Rows", "Trivial"]))
     return Table(name, title, header, lines, [PROTOCOLS_NOTE, *notes, _DETAILS_NOTE], section_name)
@@ -198,7 +200,7 @@ def _by_subject(models: Sequence[ScoredModel]) -> Iterator[Table]:
             cells: list[Cell] = [subject.replace("_", " ").capitalize() if subject.isascii() else subject]
             for score in (subjects.get(subject) for subjects in scored.values()):
                 cells += [number(score.strict), score.n] if score else [None, None]
-            lines.append(Line(cells))
+            lines.append(TableLine(cells))
         if lines:
             header = [
                 Column("Subject"),
@@ -219,7 +221,7 @@ def _samples(models: Sequence[ScoredModel]) -> Table | None:
     for model, id, task in sampled:
         mean = "accuracy" if "accuracy" in task.strict else task.headline
         scores = (task_score(model, id, "strict", models, metric) for metric in (mean, *votes))
-        lines.append(Line([task_title(id, task), task.samples, metric_name(mean), *scores], model.name))
+        lines.append(TableLine([task_title(id, task), task.samples, metric_name(mean), *scores], model.name))
     header = columns("Task", "Samples", "Metric", "Mean over samples", *map(metric_name, votes))
     note = (
         "Majority vote scores each row's commonest answer. Pass@k is the chance that at least one of k "
@@ -237,6 +239,6 @@ def _every_metric(models: Sequence[ScoredModel]) -> Table:
             for model in models:
                 strict = task_score(model, id, "strict", models, metric)
                 cells += side_by_side(strict, task_score(model, id, "paper", models, metric))
-            lines.append(Line(cells))
+            lines.append(TableLine(cells))
     header = [*columns("Task", "Id", "Metric"), *model_columns(models)]
     return Table("metrics", "Every metric of every task", header, lines, [PROTOCOLS_NOTE])

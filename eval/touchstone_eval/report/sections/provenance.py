@@ -7,7 +7,7 @@ from typing import Any
 from touchstone_eval.report.blocks import Block, Facts, Fold, Section, numbered
 from touchstone_eval.report.scores import all_tasks
 from touchstone_eval.report.sources import ReportedRun, ScoredModel, Sources
-from touchstone_eval.report.table import Cell, Line, Table, columns
+from touchstone_eval.report.table import Cell, Table, TableLine, columns
 from touchstone_eval.results import TaskResult
 
 
@@ -57,7 +57,7 @@ def _model(model: ScoredModel, index: int) -> list[Block]:
             task.replies_digest,
         ]
         notes = " ".join(filter(None, [task.partial, *task.notes]))
-        lines.append(Line([*cells, task.baseline.name if task.baseline else None, own, notes]))
+        lines.append(TableLine([*cells, task.baseline.name if task.baseline else None, own, notes]))
     digests = ("Rows digest", "Prompts digest", "Replies digest")
     header = columns("Task", "Split", "Rows", *digests, "Trivial baseline", "Own settings", "Notes")
     return [
@@ -76,7 +76,7 @@ def _signatures(tasks: dict[str, TaskResult], name: str) -> Table:
             for metric, signature in signatures.items():
                 users.setdefault((protocol, metric, signature), []).append(id)
     lines = [
-        Line([metric, how, ", ".join(ids)], protocol)
+        TableLine([metric, how, ", ".join(ids)], protocol)
         for (protocol, metric, how), ids in sorted(users.items())
     ]
     header = columns("Metric", "Signature", "Tasks")

@@ -6,7 +6,7 @@ from touchstone_eval.report.blocks import Block, Fold, Section
 from touchstone_eval.report.page.row_data import RowData
 from touchstone_eval.report.scores import all_tasks, task_title
 from touchstone_eval.report.sources import ScoredModel
-from touchstone_eval.report.table import Cell, Line, RowFilter, RowsLink, Table, columns
+from touchstone_eval.report.table import Cell, RowFilter, RowsLink, Table, TableLine, columns
 
 _COMMONEST = 20
 _LONGEST_QUOTE = 200
@@ -38,7 +38,7 @@ def _trouble(models: Sequence[ScoredModel], rows: RowData) -> Table:
                     RowsLink(count, RowFilter(model.name, [id], show)) for count, show in counts
                 ]
                 shots = most if fewest == most else f"{fewest} to {most}"
-                lines.append(Line([task_title(id, task), task.n, *cells, shots], model.name))
+                lines.append(TableLine([task_title(id, task), task.n, *cells, shots], model.name))
     kinds = (
         "Unparsed",
         "Inferred",
@@ -55,7 +55,7 @@ def _trouble(models: Sequence[ScoredModel], rows: RowData) -> Table:
 
 def _commonest_unparsed(rows: RowData) -> Table:
     lines = [
-        Line([id, RowsLink(count, RowFilter(model, [id], "unparsed", place)), _quote(reply)], model)
+        TableLine([id, RowsLink(count, RowFilter(model, [id], "unparsed", place)), _quote(reply)], model)
         for model, replies in rows.unparsed.items()
         for (id, place, reply), count in replies.most_common(_COMMONEST)
     ]

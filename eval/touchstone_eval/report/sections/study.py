@@ -13,7 +13,7 @@ from touchstone_eval.report.contrasts import METHOD_NOTE, delta, part_difference
 from touchstone_eval.report.scores import all_tasks, task_section
 from touchstone_eval.report.sources import ReportedStudy
 from touchstone_eval.report.study import StudyOutcome, arms_table
-from touchstone_eval.report.table import Cell, Column, Line, Table, columns
+from touchstone_eval.report.table import Cell, Column, Table, TableLine, columns
 
 
 def study_section(studies: Sequence[ReportedStudy], outcomes: Sequence[StudyOutcome]) -> Section:
@@ -38,7 +38,7 @@ def _changes(outcome: StudyOutcome, name: str) -> Table:
     for arm in outcome.arms:
         changes = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in arm.changes.items())
         scores = ", ".join(f"{seed}: {score:.3f}" for seed, score in arm.scores.items())
-        lines.append(Line([arm.name, ", ".join(changes) or None, scores or None]))
+        lines.append(TableLine([arm.name, ", ".join(changes) or None, scores or None]))
     header = columns("Arm", "Changes to the base config", "Strict overall by seed")
     return Table(f"{name}-arms", "The arms", header, lines)
 
@@ -50,7 +50,7 @@ def _by_task(study: ReportedStudy, outcome: StudyOutcome, name: str) -> Table:
         for comparison in compared.values()
     ]
     lines = [
-        Line([part, *(cell for arm in averages for cell in arm.get(part, (None, None)))], "Averages")
+        TableLine([part, *(cell for arm in averages for cell in arm.get(part, (None, None)))], "Averages")
         for part in dict.fromkeys(part for arm in averages for part in arm)
     ]
     for id, task in all_tasks(list(study.finished[outcome.baseline].values())).items():
@@ -58,7 +58,7 @@ def _by_task(study: ReportedStudy, outcome: StudyOutcome, name: str) -> Table:
         for comparison in compared.values():
             difference = comparison.tasks.get(id)
             cells += [delta(difference), verdict(difference)] if difference else [None, None]
-        lines.append(Line(cells, task_section(id, task)))
+        lines.append(TableLine(cells, task_section(id, task)))
     header = [Column("Task"), *(Column(part, arm) for arm in compared for part in ("Difference", "Verdict"))]
     title = f"{outcome.name}: each arm against {outcome.baseline}, by task"
     return Table(f"{name}-tasks", title, header, lines, [METHOD_NOTE], "Suite")

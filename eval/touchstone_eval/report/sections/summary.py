@@ -23,7 +23,7 @@ from touchstone_eval.report.scores import (
     task_title,
 )
 from touchstone_eval.report.sources import ReportedRun, ScoredModel, Sources, scorer_versions
-from touchstone_eval.report.table import Conclusion, Mark, Number, RowFilter, RowsLink, counted
+from touchstone_eval.report.table import Caveat, Conclusion, Number, RowFilter, RowsLink, counted
 from touchstone_eval.results import TaskResult
 from touchstone_eval.statistics import Comparison
 
@@ -155,8 +155,8 @@ def contrast_card(contrast: Contrast) -> Card:
     name = f"The strict {average} score goes from {overall.a:.3f} to {overall.b:.3f}"
     warnings = [*caveats(comparison), *_cautions(candidate)]
     theirs = average_score(reference, "overall", "strict")
-    if theirs and Mark.LEAKED in theirs.marks:
-        warnings.append(f"{reference.name}: {theirs.marks[Mark.LEAKED]}")
+    if theirs and Caveat.LEAKED in theirs.marks:
+        warnings.append(f"{reference.name}: {theirs.marks[Caveat.LEAKED]}")
     return Card(candidate.name, title, judged, figure, name, findings, failures(candidate), warnings)
 
 
@@ -202,7 +202,7 @@ def _listing(text: str, model: ScoredModel, details: dict[str, str], show: str) 
 def _cautions(model: ScoredModel) -> list[str]:
     overall = average_score(model, "overall", "strict")
     marks = overall.marks if overall else {}
-    cautions = [f"{model.name}: {marks[mark]}" for mark in (Mark.PARTIAL, Mark.LEAKED) if mark in marks]
+    cautions = [f"{model.name}: {marks[mark]}" for mark in (Caveat.PARTIAL, Caveat.LEAKED) if mark in marks]
     tasks = model.results.tasks.values()
     if thinking := sum(task.cut_reasoning for task in tasks):
         cautions.append(

@@ -14,7 +14,7 @@ from touchstone_eval.report.blocks import Block, Chart, Fold, Label, Section
 from touchstone_eval.report.charts import MARKERS, PHONE_WIDTH, SERIES, legend_below, marked
 from touchstone_eval.report.scores import average_score, main_averages
 from touchstone_eval.report.sources import ScoredModel, Sources
-from touchstone_eval.report.table import Line, Table, columns
+from touchstone_eval.report.table import Table, TableLine, columns
 
 # Fewer spokes enclose no area.
 _FEWEST_SPOKES = 3
@@ -32,7 +32,7 @@ def task_types_section(sources: Sources) -> Section:
         ]
         for kind in types:
             scores = (average_score(model, f"{code}/{kind}", "strict", models) for model in models)
-            lines.append(Line([kind.capitalize(), *scores], language))
+            lines.append(TableLine([kind.capitalize(), *scores], language))
         if len(types) >= _FEWEST_SPOKES:
             caption = f"{language}: the mean strict score of each task type."
             if len(drawn) < len(models):

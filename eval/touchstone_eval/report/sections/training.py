@@ -17,7 +17,7 @@ from touchstone_eval.report.blocks import Block, Chart, Fold, Label, Section, nu
 from touchstone_eval.report.charts import MARKERS, SERIES, legend_below, marked, panels
 from touchstone_eval.report.scores import average_score, distinct_averages, main_averages
 from touchstone_eval.report.sources import ReportedRun, ScoredModel, Sources, scorer_versions
-from touchstone_eval.report.table import Cell, Column, Line, Number, Table, columns, number
+from touchstone_eval.report.table import Cell, Column, Number, Table, TableLine, columns, number
 
 _MOST_POINTS = 600
 _OVERALL = main_averages()["overall"]
@@ -54,7 +54,9 @@ def _score_charts(run: ReportedRun, index: int, named: str) -> list[Chart]:
             for average, title in series.items()
         }
         lines = [
-            Line([e.name, e.step, *(by_model[e.name] for by_model in values.values())], run.title(e.stage))
+            TableLine(
+                [e.name, e.step, *(by_model[e.name] for by_model in values.values())], run.title(e.stage)
+            )
             for e in scored
         ]
         header = columns("Model", "Step", *values)
@@ -144,7 +146,7 @@ def _loss_chart(name: str, named: str, title: str, curve: Curve) -> Chart:
             validation.setdefault(f"Validation: {source}", {})[record.step] = loss
     series = {"Training": {step: fmean(chunk) for step, chunk in training.items()}, **validation}
     lines = [
-        Line([step, *(number(points.get(step)) for points in series.values())])
+        TableLine([step, *(number(points.get(step)) for points in series.values())])
         for step in sorted({step for points in series.values() for step in points})
     ]
     table = Table(name, f"{named}Loss in {title.lower()}", columns("Step", *series), lines)
@@ -196,7 +198,7 @@ def _checkpoints(run: ReportedRun, name: str, named: str) -> Table:
             ", ".join(role for role, holds in roles.items() if holds),
             entry.results,
         ]
-        lines.append(Line(cells, run.title(entry.stage), strong=roles["final"]))
+        lines.append(TableLine(cells, run.title(entry.stage), strong=roles["final"]))
     header = [
         *columns("Model", "Step"),
         Column("Strict overall", bars=True),
@@ -207,7 +209,7 @@ def _checkpoints(run: ReportedRun, name: str, named: str) -> Table:
 
 def _perplexity(models: Sequence[ScoredModel]) -> Table | None:
     lines = [
-        Line(
+        TableLine(
             [text.domain, text.language, text.tokens, number(text.perplexity, 2), number(text.bits_per_byte)],
             model.name,
         )
