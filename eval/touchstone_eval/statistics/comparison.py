@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,9 @@ class Difference(BaseModel):
     broken: list[str] = []
     ids_in_b: dict[str, str] = {}
     marks: list[str] = []
+    # Each side's share of answers that were inferred and not stated, on the rows compared.
+    inferred_a: float | None = None
+    inferred_b: float | None = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -155,6 +159,9 @@ def compare(
             marks += ["too few rows for an interval"] if len(tallies[0].table) < _FEWEST_GROUPS else []
             flips = _flips(rows[:split], rows[split:], protocol)
             found[id] = _difference(by_metric[name], seed, metric=name, n=len(rows[0]), marks=marks, **flips)
+            if protocol == "strict" and all(run.results.tasks[id].inferred is not None for run in runs):
+                shares = [fmean(row.inferred for row in run) for run in rows]
+                found[id].inferred_a, found[id].inferred_b = fmean(shares[:split]), fmean(shares[split:])
     refused = any(conflicts.values()) and not allow_different
     # Another scorer may read gold answers otherwise, and then its version is the cause to name.
     if refused and (found or len({run.results.scorer_version for run in runs}) > 1):
@@ -167,6 +174,8 @@ def compare(
     # An average takes on the marks of its tasks, and says how many of its own were not compared.
     for name, average in averages.items():
         average.marks = list(dict.fromkeys(mark for id in average.tasks for mark in found[id].marks))
+        average.inferred_a = _pooled((found[id].inferred_a, found[id].n) for id in average.tasks)
+        average.inferred_b = _pooled((found[id].inferred_b, found[id].n) for id in average.tasks)
         meant = {
             id for run in runs if name in run.results.averages for id in run.results.averages[name].tasks
         }
@@ -185,6 +194,11 @@ def compare(
         resamples=resamples,
         seed=seed,
     )
+
+
+def _pooled(shares: Iterable[tuple[float | None, int]]) -> float | None:
+    known = [(share, n) for share, n in shares if share is not None]
+    return fmean(*zip(*known, strict=True)) if known else None
 
 
 def _load(folders: Folders) -> list[_Run]:

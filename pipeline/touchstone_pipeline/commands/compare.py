@@ -62,19 +62,8 @@ def command(
 def _print_differences(comparison: "Comparison", a: Path, b: Path) -> None:
     from touchstone_eval.report.scores import main_averages
 
-    header = [
-        "task",
-        "metric",
-        "n",
-        "A",
-        "B",
-        "B - A",
-        "95% interval",
-        "p",
-        "corrected p",
-        "verdict",
-        "marks",
-    ]
+    header = ["task", "metric", "n", "A", "B", "inferred", "B - A", "95% interval"]
+    header += ["p", "corrected p", "verdict", "marks"]
     wide = comparison.distinct_averages(main_averages())
     wide |= {"overall": comparison.overall} if comparison.overall else {}
     averages = {f"average: {name}": found for name, found in wide.items() if len(comparison.tasks) > 1}
@@ -90,6 +79,7 @@ def _row(name: str, found: "Difference") -> list[str]:
     figures = [
         f"{found.a:.4f}",
         f"{found.b:.4f}",
+        "-" if found.inferred_a is None else f"{found.inferred_a:.1%}, {found.inferred_b:.1%}",
         f"{found.delta:+.4f}",
         f"{found.low:+.3f} to {found.high:+.3f}",
     ]

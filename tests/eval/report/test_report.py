@@ -386,3 +386,16 @@ def test_only_the_longest_texts_lose_their_middles():
     short, middling, long = row_data.within_budget(texts, 3005)
     assert [short, middling] == texts[:2]
     assert long.startswith("start") and long.endswith("end") and "7,008 characters left out" in long
+
+
+def test_the_share_of_inferred_answers_stands_beside_both_sides_of_a_difference(tmp_path):
+    folders = []
+    for name, hinted in (("a", 15), ("b", 6)):
+        replies = {task: label_replies(task, 60) for task in ("fpb", "fomc")}
+        for reply in replies["fpb"][:hinted]:
+            reply.reply = f"Investors may find it {reply.gold} overall."
+        folders.append(write_results(tmp_path / name, name, replies))
+    write_report(folders, tmp_path)
+    shares = {(line["a inferred"], line["b inferred"]) for line in table(tmp_path, "differences")}
+    assert shares == {("0.125", "0.05"), ("0.25", "0.1"), ("0.0", "0.0")}
+    assert "25.0%, 10.0%" in " ".join(touchstone("compare", *folders).stdout.split())

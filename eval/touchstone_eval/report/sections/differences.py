@@ -94,8 +94,10 @@ def _table(name: str, title: str, contrast: Contrast, comparison: Comparison) ->
 def _scores(found: Difference, own: list[Number | None]) -> list[Number]:
     """Each side's score on the shared rows, with the marks and link of its own score, and the difference."""
     sides = [
-        Number(value, marks=score.marks, rows=score.rows) if score else Number(value)
-        for value, score in zip((found.a, found.b), own, strict=True)
+        Number(value, inferred=share, marks=score.marks if score else {}, rows=score.rows if score else None)
+        for value, share, score in zip(
+            (found.a, found.b), (found.inferred_a, found.inferred_b), own, strict=True
+        )
     ]
     return [*sides, replace(with_marks(delta(found), *own), rows=sides[1].rows)]
 
