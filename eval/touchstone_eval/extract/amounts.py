@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum, auto
 
-from touchstone_eval.extract.question import POWERS
+from touchstone_eval.extract.question import POWERS, YEAR
+from touchstone_eval.extract.wording import HEDGE
 
 _CODES = "usd|eur|gbp|rmb|cny|jpy|chf|aud|cad|hkd|sgd|nzd|inr|krw|sek|nok|dkk|brl|mxn|zar|rub|twd|rs\\.?"
 _CURRENCY = rf"(?:(?:(?<![a-z])(?:us|hk|[acs]))?[$€£¥₹₩]|(?<![a-z])(?:{_CODES})) ?"
@@ -25,7 +26,7 @@ _NUMBER = re.compile(
     r"| ?[百千]?[万亿]亿?|千(?=元))?(?:(?<=[万亿])(?P<rest>\d{1,4})(?P<rest_scale>[百千]?万?))?"
     # A percent sign, the closing bracket, a minus that trails, and the ":1" of a ratio.
     rf"(?P<percent>{_PERCENT})?(?(bracket) ?\)(?P<outside>{_PERCENT}| (?:thousand|million|billion)\b)?)"
-    r"(?P<trailing>-\Z)?(?::1\b(?!\.\d))?"
+    r"(?P<trailing>-\Z)?(?:(?::|(?<=\.\d\d) to )1\b(?![.,]\d))?"
 )
 _SHORT_SCALES = {"k": 3, "m": 6, "mm": 6, "mn": 6, "b": 9, "bn": 9}
 _SCALE_WORD = re.compile("|".join(POWERS))
@@ -38,18 +39,17 @@ _ENDS = r"(?![\d%]|[.,]\d| ?(?:percent|thousand|million|billion|[万亿]))"
 _LABEL = re.compile(
     rf"\b{_MONTH}\.? \d\d?{_ENDS}|\b\d\d? {_MONTH}|\b\d{{1,4}}([-/])\d\d?\1\d{{1,4}}\b|\d\d? ?"
     rf"(?:[月日位]|季度)"
-    r"|(?:\b(?:form|note|item|page|exhibit|table|section|step|figure|part|schedule|row|column|chapter|tier"
+    r"|(?:\b(?:form|note|item|page|pp?\.|exhibit|table|section|step|figure|part|schedule|row|column|chapter|tier"
     rf"|level|year|quarter|option|asc|ifrs|topic|s&p|fiscal)s? #?|第|附注|表|步骤)\d+(?:-\d+)?{_ENDS}"
     r"|\b\d+(?:-[a-z]|(?:st|nd|rd|th| decimals?| year)\b|\(k\))|(?<![$.\d])(?<![:=] )(?<!is )\b\dm\b"
     r"|\b(?:over|for|the|past|last|next) \d\d? (?:year|month|week|quarter)s"
     r"|^ ?\(?\d\d?(?:[.)] ?|、)(?=[^\s\d=×+/-])(?!million|billion|thousand)",
     re.M,
 )
-_YEAR = re.compile(r"(?:19|20)\d\d")
-_HEDGE = r"(?:approximately|approx\.?|about|around|roughly|nearly|exactly|just|only|an?|大?约[为是]?)"
+_HEDGE = rf"(?:{HEDGE}|an?)"
 # What introduces an amount as the thing that a sentence says.
 LINKED = re.compile(
-    rf"(?:^|\n|\b(?:is|was|are|were|be|equals?|get|gives(?: us)?|total(?:l?ed|s))|[=≈:是为达])"
+    rf"(?:^|\n|\b(?:is|was|are|were|be|equals?|get|gives(?: us)?|total(?:l?ed|s))|[=≈:|是为达])"
     rf"(?: ?{_HEDGE})* ?\Z"
 )
 _NEGATED = re.compile(rf"(?:\bnot|n't|rather than|instead of|不是|而非)(?: {_HEDGE})? ?\Z")
@@ -86,6 +86,7 @@ class Amount:
     value: Decimal
     power: int
     percent: bool
+    money: bool
     start: int
     end: int
     role: Role
@@ -114,7 +115,7 @@ def find_amounts(lower: str) -> list[Amount]:
         )
         roles = {
             Role.LABEL: match.start("digits") in labels,
-            Role.YEAR: _YEAR.fullmatch(match[0].strip("(–)"))
+            Role.YEAR: YEAR.fullmatch(match[0].strip("(–)"))
             and not (told or (ranged and not before.endswith("and "))),
             Role.NEGATED: _NEGATED.search(before[-30:]),
             Role.ASIDE: (match["bracket"] and not bracketed)
@@ -127,9 +128,8 @@ def find_amounts(lower: str) -> list[Amount]:
             match["percent"] or match["hundredths"] or re.search("%|percent", match["outside"] or "")
         )
         fell = bool(_FELL_BEFORE.search(before) or _FELL_AFTER.match(after))
-        amounts.append(
-            Amount(value.copy_negate() if negative else value, power, percent, start, end, role, fell)
-        )
+        value, money = value.copy_negate() if negative else value, bool(match["currency"] or power)
+        amounts.append(Amount(value, power, percent, money, start, end, role, fell))
     return amounts
 
 

@@ -1,7 +1,6 @@
 """Says what each mention of a label is, by the words around it."""
 
 import re
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
@@ -9,6 +8,7 @@ from itertools import pairwise
 
 from touchstone_eval.extract import wording
 from touchstone_eval.extract.mentions import Mention
+from touchstone_eval.extract.question import Asking
 from touchstone_eval.extract.wording import CLOSERS, OPENERS, REACH
 
 _OPENING = re.compile(
@@ -31,6 +31,7 @@ _OWN_SENTENCE = re.compile(rf"(?:\n|[.。!] ?|[^\d]:\s|(?:{wording.WRONG_WORDS})
 _I_CANNOT = re.compile(
     r"[,.] (?:sorry|i\b(?:'m| am)? (?:sorry|unable|can ?not|can'?t|won't|do not know|don't know))"
 )
+_LINE_START = re.compile(r"\n[ (]*\Z")
 _CHINESE = re.compile(r"[\u4e00-\u9fff]")
 
 
@@ -58,8 +59,7 @@ class Claim:
     sentence: str
     after: str
     opens: bool
-    # The question asks which option is false, so that calling one false chooses it.
-    asks_false: bool
+    asking: Asking
     force: Force = Force.NONE
     rule: str = "only label left"
 
@@ -85,13 +85,20 @@ class Claim:
         return self.closed or bool(named_for and wording.CONCLUSION.search(self.lead))
 
 
+def _questioned(c: Claim) -> object:
+    return wording.QUESTIONED_AFTER.match(c.after) or wording.QUESTIONED_BEFORE.search(c.sentence)
+
+
 def _cued(c: Claim) -> object:
     return c.cued and (c.closed or not c.digit or c.after.startswith((" for ", " meaning", "表示", "代表")))
 
 
 def _completes_question(c: Claim) -> object:
-    """In 不属于的是D the negation is the question's own."""
-    return c.asks_false and c.lead.endswith(("的是", "的是:", "的是选项")) and not c.cued
+    """In 不属于的是D the negation is the question's own. 应计入B fills in the question's blank."""
+    lead = re.sub(rf"(?:[{OPENERS}:]|选项)+\Z", "", c.lead)
+    fills_blank = c.asking.lead_in and lead.endswith(c.asking.lead_in) and c.closed
+    negated = not c.asking.false and wording.NEGATED_BEFORE.search(lead.removesuffix(c.asking.lead_in))
+    return (fills_blank or (c.asking.false and lead.endswith("的是"))) and not (c.cued or negated)
 
 
 def _verdict(c: Claim) -> object:
@@ -99,7 +106,7 @@ def _verdict(c: Claim) -> object:
 
 
 def _loosely_cued(c: Claim) -> object:
-    looser = wording.NAME_BEFORE if c.mention.named else wording.LETTER_BEFORE
+    looser = wording.NAME_BEFORE if c.mention.named or _CHINESE.search(c.lead[-3:]) else wording.LETTER_BEFORE
     return c.ends_verdict and (wording.WEAK_BEFORE.search(c.lead) or (not c.digit and looser.search(c.lead)))
 
 
@@ -132,19 +139,24 @@ def _supposed(c: Claim) -> object:
     return follows or wording.SUPPOSED_BEFORE.search(c.sentence)
 
 
+def _conceded(c: Claim) -> object:
+    return _stands_out(c) and (
+        wording.CONCEDED_BEFORE.search(c.sentence) or (_supposed(c) and not c.mention.named)
+    )
+
+
 # The first that fits decides. In "Answer: C - incorrect pricing", what follows is the option's own text.
 _RULES: tuple[tuple[str, Force, Callable[[Claim], object]], ...] = (
-    ("questioned", Force.NONE, lambda c: wording.QUESTIONED_AFTER.match(c.after)),
-    ("called false", Force.IMPLIED, _completes_question),
+    ("questioned", Force.NONE, _questioned),
+    ("completes the question", Force.IMPLIED, _completes_question),
     ("negated", Force.REJECTED, lambda c: not c.opens and wording.NEGATED_BEFORE.search(c.lead[-80:])),
-    ("questioned", Force.NONE, lambda c: not c.opens and wording.QUESTIONED_BEFORE.search(c.sentence)),
     ("refused", Force.NONE, lambda c: c.word.lower() == "no" and _I_CANNOT.match(c.after)),
     ("stated", Force.EXPLICIT, lambda c: wording.CHOSEN_AFTER.match(c.after) or (c.closed and c.cued)),
     ("opens the reply", Force.OPENING, lambda c: c.opens and c.closed),
-    ("called false", Force.IMPLIED, lambda c: c.asks_false and wording.FALSE_AFTER.match(c.after)),
+    ("called false", Force.IMPLIED, lambda c: c.asking.false and wording.FALSE_AFTER.match(c.after)),
     ("rejected", Force.REJECTED, lambda c: wording.REJECTED_AFTER.match(c.after)),
     ("stated", Force.EXPLICIT, _cued),
-    ("called true", Force.CONCEDED, lambda c: c.asks_false and c.affirmed),
+    ("called true", Force.CONCEDED, lambda c: c.asking.false and c.affirmed),
     ("opens the reply", Force.OPENING, lambda c: c.opens and c.force is Force.OPENING),
     ("verdict", Force.VERDICT, _verdict),
     ("stated", Force.EXPLICIT, lambda c: c.affirmed and wording.ONLY_BEFORE.search(c.lead)),
@@ -152,19 +164,19 @@ _RULES: tuple[tuple[str, Force, Callable[[Claim], object]], ...] = (
     ("stated", Force.EXPLICIT, lambda c: c.ends_verdict and wording.DISTANT_CUE_BEFORE.search(c.lead)),
     ("ends the reply", Force.VERDICT, _last_words),
     ("conclusion", Force.IMPLIED, lambda c: _loosely_cued(c) or _concludes(c)),
-    ("conceded", Force.CONCEDED, lambda c: _stands_out(c) and wording.CONCEDED_BEFORE.search(c.sentence)),
+    ("conceded", Force.CONCEDED, _conceded),
     ("only label left", Force.MENTIONED, _stands_out),
 )  # fmt: skip
 
 
-def weigh(mentions: list[Mention], text: str, lower: str, asks_false: bool = False) -> list[Claim]:
+def weigh(mentions: list[Mention], text: str, lower: str, asking: Asking) -> list[Claim]:
     claims: list[Claim] = []
     for mention in mentions:
         start, end = mention.start, mention.end
         lead = lower[max(claims[-1].mention.end if claims else 0, start - REACH) : start]
         opens = not claims and start < REACH and bool(_OPENING.fullmatch(lead))
         sentence, after = wording.sentence_before(lower, start), lower[end : end + REACH]
-        claim = Claim(mention, text[start:end], lead, sentence, after, opens, asks_false)
+        claim = Claim(mention, text[start:end], lead, sentence, after, opens, asking)
         if opens and _UNPUNCTUATED.search(f"{claim.word}§{text[end : end + 12]}"):
             claim.force = Force.OPENING
         fitting = ((rule, force) for rule, force, fits in _RULES if fits(claim))
@@ -181,7 +193,7 @@ def _weigh_headings(claims: list[Claim], text: str, lower: str) -> None:
     styles = [_heading_style(claim.mention, text, lower) for claim in claims]
     bounds = pairwise([*(claim.mention.start for claim in claims), len(text)])
     judged = [
-        _judgement(lower[claim.mention.end : end], claim.asks_false) if style else Force.NONE
+        _judgement(lower[claim.mention.end : end], claim.asking.false) if style else Force.NONE
         for claim, style, (_, end) in zip(claims, styles, bounds, strict=True)
     ]
     listed = _listed([claim.mention for claim in claims], styles, judged, lower)
@@ -190,12 +202,8 @@ def _weigh_headings(claims: list[Claim], text: str, lower: str) -> None:
         mention = claim.mention
         if index in listed:
             heading = mention.labels
-            item_end = (
-                f"{lower[mention.end : mention.end + 8 * REACH]}\n\n".find(
-                    "\n\n" if claim.after[:1] == "\n" else "\n"
-                )
-                + mention.end
-            )
+            item = lower[mention.end : mention.end + 8 * REACH]
+            item_end = mention.end + len(item.partition("\n\n" if item[:1] == "\n" else "\n")[0])
             corrects = claim.force >= Force.IMPLIED and wording.CORRECTION.search(claim.lead)
             if not (corrects or wording.CHOSEN_AFTER.match(claim.after)):
                 claim.force, claim.rule = judged[index], "judged in a list"
@@ -208,10 +216,7 @@ def _weigh_headings(claims: list[Claim], text: str, lower: str) -> None:
             if mention.named or not wording.CONCLUSION.search(claim.sentence):
                 claim.force = Force.MENTIONED
         elif (
-            styles[index]
-            and claim.force is Force.NONE
-            and not claim.digit
-            and re.search(r"\n[ (]*\Z", claim.lead)
+            styles[index] and claim.force is Force.NONE and not claim.digit and _LINE_START.search(claim.lead)
         ):
             claim.force = Force.MENTIONED
 
@@ -225,11 +230,8 @@ def _heading_style(mention: Mention, text: str, lower: str) -> tuple[str, str] |
     if before:
         return re.sub(r"\d| ", "", before[1]), after[1] or "\n"
     inline = re.match(r"\s[A-Z](?:[.)] ?|、)\S", text[start - 1 : start + 4])
-    return (
-        ("", after[1])
-        if inline and not re.search(r"\b[A-Z][a-z]+ $", text[max(0, start - 20) : start])
-        else None
-    )
+    in_name = re.search(r"\b[A-Z][a-z]+ $", text[max(0, start - 20) : start])
+    return ("", after[1]) if inline and not in_name else None
 
 
 def _judgement(item: str, asks_false: bool) -> Force:
@@ -248,13 +250,16 @@ def _listed(
     listed: set[int] = set()
     for style in set(filter(None, styles)):
         first, *others = (index for index, each in enumerate(styles) if each == style)
-        times = Counter(mentions[index].labels for index in (first, *others))
-        if len(times) == 1:
+        labels = [mentions[index].labels for index in (first, *others)]
+        if len(set(labels)) == 1:
             continue
-        repeated = times[mentions[first].labels] == 2 and len(times) == len(others) > 2
+        repeated = labels.count(labels[0]) == 2 and len(set(labels)) == len(others) > 2
+        # A walk through letters goes in their order, and has no heading in the middle.
         between = lower[mentions[first].end : mentions[others[0]].start]
-        explained = not mentions[first].named and _EXPLANATION.search(between)
-        answered = repeated or explained or all(judged[index] is Force.REJECTED for index in others)
+        apart = not mentions[first].named and (
+            min(labels[0]) > min(labels[1]) > "9" or _EXPLANATION.search(between)
+        )
+        answered = repeated or apart or all(judged[index] is Force.REJECTED for index in others)
         listed.update(
             others if first == 0 and judged[0] is not Force.REJECTED and answered else [first, *others]
         )

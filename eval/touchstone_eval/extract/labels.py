@@ -8,6 +8,9 @@ from touchstone_eval.extract import wording
 from touchstone_eval.extract.claims import Claim, Force, weigh
 from touchstone_eval.extract.cleaning import before_run_on, plain
 from touchstone_eval.extract.mentions import MentionFinder
+from touchstone_eval.extract.question import Asking
+
+_PLAINLY = Asking()
 
 
 @dataclass(frozen=True)
@@ -39,16 +42,16 @@ class LabelReader:
         """For a task's labels, each of which is also a name of itself."""
         return cls({label: (label, *names) for label, names in labels.items()})
 
-    def _read(self, reply: str, asks_false: bool = False) -> Choice:
+    def _read(self, reply: str, asking: Asking = _PLAINLY) -> Choice:
         text = plain(reply)
-        choice = self._choose(before_run_on(text) or "", asks_false)
-        return choice if choice.stated else self._choose(text, asks_false)
+        choice = self._choose(before_run_on(text) or "", asking)
+        return choice if choice.stated else self._choose(text, asking)
 
-    def _choose(self, text: str, asks_false: bool) -> Choice:
+    def _choose(self, text: str, asking: Asking) -> Choice:
         lower = wording.lowered(text)
         if exact := self._finder.label_of.get(lower) or self._finder.label_of.get(lower.removesuffix(".0")):
             return Choice(frozenset([exact]), Force.OPENING, "alone")
-        claims = weigh(self._finder.find(text, lower), text, lower, asks_false)
+        claims = weigh(self._finder.find(text, lower), text, lower, asking)
         # Chinese exam answers say "cannot be determined" of their subject far more often than to refuse.
         one_letter = not text.isascii() and len({c.word for c in claims}) == 1 and claims[0].word.isupper()
         refusable = claims and (claims[0].mention.named or not one_letter)
@@ -87,11 +90,8 @@ class LabelReader:
             return new if outweighs and len(new.labels) < self._label_count + (not held.stated) else held
         if new.force is Force.IMPLIED and held.force is Force.IMPLIED:
             settles = concludes or wording.CONTRAST.search(claim.sentence)
-            return (
-                new
-                if settles
-                else replace(new, labels=held.labels | new.labels, is_list=new.rule != "conclusion")
-            )
+            both = replace(new, labels=held.labels | new.labels, is_list=new.rule != "conclusion")
+            return new if settles else both
         if held.label is None and (held.force < Force.EXPLICIT or new.stated):
             return new
         return new if new.force >= held.force or (concludes and new.stated) else held
@@ -108,14 +108,18 @@ def _only_one_left(claims: list[Claim]) -> Choice:
     rejected = having(Force.REJECTED) - having(Force.LISTED)
     named = having(*(force for force in Force if force >= Force.MENTIONED))
     left = named - rejected or having(Force.CONCEDED) - rejected
+    # "D is a tax. A, B and C are the bank's tools" singles one out.
+    groups = {claim.mention.labels for claim in claims if claim.force is Force.MENTIONED}
+    if sorted(map(len, groups)) == [1, len(left) - 1] and len(left) > 3 and set().union(*groups) == left:
+        left = set(min(groups, key=len))
     return Choice(frozenset(left), Force.MENTIONED, "only label left") if left else Choice()
 
 
-def read_option_text(reply: str, options: Mapping[str, str], asks_false: bool = False) -> str | None:
+def read_option_text(reply: str, options: Mapping[str, str], asking: Asking = _PLAINLY) -> Choice:
     """The option whose text a reply gives in place of its letter."""
     lower = plain(reply).lower()
     texts = {letter: plain(text).rstrip(" .。;,") for letter, text in options.items()}
     given = {letter: [text] for letter, text in texts.items() if text and text.lower() in lower}
     if not given or len({names[0].lower() for names in given.values()}) < len(given):
-        return None
-    return LabelReader(given).read(reply, asks_false).label
+        return Choice()
+    return LabelReader(given).read(reply, asking)

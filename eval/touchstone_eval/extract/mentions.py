@@ -76,9 +76,7 @@ class MentionFinder:
         singles = list(self._singles(text, lower))
         runs: list[list[Mention]] = []
         for mention, following in zip(singles, [*singles[1:], None], strict=False):
-            if runs and (
-                _continues(runs[-1], mention, following, lower) or _next_option(runs[-1], mention, lower)
-            ):
+            if runs and _continues(runs[-1], mention, following, lower):
                 runs[-1].append(mention)
             else:
                 runs.append([mention])
@@ -90,11 +88,8 @@ class MentionFinder:
             named = len(name) > 1 and not name.isdigit() and name not in _EVERYDAY_NAMES
             if name not in self.label_of:
                 # "ABD" is three options, where "bad" and "CAD" are words.
-                if (
-                    text[start:end].isupper()
-                    and list(name) == sorted(set(name))
-                    and not text.startswith("公司", end)
-                ):
+                in_order = list(name) == sorted(set(name))
+                if in_order and text[start:end].isupper() and not text.startswith("公司", end):
                     yield Mention(start, end, frozenset(self.label_of[letter] for letter in name), False)
             elif (named and name != "no" and not name[0].isdigit()) or not _is_homonym(text, start, end):
                 yield Mention(start, end, frozenset([self.label_of[name]]), named)
@@ -119,11 +114,13 @@ def _is_homonym(text: str, start: int, end: int) -> bool:
 def _continues(run: list[Mention], mention: Mention, following: Mention | None, lower: str) -> bool:
     gap, listed = lower[run[-1].end : mention.start], _LISTED_AFTER.match(lower, mention.end)
     rest = lower[mention.end : mention.end + REACH].partition("\n")[0]
+    if _next_option(run, mention, lower):
+        return True
     if len(gap) > 24:
         return False
     if gap.rstrip() in (".", "。"):
         # "Not hawkish or dovish. Neutral." is no list: the negation ends with its sentence.
-        negated = wording.NEGATED_BEFORE.search(lower[max(0, run[0].start - 80) : run[0].start])
+        negated = wording.NEGATED_BEFORE.search(_before(run, lower))
         return bool(re.match(rf"[{CLOSERS}]*(?:$|[.。])", rest)) and not negated
     earlier = _joined(run[-4:], lower).labels
     if not _JOINER.fullmatch(gap) or (":" in gap and len(earlier) > 1):
@@ -140,22 +137,17 @@ def _continues(run: list[Mention], mention: Mention, following: Mention | None, 
 
 def _next_option(run: list[Mention], mention: Mention, lower: str) -> bool:
     """After a cue, options in order, each with its text and none with a judgement, are one list."""
-    if (
-        mention.named
-        or min(mention.labels) <= max(run[-1].labels)
-        or not _OPTION_TEXT.fullmatch(lower, run[-1].end, mention.start)
-    ):
+    last, end = run[-1], mention.end
+    in_order = not mention.named and min(mention.labels) > max(last.labels)
+    if not (in_order and _OPTION_TEXT.fullmatch(lower, last.end, mention.start)):
         return False
-    items = (
-        lower[run[-1].end : mention.end]
-        + lower[mention.end : mention.end + REACH].partition("\n")[0].partition("。")[0]
-    )
-    cued = wording.EXPLICIT_BEFORE.search(lower[max(0, run[0].start - REACH) : run[0].start])
-    return bool(
-        cued
-        and lower[run[-1].end] == lower[mention.end : mention.end + 1]
-        and not wording.WRONG.search(items)
-    )
+    items = lower[last.end : end] + re.split("[\n。]", lower[end : end + REACH])[0]
+    cued = wording.EXPLICIT_BEFORE.search(_before(run, lower))
+    return bool(cued and lower[last.end] == lower[end : end + 1] and not wording.WRONG.search(items))
+
+
+def _before(run: list[Mention], lower: str) -> str:
+    return lower[max(0, run[0].start - REACH) : run[0].start]
 
 
 def _split_statement(run: list[Mention], lower: str) -> list[list[Mention]]:
@@ -164,14 +156,10 @@ def _split_statement(run: list[Mention], lower: str) -> list[list[Mention]]:
         r"\W*[,;.。\n]\W*(?:option |选项)?", lower[run[0].end : run[1].start]
     ):
         return [run]
-    before, after = (
-        lower[max(0, run[0].start - REACH) : run[0].start],
-        lower[run[-1].end : run[-1].end + REACH],
-    )
+    before, after = _before(run, lower), lower[run[-1].end : run[-1].end + REACH]
     goes_on = wording.REJECTED_AFTER.match(after) or _VERB_AFTER.match(after)
-    ends = (goes_on and wording.EXPLICIT_BEFORE.search(before)) or (
-        len(run) == 2 and wording.NEGATED_BEFORE.search(before)
-    )
+    negated = len(run) == 2 and wording.NEGATED_BEFORE.search(before)
+    ends = negated or (goes_on and wording.EXPLICIT_BEFORE.search(before))
     return [run[:1], run[1:]] if ends else [run]
 
 

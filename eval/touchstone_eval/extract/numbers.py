@@ -9,11 +9,11 @@ from itertools import pairwise
 from touchstone_eval.extract import wording
 from touchstone_eval.extract.amounts import LINKED, Amount, Role, find_amounts
 from touchstone_eval.extract.cleaning import before_run_on, plain
-from touchstone_eval.extract.question import NumberQuestion, words_in
+from touchstone_eval.extract.question import NumberQuestion
 
 _FILL = (
-    r"(?:[\s\"'“\[{$:=≈~,+]|\((?=[-−]|\$-)|[—–-] |approximately|approx\.?|about|around|roughly|nearly"
-    r"|exactly|equal to|therefore|thus|then|just|actually|either|大?约|等于|是|为)*?"
+    rf"(?:[\s\"'“\[{{$:=≈~,+]|\((?=[-−]|\$-)|[—–-] |{wording.HEDGE}"
+    r"|equal to|therefore|thus|then|actually|either|等于|是|为)*?"
 )
 _FILLER = re.compile(_FILL)
 _CUE = re.compile(
@@ -28,39 +28,56 @@ _UNIT = r"(?: ?(?:dollar|usd|share|time|year|day|x)s?\b|美?元|倍)*+"
 _CLOSED = re.compile(rf"{_UNIT}[{wording.CLOSERS}]*(?:$|\n|[.,;。!(]|[—–-] [a-z]|because\b|since\b)")
 _JOINER = re.compile(rf"{_UNIT}(?:[\s,;、(]|\b(?:or|and|to|about|approximately)\b|或者?|[和即])*+")
 _SENTENCE_END = re.compile(
-    r"(?<!\binc)(?<!\bco)(?<!\bcorp)(?<!\bu\.s)(?<!\bvs)[.!?](?=\s)|[。!?]|(?<![:=\s]) ?\n"
+    r"(?<!\binc)(?<!\bco)(?<!\bcorp)(?<!\bu\.s)(?<!\bvs)(?<!\bi\.e)(?<!\be\.g)(?<!\bapprox)[.!?](?=\s)"
+    r"|[。!?]|(?<![:=\s]) ?\n"
 )
 # What follows these is the outcome of what precedes them.
 _OUTCOME = re.compile(
-    r"[=≈]|, (?:so|thus)\b|\b(?:therefore|result\w+ in|giv(?:es|ing)|we get|yields|equals|comes? (?:out )?to"
-    r"|rounds to)\b|, (?:for )?an? (?:\w+ )?(?:total|increase|decrease|change|difference) of"
-    r"|所以|因此|得[到出]|等于"
+    r"[=≈]|, (?:so|thus|and the (?:average|difference))\b|\b(?:therefore|result\w+ in|giv(?:es|ing)|we get"
+    r"|yields|equals|(?:comes?(?: out)?|rounds|adds? up|sums?) to|arrive at|leaving"
+    r"|which (?:implies|puts|makes)(?! that))\b|所以|因此|得[到出]|等于"
+    r"|, (?:for )?an? (?:\w+ )?(?:total|(?P<change>increase|decrease|change|difference)) of"
 )
+# A sentence whose amount is worked out from earlier ones.
+_DERIVED = re.compile(
+    r"\W*(?:finally|(?:convert|round)ed|[\w ]{0,40}\b[mb]illions(?=,)"
+    r"|the (?:\w+ )?(?:change|difference|sum|total|average|ratio|percentage))\b"
+)
+_DATED = re.compile(r" (?:in|for) (?:fy ?|fiscal (?:year )?)?\d{4}\b")
 _CONCLUDES = re.compile(
     r"\W*(?:(?:and )?(?:therefore|thus|hence|so)\b|in (?:conclusion|summary)|to summari[sz]e|conclusion"
     r"|综上|因此|所以|故)"
 )
+# What introduces the way to an answer that has been given.
+_WORKING = re.compile(
+    r"\W*(?:here(?:'s| is| are)|explanation|calculation|breakdown|steps|to (?:\w+ ){1,2}(?:this|it)\W*[,:]"
+    r"|(?:i|we) (?:calculated|found|got) (?:this|it)|计算过程|解析"
+    r"|(?:this|it) (?:\w+ ){1,2}(?:calculated|computed|derived|obtained))"
+)
 # A sentence about the answer, or about the way to it.
 _COMMENT = re.compile(
-    r"\W*(?:(?:this|that|it|these|the (?:information|data)) (?:[a-z]+ ){0,2}?(?:mean|indicat|suggest|impl"
-    r"|show|includ|represent|reflect|consist|comes from|(?:is|was|are|were|can be) (?:calc|comput|deriv|found"
-    r"|based|obtain|tak|report|list|stat|on|in|an? |up|down))|(?:i|we) (?:calculated|found|got) (?:this|it)"
-    r"|(?:please )?(?:note|keep in mind)|(?:for|in|by) (?:comparison|contrast|reference|context|example)"
-    r"|if\b|where\b|here(?:'s| is| are)|(?:to |double-)?(?:check|verif|confirm)|explanation|calculation"
-    r"|source|这(?:意味|表明|说明)|其中|如果|注|计算过程|解析)"
+    rf"{_WORKING.pattern}|\W*(?:(?:this|that|it|these|the (?:information|data)) (?:[a-z]+ ){{0,2}}?(?:mean"
+    r"|indicat|suggest|impl|show|includ|exclud|represent|reflect|consist|comes from"
+    rf"|(?:is|was|are|were|can be) (?!{wording.HEDGE}|equ|therefore|thus|then)[a-z])"
+    r"|please (?!provide)|note|keep in mind|in other words|[\w ]{1,30} (?:means|indicates|suggests) that"
+    r"|(?:for|in|by) (?:comparison|contrast|reference|context|example)"
+    r"|if\b|where\b|(?:to |double-)?(?:check|verif|confirm)|source|这(?:意味|表明|说明)|其中|如果|注)"
 )
+_PLANS = re.compile(r"\b(?:we(?:'ll| will| need| must| first)|let's|follow these)\b")
 _LEADING_CLAUSE = re.compile(
     r"\W*(?:(?:so|therefore|thus)\W+)?(?:with|given|since|as|based|using|after|of"
     r"|(?:divid|multiply|add|subtract|round|plugg|substitut)ing)\b.*?, "
 )
 _LACKS = re.compile(
-    r"(?:\bnot|n't) (?:be )?(?:include|provide|contain|available|given|mention|specif|possible|have)"
-    r"|\b(?:sorry|missing|please provide|(?:would|will|we|i) (?:also )?need(?! to))\b"
-    r"|(?:未|没有)(?:提供|给出|包含|披露)"
+    r"(?:\bnot|n't) (?:be )?(?:include|provide|contain|available|given|mention|specif|possible|have|find)"
+    r"|\b(?:(?:sorry|apologi[sz]e), but|missing|no (?:\w+ )?(?:information|data)|please provide"
+    r"|(?:would|will|we|i) (?:also )?need(?! to\b))\b|(?:未|没有)(?:提供|给出|包含|披露)"
 )
-_THINKS_ALOUD = re.compile(r"\b(?:let me|let's see|i need to|wait|hmm)\b")
+_GOES_ON = re.compile(r"[=≈]|\b(?:but|however|so|therefore|assum\w+|using|estimat\w+)\b|但|因此|所以|假设")
+_THINKS_ALOUD = re.compile(r"\b(?:let me|let's see|i need to|wait|hmm|okay|alright|maybe)\b")
 _DANGLING = re.compile(
-    r"(?:[-−+×/÷=≈,:($]|\b(?:the|an?|is|was|of|by|to|and|or|so|in|for|from|with|be|minus|plus)|[是为的和])\Z"
+    r"(?:[-−+×/÷=≈,:$是为的和]|[({][^)}\n]*"
+    r"|\b(?:the|an?|is|was|of|by|to|and|or|so|in|for|from|with|be|minus|plus))\Z"
 )
 
 
@@ -83,7 +100,8 @@ def read_number(reply: str, question: NumberQuestion | None = None, cut: bool = 
         reading = _Reply(first_part, question).read(cut=False)
         if reading.number and reading.rule != "last amount":
             return reading
-    return _Reply(lower, question).read(cut)
+    in_formula = reply.count("$$") % 2 or reply.count("\\[") > reply.count("\\]")
+    return _Reply(lower, question).read(cut or bool(in_formula))
 
 
 class _Reply:
@@ -139,61 +157,89 @@ class _Reply:
         texts = [self.text[start:end] for start, end in spans]
         picks = {at: pick for at, span in enumerate(spans) if (pick := self._pick(*span))}
         picks = picks or {at: pick for at, span in enumerate(spans) if (pick := self._pick(*span, weak=True))}
+        last_tells = len(texts) - 1 in picks
+        if self.question.ratio:
+            picks = {at: pick for at, pick in picks.items() if not pick.money} or picks
         if not picks:
             return None
-        at, rule = self._conclusion(texts, list(picks))
-        rest = [text for text in texts[at + 1 :] if not _COMMENT.match(text)]
+        at, rule = self._conclusion(texts, picks)
+        rest = [text for text in texts[at + 1 :] if not self._comments(text)]
         # Reasoning may doubt itself and go on, so a conclusion or a result outlasts an earlier refusal.
-        refused = wording.refused_until(" ".join([texts[at], *rest])) > picks[at].start - spans[at][0]
-        settled = rule not in ("last amount", "only sentence") or re.search("[=≈]|, so ", texts[at])
-        lacking = not settled and (
-            wording.refused_until(self.text) > picks[at].start or any(map(_LACKS.search, [texts[at], *rest]))
-        )
+        offset = picks[at].start - spans[at][0]
+        refused = wording.refused_until(" ".join([texts[at], *rest])) > offset
+        settled = rule in ("conclusion", "stated") or re.search("[=≈]|, so ", texts[at][:offset])
+        lacking = not settled and self._lacks_data(texts, at, offset, rule == "opening sentence")
         # Only a comment on the conclusion may be unfinished.
         concluded = rule != "last amount" and at < len(texts) - 1 and not rest
-        unfinished = not concluded and (cut or self._breaks_off(texts, at, len(texts) - 1 in picks))
+        unfinished = not concluded and (cut or self._breaks_off(texts, at, last_tells))
         return None if refused or lacking or unfinished else (picks[at], rule)
 
-    def _conclusion(self, texts: list[str], telling: list[int]) -> tuple[int, str]:
-        """Which of the sentences that tell an amount is the conclusion, and by which rule."""
-        body = [at for at in telling if not _COMMENT.match(texts[at]) or "=" in texts[at]] or telling
-        results = [at for at in body if _OUTCOME.search(texts[at])]
-        for at in reversed(body[body.index(results[-1]) if results else 0 :]):
-            if (cue := _CUE.search(texts[at])) and cue.start() < 25:
-                return at, "stated"
-            if _CONCLUDES.match(texts[at]):
-                return at, "conclusion"
-        if len(texts) == 1:
-            return 0, "only sentence"
-        told = sum(amount.role is Role.AMOUNT for amount in self._between(0, len(texts[0])))
-        explained = _COMMENT.match(texts[1]) and "if" not in texts[1][:4]
-        answers = told == 1 and (
-            explained or self._restates(texts[0]) > 3 * self._restates(texts[body[-1]]) + 0.1
+    def _comments(self, sentence: str) -> bool:
+        return bool(_COMMENT.match(sentence)) or (
+            self.question.is_about_other_years(sentence)
+            and not (_CONCLUDES.match(sentence) or _OUTCOME.search(sentence))
         )
-        if body[0] == 0 and answers and all(at == 0 or _COMMENT.match(texts[at]) for at in results):
-            return 0, "opening sentence"
-        return body[-1], "last amount"
 
-    def _restates(self, sentence: str) -> float:
-        """The share of the question's words that a sentence has."""
-        return (
-            len(words_in(sentence) & self.question.words) / len(self.question.words)
-            if self.question.words
-            else 1
-        )
+    def _lacks_data(self, texts: list[str], at: int, offset: int, opens: bool) -> bool:
+        """It says that the data are lacking, and does not go on to answer all the same."""
+        aside = self._comments(texts[at])
+        later = [text for text in texts[at + 1 :] if aside or not (opens or _COMMENT.match(text))]
+        said = "".join([*texts[: at + 1], *later])
+        lacks = [found.end() for words in (_LACKS, wording.REFUSAL) for found in words.finditer(said)]
+        place = sum(map(len, texts[:at])) + offset
+        return bool(lacks) and (aside or not _GOES_ON.search(said, max(lacks), place))
+
+    def _conclusion(self, texts: list[str], picks: dict[int, Amount]) -> tuple[int, str]:
+        """Which of the sentences that tell an amount is the conclusion, and by which rule."""
+        body = [at for at in picks if not self._comments(texts[at]) or "=" in texts[at]] or list(picks)
+        results = [at for at in body if _OUTCOME.search(texts[at]) or _DERIVED.match(texts[at])]
+        chosen, rule = body[-1], "last amount" if len(texts) > 1 else "only sentence"
+        # A remark may follow the result.
+        if (
+            results
+            and self.question.share_in(texts[results[-1]]) > self.question.share_in(texts[chosen]) + 0.4
+        ):
+            chosen = results[-1]
+        for at in body[body.index(results[-1]) if results else 0 :]:
+            if (cue := _CUE.search(texts[at])) and cue.start() < 25:
+                chosen, rule = at, "stated"
+            elif _CONCLUDES.match(texts[at]):
+                chosen, rule = at, "conclusion"
+        opens = rule == "last amount" and self._opens_with_answer(texts, picks[body[0]], body, results)
+        return (body[0], "opening sentence") if opens else (chosen, rule)
+
+    def _opens_with_answer(
+        self, texts: list[str], amount: Amount, body: list[int], results: list[int]
+    ) -> bool:
+        """What follows the first amount is the way to it, or figures that are less to the point."""
+        first, after = body[0], "".join(texts[body[0] + 1 : body[0] + 2])
+        start = sum(map(len, texts[:first]))
+        told = sum(each.role is Role.AMOUNT for each in self._between(start, start + len(texts[first])))
+        if first > 2 or told > 1 or _PLANS.search(texts[first]):
+            return False
+        lead = self.question.share_in(texts[first]) - self.question.share_in(texts[body[-1]])
+        if _WORKING.match(after):
+            # An amount that is calculated with later on is only a step.
+            later = self._between(amount.end, len(self.text))
+            return lead >= 0 and not any(
+                each.role is Role.OPERAND and each.value == amount.value for each in later
+            )
+        worked_on = any(at != first and not _COMMENT.match(texts[at]) for at in results)
+        return not worked_on and (lead > 0.25 or bool(_COMMENT.match(after) and "if" not in after[:4]))
 
     def _breaks_off(self, texts: list[str], at: int, last_tells: bool) -> bool:
         """It ends in the middle of a sum, a phrase or its thoughts."""
         last, thinking = texts[-1].rstrip(), len(_THINKS_ALOUD.findall(self.text)) > 2
-        if re.search(r"[.!。][\"')]?\Z", last):
-            return thinking and (
-                self._restates(texts[at]) < 0.3 or any(map(_THINKS_ALOUD.search, texts[at:]))
-            )
+        if re.search(r"[.!。][\"')]?\Z", last) and not (thinking and self.amounts[-1].role is Role.OPERAND):
+            vague = self.question.words and self.question.share_in(texts[at]) < 0.3
+            goes_on = not last_tells and re.match(r"\W*(?:now|next|then)\b", last) and _PLANS.search(last)
+            return bool(goes_on) or (thinking and (bool(vague) or any(map(_THINKS_ALOUD.search, texts[at:]))))
         # Its other sentences have full stops, and the last has neither one nor an amount.
         stopped = (
             len(texts) > 2 and any(text.endswith((".", "。")) for text in texts) and not _COMMENT.match(last)
         )
         unfinished = not last_tells and (stopped or self.amounts[-1].role is Role.OPERAND)
+        unfinished = unfinished or (stopped and bool(re.search(r", (?:and|while|but) \D*\Z", last)))
         return thinking or unfinished or bool(_DANGLING.search(self.text[-40:].removesuffix("---")))
 
     def _pick(self, start: int, end: int, weak: bool = False) -> Amount | None:
@@ -207,18 +253,23 @@ class _Reply:
             return None
         if weak:
             return found[-1]
-        outcome = max(
-            (word.end() for word in _OUTCOME.finditer(self.text, start, found[-1].start)), default=start
-        )
+        words = _OUTCOME.finditer(self.text, start, found[-1].start)
+        outcome = max((word.end() for word in words if self.question.change or not word["change"]), default=0)
         clause = _LEADING_CLAUSE.match(self.text, start, end)
         for test in (
             lambda amount: amount.start >= outcome,
+            lambda amount: not self._of_another_year(amount),
             lambda amount: not clause or amount.start >= clause.end(),
             lambda amount: self.question.percent and amount.percent,
+            lambda amount: self.question.ratio and not amount.money,
             lambda amount: LINKED.search(self.text[max(0, amount.start - 40) : amount.start]),
         ):
             found = [amount for amount in found if test(amount)] or found
         return found[0]
+
+    def _of_another_year(self, amount: Amount) -> bool:
+        dated = _DATED.match(self.text, amount.end)
+        return bool(dated and self.question.is_about_other_years(dated[0]))
 
     def _restated(self, amount: Amount) -> tuple[Amount, ...]:
         """ "0.145 or 14.5%" says one thing twice. "5 or 6" and a list choose nothing."""

@@ -13,6 +13,7 @@ _ADVERB = (
     r"(?:most|more|very|quite|rather|somewhat|indeed|also|still|now|then|thus|therefore|hence|here|overall"
     r"|just|best|(?!unlikely|hardly|barely|scarcely|incorrectly|wrongly|mistakenly)[a-z]{2,14}ly)\b"
 )
+HEDGE = r"(?:approx(?:imately|\.)?|about|around|roughly|nearly|exactly|just|only|大?约[为是]?)"
 _TAG = r"(?:(?:option|choice|letter|label|class|answer|category)s?\b|选项|类别|标签|数字)"
 _ZH_ADVERB = (
     r"应该|应当|应|就|则|仍然|仍|还|也|最终|显然|明显|肯定|大概率|很可能|可能|比较|较为|非常|偏向于?|偏"
@@ -133,12 +134,12 @@ _IT = (
 WRONG_WORDS = (
     r"\b(?:wrong|incorrect|false|inaccurate|invalid|unlikely|ruled out|eliminated|a distractor)\b"
     r"|(?:\bnot|n't) (?:be |quite )?(?:correct|right|true|accurate|valid|appropriate|applicable|the|apply"
-    r"|fit)\b|错|有误|不对|不正确|不准确|不符|不合|不当|不恰当|不选|不成立|不是|不属于|排除"
+    r"|fit)\b|错|有误|不对|不正确|不准确|不符合?|不合|不当|不恰当|不选|不成立|不是|不属于|排除"
 )
 REJECTED_AFTER = re.compile(
     rf"{_IT}(?:(?:[:—–-] ?|(?:is|are|seems?|would be|was|can be|does|do|can|both|all|{_ADVERB}) ?"
-    rf"|是|可以?|明显)*"
-    rf"(?:{WRONG_WORDS})|(?:is|seems|looks) (?:tempting|plausible)|(?:is|are)(?: not|n't)\b|[✗✘❌]"
+    rf"|是|可以?|明显)*(?:{WRONG_WORDS})|(?:is|seems|looks) (?:tempting|plausible)"
+    r"|(?:is|are)(?: not|n't)\b|[✗✘❌]"
     r"|的?(?:可能性?|概率|空间|风险)(?:不大|不高|[较很极]?[小低]|有限)|无望|乏力"
     r"|(?:情绪|情感|倾向)?并?不(?:明显|强|足))"
 )
@@ -148,7 +149,7 @@ CHOSEN_AFTER = re.compile(
     r"|[才就]?[是为](?:本题的?)?(?:正确|最佳|最终|最合适)?的?(?:答案|选项|选择)|最(?:合适|恰当|准确|符合)"
     r"|[^。\n;a-d]{0,60}?(?<!不)(?:当选|符合题意))"
 )
-RIGHT_WORDS = r"\b(?:correct|right|true)\b|正确|(?<![相绝针面应])对"
+RIGHT_WORDS = r"\b(?:correct|right|true)\b|正确|(?<!不)符合|(?<![相绝针面应])对"
 # An option's own text may hold such words too: "the right to vote", 错报风险.
 WRONG, RIGHT = (
     re.compile(
@@ -198,8 +199,7 @@ REFUSAL = re.compile(
 # A heading or clause that opens the reasons for an answer already given.
 EXPLANATION = (
     r"(?:(?:explanation|reason(?:ing|s)?|rationale|justification|analysis|notes?|解析|解释|理由|原因|分析"
-    r"|说明"
-    r"|依据|注)(?:如下)? ?[:\n]|【解析】|because\b|因为|这是因为|理由是)"
+    r"|说明|依据|注)(?:如下)? ?[:\n]|【解析】|because\b|因为|这是因为|理由是)"
 )
 
 _SENTENCE_END = re.compile(r"[.!?](?=\s)|[。!?\n]")

@@ -19,11 +19,14 @@ def options_of(row: Reply) -> dict[str, str]:
 
 def _read(reader: LabelReader, text: str, row: Reply) -> Choice:
     question = OptionQuestion.of(row.input or row.prompt)
-    choice = reader.read(text, question.asks_false)
-    if choice.labels:
+    choice = reader.read(text, question.asking)
+    if choice.force >= Force.IMPLIED:
         return choice
-    letter = read_option_text(text, options_of(row) or question.options, question.asks_false)
-    return Choice(frozenset([letter]), Force.MENTIONED, "the option's text") if letter else choice
+    # A reply may go through the letters, and then conclude with an option's text.
+    by_text = read_option_text(text, options_of(row) or question.options, question.asking)
+    if by_text.label and (by_text.force >= Force.IMPLIED or not choice.labels):
+        return Choice(by_text.labels, Force.MENTIONED, "the option's text")
+    return choice
 
 
 def _scorer(answered: Answered) -> Scorer:

@@ -55,7 +55,7 @@ def load_table(path: Path, task: Task, layout: ReplyColumns, model_name: str, da
     # LlamaFactory writes a gold answer for every row, so there a blank one is damage, which scoring refuses.
     keeps_blank = not layout.columns or task.answer_kind.gold_may_be_empty
     kept = [reply for reply in replies if keeps_blank or reply.gold.strip()] or replies
-    lacks = f"{len(replies) - len(kept):,} rows without a gold answer are left out"
+    lacks = f"rows without a gold answer are left out: {len(replies) - len(kept):,}"
     if len(kept) < len(replies):
         warn(f"{path}: {lacks}.")
     matched = any("benchmark_id" in reply.meta for reply in kept)

@@ -344,7 +344,7 @@ def test_a_reply_is_read_as_a_careful_reader_would(task, reply, label):
 )
 def test_an_options_text_stands_for_its_letter(reply, letter):
     options = {"A": "during an expansion.", "B": "As a contraction unfolds.", "C": "10%"}
-    assert read_option_text(reply, options) == letter
+    assert read_option_text(reply, options).label == letter
 
 
 def test_a_repeated_prompt_is_not_the_answer(mark):

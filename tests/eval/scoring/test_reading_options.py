@@ -143,7 +143,7 @@ def test_several_right_options_need_the_whole_list(mark, reply, right):
     ],
 )
 def test_the_last_clause_says_whether_the_false_option_is_asked_for(stem, asks_false):
-    assert OptionQuestion.of(f"{stem}\nA. x\nB. y").asks_false is asks_false
+    assert OptionQuestion.of(f"{stem}\nA. x\nB. y").asking.false is asks_false
 
 
 @pytest.mark.parametrize(

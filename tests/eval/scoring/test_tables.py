@@ -70,7 +70,7 @@ def test_matched_rows_pair_with_ours_and_the_others_keep_their_gold(coded, data,
 
 def test_the_benchmark_supplies_gold_answers_that_a_file_lacks(coded, data):
     task = score(coded, task="fpb", data=data, columns={"reply": "Output", "prompt": "Sentence"}).tasks["fpb"]
-    assert (task.n, task.partial) == (12, "1 rows without a gold answer are left out")
+    assert (task.n, task.partial) == (12, "rows without a gold answer are left out: 1")
     assert task.strict["accuracy"] == pytest.approx(11 / 12)
 
 
