@@ -111,7 +111,7 @@ def _only_one_left(claims: list[Claim]) -> Choice:
     # "D is a tax. A, B and C are the bank's tools" singles one out.
     groups = {claim.mention.labels for claim in claims if claim.force is Force.MENTIONED}
     if sorted(map(len, groups)) == [1, len(left) - 1] and len(left) > 3 and set().union(*groups) == left:
-        left = set(min(groups, key=len))
+        left = {label for group in groups if len(group) == 1 for label in group}
     return Choice(frozenset(left), Force.MENTIONED, "only label left") if left else Choice()
 
 
