@@ -50,9 +50,9 @@ def export_tokenizer(tokenizer: Path, end_of_document: str | None, path: Path) -
     backend.no_padding()
     write_text(path, backend.to_str())
     size = max(backend.get_vocab().values()) + 1
-    fast = _is_reproduced(backend, _encoder(path.read_bytes(), end_id, True))
     probe = backend.encode("a")
     start_ids = probe.ids[: probe.special_tokens_mask.index(0)] if 0 in probe.special_tokens_mask else []
+    fast = _is_reproduced(backend, _encoder(path.read_bytes(), end_id, True, tuple(start_ids)), start_ids)
     return Vocabulary(size=size, end_of_document_id=end_id, start_ids=start_ids, fast=fast)
 
 
@@ -65,7 +65,7 @@ def load_encoder(path: Path, vocabulary: Vocabulary) -> "Encoder":
 # A worker loads the tokenizer once for all its shards.
 @lru_cache(maxsize=1)
 def _encoder(
-    description: bytes, end_of_document_id: int, fast: bool, start_ids: tuple[int, ...] = ()
+    description: bytes, end_of_document_id: int, fast: bool, start_ids: tuple[int, ...]
 ) -> "Encoder":
     return Encoder(description, end_of_document_id, fast, start_ids)
 
@@ -89,7 +89,7 @@ def _from_model(folder: Path) -> tuple[Any, str | None]:
     return tokenizer.backend_tokenizer, tokenizer.eos_token
 
 
-def _is_reproduced(backend: Any, encoder: "Encoder") -> bool:
+def _is_reproduced(backend: Any, encoder: "Encoder", start_ids: list[int]) -> bool:
     """Only byte-level BPE without a rewriting normaliser is trusted to gigatoken, and only after a trial."""
     parts = (backend.normalizer, backend.decoder, backend.model)
     normalizer, decoder, model = (type(part).__name__ for part in parts)
@@ -99,7 +99,7 @@ def _is_reproduced(backend: Any, encoder: "Encoder") -> bool:
         found = [encoder.encode(text)[:-1].tolist() for text in _PROBES]
     except (ValueError, RuntimeError, ImportError):
         return False
-    return found == [backend.encode(text, add_special_tokens=False).ids for text in _PROBES]
+    return found == [start_ids + backend.encode(text, add_special_tokens=False).ids for text in _PROBES]
 
 
 @cache
