@@ -46,6 +46,7 @@ _LABEL = re.compile(
     r"|^ ?\(?\d\d?(?:[.)] ?|、)(?=[^\s\d=×+/-])(?!million|billion|thousand)",
     re.M,
 )
+_REMARKS = re.compile(r"\n(?:\w+ )?(?:caveat|note|source)s?:?\s*?(?:\n(?:[-•]|\d\.).*)+")
 _HEDGE = rf"(?:{HEDGE}|an?)"
 # What introduces an amount as the thing that a sentence says.
 LINKED = re.compile(
@@ -76,7 +77,7 @@ class Role(Enum):
     LABEL = auto()  # "Form 10-K", "January 30", "2." in a list
     NEGATED = auto()
     OPERAND = auto()  # "60.94 - 35.8"
-    ASIDE = auto()  # In brackets.
+    ASIDE = auto()  # In brackets, or in a list of caveats.
     COMPARED = auto()  # "up from 0.4"
 
 
@@ -98,7 +99,10 @@ class Amount:
 
 
 def find_amounts(lower: str) -> list[Amount]:
-    labels = {place for label in _LABEL.finditer(lower) for place in range(*label.span())}
+    labels, remarks = (
+        {place for found in pattern.finditer(lower) for place in range(*found.span())}
+        for pattern in (_LABEL, _REMARKS)
+    )
     amounts: list[Amount] = []
     for match in _NUMBER.finditer(lower):
         start, end = match.span()
@@ -119,6 +123,7 @@ def find_amounts(lower: str) -> list[Amount]:
             and not (told or (ranged and not before.endswith("and "))),
             Role.NEGATED: _NEGATED.search(before[-30:]),
             Role.ASIDE: (match["bracket"] and not bracketed)
+            or start in remarks
             or before.rfind("(") > max(map(before.rfind, ")\n")),
             Role.OPERAND: _OPERAND_AFTER.match(after) or _OPERAND_BEFORE.search(before[-24:]),
             Role.COMPARED: ranged or _COMPARED.search(before[-30:]),

@@ -34,9 +34,9 @@ _SENTENCE_END = re.compile(
 # What follows these is the outcome of what precedes them.
 _OUTCOME = re.compile(
     r"[=≈]|, (?:so|thus|and the (?:average|difference))\b|\b(?:therefore|result\w+ in|giv(?:es|ing)|we get"
-    r"|yields|equals|(?:comes?(?: out)?|rounds|adds? up|sums?) to|arrive at|leaving"
+    r"|yields|equals|leav(?:es|ing)|(?:comes?(?: out)?|rounds|adds? up|sums?) to|arrive at"
     r"|which (?:implies|puts|makes)(?! that))\b|所以|因此|得[到出]|等于"
-    r"|, (?:for )?an? (?:\w+ )?(?:total|(?P<change>increase|decrease|change|difference)) of"
+    r"|, (?:for )?an? (?:\w+ )?(?:total|combined|(?P<change>increase|decrease|change|difference) of)"
 )
 # A sentence whose amount is worked out from earlier ones.
 _DERIVED = re.compile(
@@ -54,13 +54,13 @@ _WORKING = re.compile(
     r"|(?:i|we) (?:calculated|found|got) (?:this|it)|计算过程|解析"
     r"|(?:this|it) (?:\w+ ){1,2}(?:calculated|computed|derived|obtained))"
 )
-# A sentence about the answer, or about the way to it.
+# A sentence about the answer, about the way to it, or about what it would be on another basis.
 _COMMENT = re.compile(
     rf"{_WORKING.pattern}|\W*(?:(?:this|that|it|these|the (?:information|data)) (?:[a-z]+ ){{0,2}}?(?:mean"
-    r"|indicat|suggest|impl|show|includ|exclud|represent|reflect|consist|comes from"
+    r"|indicat|suggest|impl|show|includ|exclud|represent|reflect|consist|correspond|compare|comes from"
     rf"|(?:is|was|are|were|can be) (?!{wording.HEDGE}|equ|therefore|thus|then)[a-z])"
     r"|please (?!provide)|note|keep in mind|in other words|[\w ]{1,30} (?:means|indicates|suggests) that"
-    r"|(?:for|in|by) (?:comparison|contrast|reference|context|example)"
+    r"|(?:for|in|by) (?:comparison|contrast|reference|context|example)|(?:ex|in)cluding|together with"
     r"|if\b|where\b|(?:to |double-)?(?:check|verif|confirm)|source|这(?:意味|表明|说明)|其中|如果|注)"
 )
 _PLANS = re.compile(r"\b(?:we(?:'ll| will| need| must| first)|let's|follow these)\b")
@@ -69,9 +69,9 @@ _LEADING_CLAUSE = re.compile(
     r"|(?:divid|multiply|add|subtract|round|plugg|substitut)ing)\b.*?, "
 )
 _LACKS = re.compile(
-    r"(?:\bnot|n't) (?:be )?(?:include|provide|contain|available|given|mention|specif|possible|have|find)"
-    r"|\b(?:(?:sorry|apologi[sz]e), but|missing|no (?:\w+ )?(?:information|data)|please provide"
-    r"|(?:would|will|we|i) (?:also )?need(?! to\b))\b|(?:未|没有)(?:提供|给出|包含|披露)"
+    r"(?:\bnot|n't) (?:be )?(?:include|provide|contain|available|given|mention|specif|possible|have|find"
+    r"|stated|able)|\b(?:(?:sorry|apologi[sz]e), but|missing|insufficient|no (?:\w+ )?(?:information|data)"
+    r"|please provide|(?:would|will|we|i) (?:also )?need(?! to\b))\b|(?:未|没有)(?:提供|给出|包含|披露)"
 )
 _GOES_ON = re.compile(r"[=≈]|\b(?:but|however|so|therefore|assum\w+|using|estimat\w+)\b|但|因此|所以|假设")
 _THINKS_ALOUD = re.compile(r"\b(?:let me|let's see|i need to|wait|hmm|okay|alright|maybe)\b")
@@ -134,16 +134,13 @@ class _Reply:
             best = first, "alone"
         for cue in _CUE.finditer(text):
             sentence = wording.sentence_before(text, cue.start())
-            following = self._between(cue.end(), cue.end() + wording.REACH)
-            if not following or following[0].role is Role.LABEL or wording.SUPPOSED_BEFORE.search(sentence):
+            amount = next(iter(self._between(cue.end(), cue.end() + wording.REACH)), None)
+            if not amount or amount.role is Role.LABEL or wording.SUPPOSED_BEFORE.search(sentence):
                 continue
-            amount: Amount | None = following[0]
-            direct = _FILLER.fullmatch(text, cue.end(), following[0].start)
-            if not direct or following[0].role is not Role.AMOUNT:
-                worked = self._pick(
-                    cue.end(), self._sentence_end(following[0].start if direct else cue.end())
-                )
-                alone = following[0] if direct and self._closed(following[0]) else None
+            direct = _FILLER.fullmatch(text, cue.end(), amount.start)
+            if not direct or amount.role is not Role.AMOUNT:
+                worked = self._pick(cue.end(), self._sentence_end(amount.start if direct else cue.end()))
+                alone = amount if direct and self._closed(amount) else None
                 amount = (worked or alone) if direct or sentence.strip() == "final" else None
             best = (amount, "stated") if amount else best
         for later in self._between(best[0].end, best[0].end + 2 * wording.REACH) if best else ():
@@ -158,8 +155,7 @@ class _Reply:
         picks = {at: pick for at, span in enumerate(spans) if (pick := self._pick(*span))}
         picks = picks or {at: pick for at, span in enumerate(spans) if (pick := self._pick(*span, weak=True))}
         last_tells = len(texts) - 1 in picks
-        if self.question.ratio:
-            picks = {at: pick for at, pick in picks.items() if not pick.money} or picks
+        picks = {at: pick for at, pick in picks.items() if self._fits(pick)} or picks
         if not picks:
             return None
         at, rule = self._conclusion(texts, picks)
@@ -193,24 +189,20 @@ class _Reply:
         """Which of the sentences that tell an amount is the conclusion, and by which rule."""
         body = [at for at in picks if not self._comments(texts[at]) or "=" in texts[at]] or list(picks)
         results = [at for at in body if _OUTCOME.search(texts[at]) or _DERIVED.match(texts[at])]
-        chosen, rule = body[-1], "last amount" if len(texts) > 1 else "only sentence"
-        # A remark may follow the result.
-        if (
-            results
-            and self.question.share_in(texts[results[-1]]) > self.question.share_in(texts[chosen]) + 0.4
-        ):
-            chosen = results[-1]
-        for at in body[body.index(results[-1]) if results else 0 :]:
+        ending = body[body.index(results[-1]) if results else 0 :]
+        # Remarks may follow the result. They have far fewer of the question's words.
+        shares = {at: self.question.share_in(texts[at]) for at in ending}
+        chosen = max(at for at in ending if shares[at] >= max(shares.values()) - 0.4)
+        rule = "last amount" if len(texts) > 1 else "only sentence"
+        for at in ending:
             if (cue := _CUE.search(texts[at])) and cue.start() < 25:
                 chosen, rule = at, "stated"
             elif _CONCLUDES.match(texts[at]):
                 chosen, rule = at, "conclusion"
-        opens = rule == "last amount" and self._opens_with_answer(texts, picks[body[0]], body, results)
+        opens = rule == "last amount" and self._opens_with(picks[body[0]], texts, body, results)
         return (body[0], "opening sentence") if opens else (chosen, rule)
 
-    def _opens_with_answer(
-        self, texts: list[str], amount: Amount, body: list[int], results: list[int]
-    ) -> bool:
+    def _opens_with(self, amount: Amount, texts: list[str], body: list[int], results: list[int]) -> bool:
         """What follows the first amount is the way to it, or figures that are less to the point."""
         first, after = body[0], "".join(texts[body[0] + 1 : body[0] + 2])
         start = sum(map(len, texts[:first]))
@@ -221,9 +213,7 @@ class _Reply:
         if _WORKING.match(after):
             # An amount that is calculated with later on is only a step.
             later = self._between(amount.end, len(self.text))
-            return lead >= 0 and not any(
-                each.role is Role.OPERAND and each.value == amount.value for each in later
-            )
+            return lead >= 0 and amount.value not in (a.value for a in later if a.role is Role.OPERAND)
         worked_on = any(at != first and not _COMMENT.match(texts[at]) for at in results)
         return not worked_on and (lead > 0.25 or bool(_COMMENT.match(after) and "if" not in after[:4]))
 
@@ -261,11 +251,16 @@ class _Reply:
             lambda amount: not self._of_another_year(amount),
             lambda amount: not clause or amount.start >= clause.end(),
             lambda amount: self.question.percent and amount.percent,
-            lambda amount: self.question.ratio and not amount.money,
+            self._fits,
             lambda amount: LINKED.search(self.text[max(0, amount.start - 40) : amount.start]),
         ):
             found = [amount for amount in found if test(amount)] or found
         return found[0]
+
+    def _fits(self, amount: Amount) -> bool:
+        """A ratio is no sum of money, and an amount in a named unit is no percentage."""
+        asked = self.question
+        return not (asked.ratio if amount.money else amount.percent and asked.power and not asked.percent)
 
     def _of_another_year(self, amount: Amount) -> bool:
         dated = _DATED.match(self.text, amount.end)
@@ -277,9 +272,8 @@ class _Reply:
         forms = [amount]
         for left, right in pairwise(self.amounts[max(0, at - 1) : at + 2]):
             other = right if left is amount else left
-            if other.role in (Role.AMOUNT, Role.ASIDE) and _JOINER.fullmatch(
-                self.text, left.end, right.start
-            ):
+            joined = _JOINER.fullmatch(self.text, left.end, right.start)
+            if joined and other.role in (Role.AMOUNT, Role.ASIDE):
                 listed = self._closed(right) or re.match(r" \W?\d", self.text[right.end : right.end + 3])
                 if _same(amount, other):
                     forms.append(other)
@@ -290,7 +284,5 @@ class _Reply:
 
 def _same(one: Amount, other: Amount) -> bool:
     """Whether one is the other, rounded or in another unit."""
-    values = [amount.value.scaleb(amount.power - 2 * amount.percent) for amount in (one, other)]
-    return 2 * abs(values[0] - values[1]) <= Decimal(1).scaleb(
-        max(int(v.as_tuple().exponent) for v in values)
-    )
+    a, b = (amount.value.scaleb(amount.power - 2 * amount.percent) for amount in (one, other))
+    return 2 * abs(a - b) <= Decimal(1).scaleb(max(int(value.as_tuple().exponent) for value in (a, b)))

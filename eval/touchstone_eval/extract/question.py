@@ -18,7 +18,7 @@ _CHANGE = re.compile(
     r"chang|[ie]n?crease|differen|gr[eo]w|declin|\b(?:more|less|r[io]se|f[ae]ll)\b|[增减变差涨跌]"
 )
 YEAR = re.compile(r"(?<![\d$.,])(?:19|20)\d\d(?![.,]?\d)")
-_UNIT = re.compile(r"\bin (?:\S+ )?(thousand|million|billion)s?\b|多少(万|亿)")
+_UNIT = re.compile(r"(?:(?:\bin |\()(?:[^\s\d]+ )?|\b(?=\w+s\b))(thousand|million|billion)|多少(万|亿)")
 POWERS = {"thousand": 3, "million": 6, "billion": 9, "trillion": 12, "百": 2, "千": 3, "万": 4, "亿": 8}
 _WORD = re.compile(
     r"\b(?!(?:the|and|for|what|was|are|were|how|much|many|did|does|from|that|this|with|usd|round|answer"
