@@ -71,6 +71,8 @@ def _matches(said: Amount, gold: Amount, question: NumberQuestion, task: Task) -
     wanted = gold.value
     if task.gold_decimals is not None and not (gold.percent or gold.power):
         wanted = Decimal(f"{wanted:.{max(task.gold_decimals, -_exponent(wanted))}f}")
+    elif gold.money and not gold.power and (said.power or question.power):
+        wanted = _without_padding(wanted)
     if said.power and gold.power:
         pairs = [(said.value.scaleb(said.power), wanted.scaleb(gold.power))]
     else:
@@ -86,6 +88,14 @@ def _matches(said: Amount, gold: Amount, question: NumberQuestion, task: Task) -
     if said.fell or gold.fell:
         pairs = [(value.copy_abs(), target.copy_abs()) for value, target in pairs]
     return any(_agree(value, target, task.tolerance) for value, target in pairs)
+
+
+def _without_padding(money: Decimal) -> Decimal:
+    """A currency format pads millions with cents that they lack: $382.00 for 381.6. Two digits stay."""
+    padded = _exponent(money) == -2
+    while padded and _exponent(money) < 0 and len(digits := money.as_tuple().digits) > 2 and not digits[-1]:
+        money = Decimal(f"{money:f}"[:-1])
+    return money
 
 
 def _exponent(value: Decimal) -> int:
