@@ -45,7 +45,9 @@ class Versions(Stored):
         return cls.latest() if upgrade else kept
 
     def keep_in(self, home: Path) -> None:
-        self.save(home / _VERSIONS_FILE)
+        file = home / _VERSIONS_FILE
+        if not file.is_file() or self.load(file) != self:
+            self.save(file)
 
     def choose(self, candidates: Sequence[Stage], home: Path, before: Run | None, queued: bool) -> Stage:
         """The oldest candidate under whose key the run has work or `queued` jobs. Else the last, today's."""
