@@ -1,7 +1,10 @@
 """Digests of values and of file contents. Moving or touching a file keeps its digest."""
+# Paths are strings here, for the reason that `Listed` gives.
+# ruff: noqa: PTH100, PTH116, PTH123
 
 import hashlib
 import json
+import os
 import sqlite3
 import time
 import weakref
@@ -104,9 +107,9 @@ class FileDigests:
         """Files that are not remembered are read in parallel."""
         digests, unknown = {}, {}
         for path in paths:
-            status = (file := Path(path)).stat()
+            status = os.stat(path)
             state = f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-            key = (bytes(file.absolute()), state)
+            key = (os.fsencode(os.path.abspath(path)), state)
             if digest := self._remembered(key):
                 digests[path] = digest
             else:
@@ -131,7 +134,7 @@ class FileDigests:
 def _content_digest(path: str) -> str:
     digest = xxhash.xxh3_128()
     try:
-        with Path(path).open("rb", buffering=0) as file:
+        with open(path, "rb", buffering=0) as file:
             while block := file.read(_BLOCK_BYTES):
                 digest.update(block)
     except OSError as error:

@@ -12,12 +12,17 @@ _SORTED_IN_MEMORY = 100_000
 
 
 class Listed(NamedTuple):
+    """Strings, since Python 3.12 never frees a name that has been in a `Path`."""
+
     path: str
     # Its path below the listed folder, and its path with all links followed.
     inside: str
     real: str
     # False for a broken link, a pipe and the like.
     is_file: bool
+
+    def size(self) -> int:
+        return os.stat(self.path).st_size if self.is_file else 0  # noqa: PTH116
 
 
 def scratch_table(columns: str) -> sqlite3.Connection:

@@ -71,8 +71,7 @@ class CorpusStage(BuildStage[CorpusSettings]):
     def tokens(self, recipe: "Recipe") -> int:
         """A guess from the size of the files that exist."""
         paths = (path for path in self.settings(recipe).text_paths() if path.exists())
-        sizes = (Path(file.path).stat().st_size for path in paths for file in walk(path) if file.is_file)
-        return sum(sizes) // _TEXT_BYTES_PER_TOKEN
+        return sum(file.size() for path in paths for file in walk(path)) // _TEXT_BYTES_PER_TOKEN
 
     def disk(self, recipe: "Recipe") -> tuple[int, int]:
         from touchstone_pipeline.stages.blend import STAGE as BLEND

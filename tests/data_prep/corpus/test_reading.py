@@ -1,8 +1,12 @@
 import bz2
+import gc
 import gzip
 import io
 import json
 import lzma
+import os
+import sys
+from itertools import islice
 
 import pyarrow
 import pyarrow.parquet
@@ -11,6 +15,8 @@ import zstandard
 
 from tests.support.corpus import card_of, chinese, drops_of, english, pdf, read_texts, write_files
 from touchstone_core.errors import UserError
+from touchstone_core.store import listing
+from touchstone_core.store.fingerprint import FileDigests
 from touchstone_data_prep.corpus.build import check_corpus
 from touchstone_data_prep.corpus.read import byte_ranges, files
 from touchstone_data_prep.corpus.read.discovery import discover
@@ -148,6 +154,25 @@ def test_sources_come_from_the_folders(tmp_path):
     }
     _, inputs = discover(CorpusSettings(paths=[root / "filings", root / "filings/a"]), root / "out")
     assert [item.left_out for item in inputs] == [None, None, "listed twice, read once"]
+
+
+def test_listing_and_digesting_keep_nothing_for_each_file(monkeypatch, tmp_path):
+    monkeypatch.setattr(listing, "_SORTED_IN_MEMORY", 50)
+
+    def blocks_kept(count):
+        (folder := tmp_path / str(count)).mkdir()
+        for number in range(count):
+            os.close(os.open(f"{folder}/{count}-{number}.txt", os.O_CREAT))
+        gc.collect()
+        before, digests = sys.getallocatedblocks(), FileDigests()
+        digests.of_path(folder)
+        _, inputs = discover(CorpusSettings(paths=[folder]), tmp_path / "out")
+        assert sum(1 for _ in islice(inputs, count - 1)) == count - 1
+        gc.collect()
+        return sys.getallocatedblocks() - before
+
+    blocks_kept(10)
+    assert blocks_kept(3000) < 1000
 
 
 def test_a_folder_for_each_company_is_one_source(tmp_path):

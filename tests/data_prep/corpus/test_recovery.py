@@ -44,8 +44,7 @@ def test_a_file_that_fails_for_a_while_is_never_set_aside(build, monkeypatch, to
 
     def failing(path, *arguments, **options):
         openings.extend([path] * (path.name == "b.txt"))
-        # The first opening takes the digest.
-        if path.name != "b.txt" or not 1 < len(openings) <= 1 + times:
+        if path.name != "b.txt" or len(openings) > times:
             return real(path, *arguments, **options)
         if fault == "read error":
             return io.BufferedReader(_Failing(path))

@@ -148,19 +148,19 @@ def _own_source(folder: str, name: str) -> str:
 def _input(
     file: Listed, root: Path, name: str, source: str, seen: Connection, *, is_described: bool
 ) -> Input:
-    left_out, path = None, Path(file.path)
+    left_out, own_name = None, file.inside.rpartition("/")[2]
     if not seen.execute(
         "INSERT OR IGNORE INTO rows VALUES (?, ?)", [os.fsencode(file.real), is_described]
     ).rowcount:
         left_out = _LISTED_TWICE
-    elif is_note(path) and path != root:
+    elif _NOTE.match(own_name) and is_note(Path(own_name)) and Path(file.path) != root:
         left_out = NOTE
-    elif _VIEWER_FILE.fullmatch(path.name) and path.with_name("FilingSummary.xml").exists():
+    elif _VIEWER_FILE.fullmatch(own_name) and Path(file.path).with_name("FilingSummary.xml").exists():
         left_out = "a file of the SEC's XBRL viewer"
     return Input(
         name=printable(name),
         source=source,
-        size=path.stat().st_size if file.is_file else 0,
+        size=file.size(),
         path=file.path,
         is_special=not file.is_file,
         left_out=left_out,
