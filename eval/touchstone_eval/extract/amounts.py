@@ -60,7 +60,7 @@ _COMPARED = re.compile(
 )
 _RANGE = re.compile(r"[^\d,;]{0,30}(?:\d{4} )?(?:\bto|\band|[至到]) ?")
 _OPERATOR = r"(?:[+×/÷^]|(?<![a-z])x(?![a-z])|[-−–](?![a-z])|divided by|multiplied by|plus|minus)"
-_OPERAND_AFTER = re.compile(rf"[ )]*{_OPERATOR}[ (]*(?:[-$\d]|\Z)")
+_OPERAND_AFTER = re.compile(rf"(?!x\Z)[ )]*{_OPERATOR}[ (]*(?:[-$\d]|\Z)")
 _OPERAND_BEFORE = re.compile(rf"[\d)%n] ?{_OPERATOR}[ (]*\Z")
 _FALL = (
     r"(?:\b(?:decreas|declin|f[ae]ll|drop|down\b|reduc|lower|lost|(?:a|net) loss\b|shr[aiu]nk|outflow"

@@ -34,7 +34,7 @@ _SENTENCE_END = re.compile(
 # What follows these is the outcome of what precedes them.
 _OUTCOME = re.compile(
     r"[=≈]|, (?:so|thus|and the (?:average|difference))\b|\b(?:therefore|result\w+ in|giv(?:es|ing)|we get"
-    r"|yields|equals|leav(?:es|ing)|(?:comes?(?: out)?|rounds|adds? up|sums?) to|arrive at"
+    r"|yields|equals|leav(?:es|ing)|totall?ing|(?:comes?(?: out)?|rounds|adds? up|sums?) to|arrive at"
     r"|which (?:implies|puts|makes)(?! that))\b|所以|因此|得[到出]|等于"
     r"|, (?:for )?an? (?:\w+ )?(?:total|combined|(?P<change>increase|decrease|change|difference) of)"
 )
@@ -59,9 +59,10 @@ _COMMENT = re.compile(
     rf"{_WORKING.pattern}|\W*(?:(?:this|that|it|these|the (?:information|data)) (?:[a-z]+ ){{0,2}}?(?:mean"
     r"|indicat|suggest|impl|show|includ|exclud|represent|reflect|consist|correspond|compare|comes from"
     rf"|(?:is|was|are|were|can be) (?!{wording.HEDGE}|equ|therefore|thus|then)[a-z])"
-    r"|please (?!provide)|note|keep in mind|in other words|[\w ]{1,30} (?:means|indicates|suggests) that"
+    r"|please (?!provide)|note|keep in mind|in other words|source|evidence"
+    r"|[\w ]{1,30} (?:means|indicates|suggests|shows) that"
     r"|(?:for|in|by) (?:comparison|contrast|reference|context|example)|(?:ex|in)cluding|together with"
-    r"|if\b|where\b|(?:to |double-)?(?:check|verif|confirm)|source|这(?:意味|表明|说明)|其中|如果|注)"
+    r"|if\b|where\b|(?:to |double-)?(?:check|verif|confirm)|这(?:意味|表明|说明)|其中|如果|注)"
 )
 _PLANS = re.compile(r"\b(?:we(?:'ll| will| need| must| first)|let's|follow these)\b")
 _LEADING_CLAUSE = re.compile(
@@ -253,6 +254,7 @@ class _Reply:
             lambda amount: self.question.percent and amount.percent,
             self._fits,
             lambda amount: LINKED.search(self.text[max(0, amount.start - 40) : amount.start]),
+            lambda amount: self.question.power and re.search("[$€£]", self.text[amount.start : amount.end]),
         ):
             found = [amount for amount in found if test(amount)] or found
         return found[0]

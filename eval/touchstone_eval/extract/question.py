@@ -7,12 +7,13 @@ _ASKED = re.compile(r"(?:\b(?:question|q)|问题|题目) ?[:：]")
 _CUE = re.compile(r"\s*(?:answer|assistant|a|答案|回答) ?[:：]?\s*\Z|<\|[^>]{1,30}>", re.I)
 _LONGEST = 500
 _PERCENT = re.compile(
-    r"percent|%|portion|\b(?:rate|roi|margin|growth|yield|return)\b|百分|比例|比重|率|占|[增涨跌降]幅"
+    r"percent|%|portion|what share|\b(?:rate|roi|margin|growth|yield|return)\b"
+    r"|百分|比例|比重|率|占|[增涨跌降]幅"
 )
 _WHEN = re.compile(r"\b(?:which|what) (?:\w+ )?year\b|^\W*when\b|哪一?年|何年|何时|年份")
 # A question that gives a ratio or an amount, as "if the payout ratio is 40%" does, may ask for money.
 _RATIO = re.compile(
-    r"\A(?!.*(?:\$|\d%|\d\.\d|\bif\b)).*(?:\b(?:ratio|turnover)\b|\bwhat percent|as a %|% margin)"
+    r"\A(?!.*(?:\$|\d%|\d\.\d|\bif\b)).*(?:\b(?:ratio|turnover)\b|\bwhat (?:percent|share)|as a %|% margin)"
 )
 _CHANGE = re.compile(
     r"chang|[ie]n?crease|differen|gr[eo]w|declin|\b(?:more|less|r[io]se|f[ae]ll)\b|[增减变差涨跌]"
