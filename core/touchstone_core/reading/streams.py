@@ -3,7 +3,6 @@
 import codecs
 import errno
 import io
-import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -37,7 +36,8 @@ class Stream(io.BufferedReader):
 
     def __init__(self, path: Path, packed: IO[bytes], unpacked: Any) -> None:
         # The first fill must show the encoding and the compression ratio. A small file needs no large buffer.
-        size = os.fstat(packed.fileno()).st_size if unpacked is packed else 0
+        if size := unpacked is packed and packed.seekable() and packed.seek(0, io.SEEK_END):
+            packed.seek(0)
         super().__init__(unpacked, min(size + 4096, 2**26) if size else 2**26)
         self.path, self._packed, self._is_plain, self.head = path, packed, unpacked is packed, self.peek()
 

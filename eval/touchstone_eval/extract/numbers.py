@@ -15,7 +15,8 @@ _FILL = (
     rf"(?:[\s\"'“\[{{$:=≈~,+]|\((?=[-−]|\$-)|[—–-] |{wording.HEDGE}"
     r"|equal to|therefore|thus|then|actually|either|等于|是|为)*?"
 )
-_FILLER = re.compile(_FILL)
+# An opening bracket that is never closed says nothing of the sign.
+_FILLER = re.compile(rf"{_FILL}\(?")
 _CUE = re.compile(
     rf"(?<!find the )(?<!get the )(?:{wording.ANSWER_CUE})|(?:\bfinal |^the |^)result(?:{wording.IS}|:)"
     r"|(?:最终|^)结果[是为:]|(?<=\n)a:"

@@ -74,7 +74,12 @@ def test_qwen2_ids_are_those_of_transformers_for_every_character(shared_data, tm
 
     folder = shared_data / "qwen2/Qwen2-7B"
     vocabulary = export_tokenizer(folder, None, tmp_path / "tokenizer.json")
-    assert vocabulary.model_dump() == {"size": 151646, "end_of_document_id": 151643, "fast": True}
+    assert vocabulary.model_dump() == {
+        "size": 151646,
+        "end_of_document_id": 151643,
+        "fast": True,
+        "start_ids": [],
+    }
     encoder = load_encoder(tmp_path / "tokenizer.json", vocabulary)
     assert encoder.encode("净利润同比增长12.5%").tolist() == [105577, 104640, 16, 17, 13, 20, 4, 151643]
 
