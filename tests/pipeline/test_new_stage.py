@@ -9,7 +9,8 @@ import pytest
 
 from tests.support.environment import REPOSITORY, touchstone
 from tests.support.runs import set_flags, weights
-from touchstone_eval.results import load_scored_replies
+from touchstone_eval.replies import REPLIES_FILE, read_replies
+from touchstone_eval.results import load_scored
 from touchstone_pipeline.packaged import SAMPLE
 
 WITH_STAGE = ["pretrain=null", "shrink.steps=2", "eval.tasks=[fpb]", "mix.tasks=[fpb]"]
@@ -55,14 +56,13 @@ def test_its_checkpoints_are_tuned_models_with_their_leaks_and_the_last_is_the_r
     extended("run", "quickstart", *flags, "--out", run)
 
     def asked(model):
-        rows = load_scored_replies(run / "eval" / model, "fpb")
-        return [reply.prompt for reply, _ in rows], [scored.leaked for _, scored in rows]
+        header, _ = read_replies(run / "eval" / model / "fpb" / REPLIES_FILE)
+        return header.settings["shots"], [row.leaked for row in load_scored(run / "eval" / model, "fpb")]
 
-    prompts, leaks = asked("sft-1")
-    assert leaks[0]
-    assert asked("shrink-1") == asked("shrink-2") == (prompts, leaks)
-    assert asked("base")[0] != prompts
-    assert not any(asked("base")[1])
+    shots, leaks = asked("sft-1")
+    assert (shots, leaks[0]) == (0, True)
+    assert asked("shrink-1") == asked("shrink-2") == (0, leaks)
+    assert asked("base") == (1, [False] * len(leaks))
     assert (run / "eval" / "final").resolve() == (run / "eval" / "shrink-2").resolve()
     assert weights(run / "model") == weights(run / "shrink" / "checkpoints" / "checkpoint-2")
     assert weights(run / "model") != weights(run / "sft" / "model")

@@ -167,8 +167,8 @@ def test_a_run_keeps_its_set_of_datasets(start, own_sample, monkeypatch, capsys,
     if not there_before:
         fomc.rename(aside)
     with monkeypatch.context() as before:
-        before.delitem(DATASETS, "fomc")
-        before.setattr(data, "datasets_of", lambda edition: list(DATASETS))
+        before.setattr(data, "DATASETS", {id: each for id, each in DATASETS.items() if id != "fomc"})
+        before.setattr(data, "datasets_of", lambda edition: list(data.DATASETS))
         first = half_trained(start(*overrides))
     if not there_before:
         aside.rename(fomc)

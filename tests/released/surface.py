@@ -38,9 +38,9 @@ def _keys(section, prefix):
     """With their defaults: a stage's key leaves those out, so a new default would reuse old results."""
     for name, field in section.model_fields.items():
         default = None if field.is_required() else field.get_default(call_default_factory=True)
-        if field.is_required() or isinstance(default, Settings):
-            yield f"{prefix}{name}"
-        else:
+        # Bare too, so that a required key may become optional.
+        yield f"{prefix}{name}"
+        if not field.is_required() and not isinstance(default, Settings):
             yield f"{prefix}{name} = {json.dumps(to_jsonable_python(default))}"
         if get_origin(field.annotation) is Literal:
             yield from (f"{prefix}{name} takes {choice}" for choice in get_args(field.annotation))

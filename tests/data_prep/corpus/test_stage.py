@@ -148,7 +148,12 @@ def test_the_command_survives_kills_and_ends_with_the_bytes_of_one_worker(build,
 
     def stopped_in(phase, stop):
         command = [sys.executable, "-m", "touchstone_pipeline", *map(str, arguments)]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+        # A shell starts background commands deaf to Ctrl-C, and their children would inherit that.
+        options = {
+            "start_new_session": True,
+            "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        }
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options) as process:
             while not (out / "corpus-work" / phase).exists():
                 assert process.poll() is None, process.stderr.read()
                 time.sleep(0.002)
