@@ -125,6 +125,7 @@ class Watch:
             if (manifest := read_manifest(found.folder)) and manifest.inputs["watch"] == self._record.key
         }
         ranking = rank(steps)
+        best = ranking.best(steps)
         models = [
             EvaluatedModel(
                 name=folder.name,
@@ -133,7 +134,7 @@ class Watch:
                 results=f"{folder.name}/{REPORTED}",
                 score=ranking.scores.get(folder / REPORTED),
                 validation_score=ranking.scores.get(folder / VALIDATION),
-                best=folder == ranking.best(steps),
+                best=folder == best,
             )
             for folder, step in steps.items()
         ]

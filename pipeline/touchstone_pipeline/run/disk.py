@@ -53,10 +53,8 @@ def survey(home: Path) -> list[DiskUsage]:
         if (files := _optimizer_files(folder))
     ]
     spare += [usage(cache, "a cache", Need.NONE) for folder in folders if (cache := _cache(folder))]
-    cut_short = sorted(stages_folder(home).rglob(".*.partial"))
-    spare += [usage(stages_folder(home), "writes that were cut short", Need.NONE, cut_short)] * bool(
-        cut_short
-    )
+    if cut_short := sorted(stages_folder(home).rglob(".*.partial")):
+        spare.append(usage(stages_folder(home), "writes that were cut short", Need.NONE, cut_short))
     # Earlier training can be taken up again only with the data that it was made from.
     trained = any(_name(folder) in TRAINING_STAGES for folder in earlier)
     return [
