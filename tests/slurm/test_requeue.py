@@ -63,6 +63,14 @@ def test_a_signal_during_startup_loses_no_job(run):
     assert (run.events("setup"), run.events("in-setup")) == (["set up"] * 2, ["ran"])
 
 
+def test_a_program_that_dies_of_a_signal_before_its_wrapper_hears_it_has_not_failed(run):
+    late = "(while kill -0 $$; do sleep 0.05; done; sleep 0.1; kill -{0} $PPID) & kill -{0} $$"
+    jobs = [run.job(name, "note ran; ((attempt)) && exit; " + late.format(name)) for name in ("USR1", "TERM")]
+    run.submit(*jobs, run.job("crash", "note ran; kill -SEGV $$"))
+    assert run.end() == {"USR1": "completed", "TERM": "completed", "crash": "failed"}
+    assert [len(run.events(name)) for name in ("USR1", "TERM", "crash")] == [2, 2, 1]
+
+
 def test_failures_are_bounded_and_leave_nothing_pending(run):
     # The peer takes the end of the step for a request to save, which must not pass for a pause.
     on_second_node = "trap 'exit 75' TERM; ((node)) || hold; sleep 0.5; note ran; exit {}"
