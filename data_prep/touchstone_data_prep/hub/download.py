@@ -34,12 +34,13 @@ def download_sources(stages: Mapping[Path | None, SourcesByName]) -> None:
         for name, source in sources.items()
         if source.is_on_hub
     ]
-    if not _missing([listing for _, _, listing in found]):
+    listings = [listing for _, _, listing in found]
+    if not _missing(listings):
         return
     for name, source, listing in found:
         say(f"{origin(name, source, listing)} Files: {len(listing.files):,}, {listing.size / 1e9:,.2f} GB.")
     with exclusive(downloads_folder(), wait=True):
-        missing = _missing([listing for _, _, listing in found])
+        missing = _missing(listings)
         _check_room(missing)
         with (
             progress(f"Downloading into {downloads_folder()}", len(missing)) as advance,

@@ -20,7 +20,7 @@ from touchstone_pipeline.executors.slurm import profile_of, submit_evaluations
 from touchstone_pipeline.run.execute import run_stage, run_stage_shard
 from touchstone_pipeline.run.folder import Run, is_study, runs_in
 from touchstone_pipeline.run.graph import evaluation_stage
-from touchstone_pipeline.run.outputs import link_outputs, publish, summarise
+from touchstone_pipeline.run.outputs import link_outputs, publish
 from touchstone_pipeline.run.wandb_log import tracked_training
 from touchstone_pipeline.stages.base_model import TOY_PARAMETERS
 from touchstone_pipeline.stages.registry import TRAINING_STAGES
@@ -140,14 +140,14 @@ def evaluate_due(home: Path) -> None:
 
 
 def report_job(home: Path) -> None:
-    runs = runs_in(home)
-    for run in runs:
+    summaries = []
+    for run in runs_in(home):
         for stage in run.recipe.training_stages:
             settle_holds(run, stage)
-        publish(run)
+        summaries.append(publish(run))
     if is_study(home):
         publish_study(home)
-    if not all(summarise(run).finished for run in runs):
+    if not all(summary.finished for summary in summaries):
         raise UserError(
             f"The report shows unfinished work. `touchstone status {home}` names the job that failed and "
             "its log; submitting again goes on from there."

@@ -111,17 +111,20 @@ def summarise(run: Run) -> RunSummary:
     )
 
 
-def refresh(run: Run) -> None:
+def refresh(run: Run) -> RunSummary:
     """Bring the links and the summary up to date, and remove a report that they have outdated."""
     link_outputs(run)
     with exclusive(run.folder, "publish-lock", wait=True):
-        save_summary(summarise(run), run.folder / RUN_SUMMARY_FILE)
+        summary = summarise(run)
+        save_summary(summary, run.folder / RUN_SUMMARY_FILE)
+    return summary
 
 
-def publish(run: Run) -> None:
-    refresh(run)
+def publish(run: Run) -> RunSummary:
+    summary = refresh(run)
     track_finished_work(run)
     write_missing_report(run.folder)
+    return summary
 
 
 def save_summary(summary: Stored, file: Path) -> None:
