@@ -20,12 +20,12 @@ from pathlib import Path
 import psutil
 
 from tests.support.environment import touchstone, wait_until
-from tests.support.runs import set_flags, start_touchstone, weights
+from tests.support.runs import SMALL, set_flags, start_touchstone, weights
 from touchstone_core.training.checkpoints import complete_checkpoints
 from touchstone_eval.results import load_results
 
 RECIPE = [
-    "quickstart",
+    SMALL,
     *set_flags("pretrain.steps=12", "pretrain.save_every=4", "sft.steps=12", "sft.save_every=4"),
     *set_flags("eval.tasks=[fpb,finfe]", "hooks.checkpoints=last", "local.cpu_processes=1"),
 ]

@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from tests.support.runs import SMALL
 from touchstone_core.store.fingerprint import FileDigests
 from touchstone_pipeline.config.files import load_recipe
 from touchstone_pipeline.packaged import SAMPLE
@@ -10,7 +11,7 @@ from touchstone_pipeline.run.resolve import resolve_run
 
 @pytest.fixture
 def own_sample(tmp_path):
-    """A copy of the sample that a test may change, and the overrides that point the quickstart at it."""
+    """A copy of the sample that a test may change, and the overrides that point the small recipe at it."""
     folder = shutil.copytree(SAMPLE, tmp_path / "sample")
     overrides = [f"data.raw={folder}/benchmark", f"corpus.paths.0={folder}/corpus"]
     return folder, [*overrides, f"mix.general.0={folder}/instructions"]
@@ -18,10 +19,10 @@ def own_sample(tmp_path):
 
 @pytest.fixture
 def resolve(tmp_path):
-    """The quickstart's run under some overrides, with its keys and nothing done."""
+    """The small recipe's run under some overrides, with its keys and nothing done."""
 
     def run_with(*overrides):
         folder = tmp_path / "run"
-        return resolve_run(load_recipe("quickstart", overrides), folder, folder, FileDigests())
+        return resolve_run(load_recipe(SMALL, overrides), folder, folder, FileDigests())
 
     return run_with

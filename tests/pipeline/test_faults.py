@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.support.environment import is_running, touchstone, wait_until
-from tests.support.runs import set_flags, start_touchstone
+from tests.support.runs import SMALL, set_flags, start_touchstone
 from touchstone_core.store import atomic
 from touchstone_core.store.locking import exclusive
 from touchstone_pipeline.cli import main
@@ -18,15 +18,12 @@ pytestmark = pytest.mark.slow
 
 def test_a_second_command_on_a_folder_is_refused(tmp_path):
     with exclusive(tmp_path):
-        assert (
-            "Another touchstone command"
-            in touchstone("run", "quickstart", "--out", tmp_path, expect=2).stderr
-        )
+        assert "Another touchstone command" in touchstone("run", SMALL, "--out", tmp_path, expect=2).stderr
 
 
 def test_a_folder_of_other_things_is_left_alone(tmp_path):
     (tmp_path / "data").mkdir()
-    assert "already holds 'data'" in touchstone("run", "quickstart", "--out", tmp_path, expect=2).stderr
+    assert "already holds 'data'" in touchstone("run", SMALL, "--out", tmp_path, expect=2).stderr
 
 
 def test_a_full_disk_is_named_and_leaves_no_part_of_a_file(tmp_path, monkeypatch, capsys):
@@ -34,7 +31,7 @@ def test_a_full_disk_is_named_and_leaves_no_part_of_a_file(tmp_path, monkeypatch
         raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(atomic.os, "fsync", full)
-    monkeypatch.setattr(sys, "argv", ["touchstone", "run", "quickstart", "--out", str(tmp_path)])
+    monkeypatch.setattr(sys, "argv", ["touchstone", "run", SMALL, "--out", str(tmp_path)])
     with pytest.raises(SystemExit, match="1"):
         main()
     assert "No space left on device. Free some space" in capsys.readouterr().err
@@ -49,7 +46,7 @@ def test_a_dead_engine_is_reported_with_its_stage_and_log_and_ctrl_c_leaves_no_p
         f"model.base={tiny_model}", "pretrain=null", "mix.max_length=2048", "wandb.mode=disabled"
     )
     flags += set_flags(f"local.python.sft={engine}", f"local.python.eval={engine}")
-    arguments = ["run", "quickstart", "--out", tmp_path / "run", *flags]
+    arguments = ["run", SMALL, "--out", tmp_path / "run", *flags]
     message = touchstone(*arguments, expect=1).stderr
     assert "Stage sft failed: ImportError: libnccl is missing" in message
     assert "logs/node-0.log" in message

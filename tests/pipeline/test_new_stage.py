@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.environment import REPOSITORY, touchstone
-from tests.support.runs import set_flags, weights
+from tests.support.runs import SMALL, set_flags, weights
 from touchstone_eval.replies import REPLIES_FILE, read_replies
 from touchstone_eval.results import load_scored
 from touchstone_pipeline.packaged import SAMPLE
@@ -30,15 +30,15 @@ def extended(tmp_path_factory):
 
 def test_it_is_planned_and_gets_a_slurm_job_with_resources_of_its_own(extended, tmp_path):
     flags = set_flags(*WITH_STAGE, "cluster.stages.shrink.nodes=3")
-    planned = json.loads(extended("plan", "quickstart", *flags, "--json").stdout)["stages"]
+    planned = json.loads(extended("plan", SMALL, *flags, "--json").stdout)["stages"]
     assert [(name, stage["gpus"]) for name, stage in planned.items()] == [("sft", 1), ("shrink", 3)]
-    extended("submit", "quickstart", *flags, "--dry-run", "--out", tmp_path)
+    extended("submit", SMALL, *flags, "--dry-run", "--out", tmp_path)
     (script,) = tmp_path.rglob("shrink-*.sbatch")
     assert "#SBATCH --nodes=3" in script.read_text()
 
 
 def test_it_changes_no_recipe_that_does_not_ask_for_it(extended):
-    assert list(json.loads(extended("plan", "quickstart", "--json").stdout)["stages"]) == ["pretrain", "sft"]
+    assert list(json.loads(extended("plan", SMALL, "--json").stdout)["stages"]) == ["pretrain", "sft"]
 
 
 @pytest.mark.slow
@@ -53,7 +53,7 @@ def test_its_checkpoints_are_tuned_models_with_their_leaks_and_the_last_is_the_r
     ]
     run = tmp_path / "run"
     flags = set_flags(*WITH_STAGE, *tuning, "hooks.untuned.shots=1", "wandb.mode=disabled")
-    extended("run", "quickstart", *flags, "--out", run)
+    extended("run", SMALL, *flags, "--out", run)
 
     def asked(model):
         header, _ = read_replies(run / "eval" / model / "fpb" / REPLIES_FILE)

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from tests.support.environment import touchstone
-from tests.support.runs import set_flags
+from tests.support.runs import SMALL, set_flags
 from touchstone_core.errors import UserError
 from touchstone_core.models import read_model_shape
 from touchstone_data_prep.hub.preview import Preview
@@ -157,9 +157,7 @@ def test_a_dry_run_needs_no_slurm_data_or_weights(tmp_path):
 def test_bad_input_is_refused_before_any_stage_starts(tmp_path, override, message):
     (tmp_path / "empty").mkdir()
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    done = touchstone(
-        "run", "quickstart", *set_flags(*override.split()), expect=2, cwd=tmp_path, env=environment
-    )
+    done = touchstone("run", SMALL, *set_flags(*override.split()), expect=2, cwd=tmp_path, env=environment)
     assert message in done.stderr
     assert not (tmp_path / "runs").exists()
 
@@ -172,7 +170,7 @@ def test_a_real_model_is_not_submitted_without_gpus_by_accident(tmp_path):
 
 def test_the_blend_names_each_share_that_its_sources_cannot_fill():
     shares = ["blend.token_budget=1000", "blend.general_share=0.5", "blend.max_repeats=1"]
-    recipe = load_recipe("quickstart", shares)
+    recipe = load_recipe(SMALL, shares)
     previews = [
         Preview("news", "finance", tokens=2000, languages={"en": 1, "zh": 1}),
         Preview("web", "general", tokens=400, languages={"en": 1, "zh": 1}),

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.runs import leave_checkpoints, record_run
+from tests.support.runs import SMALL, leave_checkpoints, record_run
 from touchstone_core.errors import UserError
 from touchstone_core.store.manifest import write_manifest
 from touchstone_core.training.checkpoints import complete_checkpoints
@@ -20,7 +20,7 @@ def sketch(name, folder):
 
 
 def written(tmp_path, text):
-    (tmp_path / "study.yaml").write_text(f"base: quickstart\n{text}")
+    (tmp_path / "study.yaml").write_text(f"base: {SMALL}\n{text}")
     return str(tmp_path / "study.yaml")
 
 

@@ -1,11 +1,12 @@
 """Each test begins a run, and then plays a later release."""
 
 import shutil
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
-from tests.support.runs import leave_checkpoints
+from tests.support.runs import SMALL, leave_checkpoints
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import imported_tasks
 from touchstone_core.store.manifest import write_manifest
@@ -24,9 +25,9 @@ DATA_STAGES = ("model", "data", "corpus", "blend", "mix")
 
 @pytest.fixture
 def start(tmp_path):
-    def start(*overrides, upgrade=False, restart=False, out="run", on_slurm=False):
+    def start(*overrides, upgrade=False, restart=False, out="run", on_slurm=False, config=SMALL):
         packaged.say_newer.cache_clear()
-        folder, recipe, versions = requested_run("quickstart", tmp_path / out, overrides, upgrade)
+        folder, recipe, versions = requested_run(config, tmp_path / out, overrides, upgrade)
         with started({folder: recipe}, folder, on_slurm=on_slurm, restart=restart, versions=versions) as (
             run,
         ):
@@ -142,6 +143,7 @@ def test_a_study_whose_arms_differ_in_revision_is_warned_of(start, monkeypatch, 
 
 
 def test_a_run_keeps_its_built_in_recipe_and_sample(start, next_edition, capsys):
+    start = partial(start, config="quickstart")
     first = half_trained(start())
     next_edition()
     recipe = packaged.CONFIGS / "recipes" / "quickstart.yaml"

@@ -4,9 +4,13 @@ import signal
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 from touchstone_core.training.checkpoints import checkpoint_at
 from touchstone_core.training.log import start_log
+
+# The cheapest whole recipe. The quickstart takes longer, because it learns.
+SMALL = str(Path(__file__).with_name("small.yaml"))
 
 
 def set_flags(*overrides):
