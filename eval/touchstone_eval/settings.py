@@ -54,7 +54,7 @@ class ApiSettings(Settings):
     concurrency: Annotated[int, Operational] = Field(8, ge=1, le=1024)
     """Requests in flight at once."""
     attempts: Annotated[int, Operational] = Field(6, ge=1)
-    """Tries for each request, with growing waits between them. Those that meet a rate limit do not count."""
+    """Tries for each request, not counting those that meet a rate limit."""
     timeout_seconds: Annotated[float, Operational] = Field(300, gt=0)
     """How long one request may take."""
 
@@ -94,21 +94,21 @@ class ModelSettings(Settings):
     template_date: Day | None = None
     """What a chat template is told that today is. By default 2024-07-26, so that prompts never change."""
     thinking: Literal["auto", "on", "off"] = "auto"
-    """Whether the model may think before it answers. `auto` leaves that to its template or server."""
+    """Turn the model's thinking `on` or `off`. `auto` leaves it to the template or server."""
     thinking_tokens: int = Field(8192, ge=1)
-    """The longest reasoning. It is stored apart from the answer, and is never scored."""
+    """The most tokens of reasoning."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """`auto` is float32 on a CPU and the checkpoint's own type on a GPU."""
     context_tokens: int | None = Field(None, ge=2)
     """The most tokens in a prompt and its reply together. By default, what the model supports."""
     max_new_tokens: int | None = Field(None, ge=1)
-    """The longest answer. By default each task has its own limit, 512 more to reason or program."""
+    """The longest answer. By default the task's limit, plus 512 for chain of thought or a program."""
     remote_code: bool = False
     """Run the Python code that comes with a model."""
     batch_tokens: Annotated[int | None, Operational] = Field(None, ge=1)
-    """Tokens that transformers holds at once. Sized from memory by default; halved if that runs out."""
+    """Tokens in a batch of the transformers backend. By default, sized from the free memory."""
     gpus: Annotated[int | None, Operational] = Field(None, ge=0)
-    """GPUs to use, by default all: transformers runs a replica on each, vLLM splits the model over them."""
+    """The number of GPUs to use. By default, all."""
     api: ApiSettings = Field(default_factory=ApiSettings)
     """For `backend: api`."""
     vllm: VllmSettings = Field(default_factory=VllmSettings)
@@ -189,13 +189,13 @@ class EvalSettings(ModelSettings):
     chain_of_thought: bool = False
     """Ask for step-by-step reasoning before the answer."""
     method: SolverName = "generate"
-    """`likelihood` picks the likeliest label, and `program` computes numbers. Other tasks are generated."""
+    """`generate` writes a reply, `likelihood` picks the likeliest label, and `program` writes Python."""
     system_prompt: str | None = None
     """A system message before each question. By default, the template's own if it has one."""
     temperature: float = Field(0, ge=0, le=2)
     """0 is greedy decoding."""
     top_p: float = Field(1, gt=0, le=1)
-    """Draw only from the likeliest tokens that together have this probability."""
+    """The threshold of nucleus sampling."""
     samples: int = Field(1, ge=1, le=1024)
     """Seeded replies to each row. More than one needs a temperature."""
     cut_reasoning_share: Annotated[float, Operational] = Field(0.5, ge=0, le=1)

@@ -12,13 +12,13 @@ class PretrainSettings(Settings):
     """Continued pretraining with megatron-core."""
 
     sequence_length: int = Field(4096, ge=2)
-    """Tokens in a packed sequence. Documents in one sequence do not attend to each other."""
+    """Tokens in a packed sequence."""
 
     global_batch_size: int = Field(1024, ge=1)
     """Sequences in one optimizer step, over all GPUs."""
 
     steps: int | None = Field(None, ge=1)
-    """Optimizer steps. Unset: as many whole steps as the corpus's token budget holds."""
+    """Optimizer steps. By default, as many as the token budget holds."""
 
     learning_rate: float = Field(1e-5, gt=0)
     """AdamW's peak learning rate."""
@@ -27,59 +27,58 @@ class PretrainSettings(Settings):
     """The share of the steps in which the learning rate rises from zero. A cosine decay follows."""
 
     final_learning_rate_ratio: float = Field(0.0, ge=0, le=1)
-    """Where the cosine ends, as a share of the peak."""
+    """The last learning rate, as a share of the peak."""
 
     weight_decay: float = Field(0.1, ge=0)
     """AdamW's weight decay. Norms and biases have none."""
 
     adam_beta1: float = Field(0.9, ge=0, lt=1)
-    """The decay of AdamW's mean gradient."""
+    """AdamW's first beta."""
 
     adam_beta2: float = Field(0.95, ge=0, lt=1)
-    """The decay of AdamW's mean squared gradient."""
+    """AdamW's second beta."""
 
     max_gradient_norm: float = Field(1.0, gt=0)
-    """Gradients are scaled down to this norm."""
+    """Gradients are clipped to this norm."""
 
     precision: Literal["bf16", "fp32"] = "bf16"
-    """Of weights, activations and exports. Gradients and the optimizer are in fp32 either way."""
+    """`bf16` or `fp32`. Gradients and the optimizer are always in fp32."""
 
     validation_sequences: int = Field(256, ge=1)
-    """The most held-out sequences of each source to validate on. They are the same ones every time."""
+    """The most held-out sequences of each source to validate on."""
 
     micro_batch_size: Annotated[int, Operational] = Field(1, ge=1)
-    """Sequences that a GPU takes at once. Gradients accumulate up to the global batch."""
+    """Sequences that a GPU takes at once."""
 
     tensor_parallel: Annotated[int, Operational] = Field(1, ge=1)
     """GPUs that share each layer. It must divide the model's key-value heads."""
 
     pipeline_parallel: Annotated[int, Operational] = Field(1, ge=1)
-    """Stages that the layers are split into. The GPUs left over by both splits are data parallel."""
+    """Pipeline stages. Their number must divide the model's layers."""
 
     recompute_layers: Annotated[Annotated[int, Field(ge=0)] | Literal["all"], Operational] = 0
-    """Layers of each pipeline stage whose activations are computed twice to save memory, or `all`."""
+    """Layers of each pipeline stage to recompute, which saves memory, or `all`."""
 
     transformer_engine: Annotated[bool | None, Operational] = None
-    """Use Transformer Engine's layers. Unset: where it is installed, on a GPU, in bf16."""
+    """Whether to use Transformer Engine. By default it is used in bf16 on a GPU, if installed."""
 
     fast_kernels: Annotated[bool, Operational] = True
-    """On a GPU in bf16, use the fast paths that pass their check at start-up. False takes the plain path."""
+    """In bf16 on a GPU, use the fast kernels that pass their start-up check."""
 
     save_every: Annotated[int, Operational] = Field(1000, ge=1)
     """Steps between checkpoints. The last step is always saved."""
 
     save_every_minutes: SaveMinutes = 60
-    """The most work that a crash can lose. Such saves are neither evaluated nor kept; null makes none."""
+    """Minutes between temporary checkpoints, which are not evaluated. Null makes none."""
 
     keep_last: Annotated[int | None, Operational] = Field(2, ge=1)
-    """Checkpoints to keep, besides those that await export. With 1 there is none to fall back on; null
-    keeps all."""
+    """Checkpoints to keep, besides the best and those that await evaluation. Null keeps all."""
 
     validate_every: Annotated[int, Operational] = Field(500, ge=1)
-    """Steps between validations. The starting model and the last step are always validated."""
+    """Steps between measurements of the held-out loss."""
 
     time_limit_minutes: Annotated[float | None, Operational] = Field(None, gt=0)
-    """Save and pause before this much time has passed since the stage was started or resumed."""
+    """Save and stop before the stage has run this long without a break."""
 
     @property
     def tokens_per_step(self) -> int:

@@ -14,35 +14,35 @@ class SftSettings(Settings):
     """Instruction tuning with LlamaFactory: AdamW, a cosine schedule and dynamic right padding."""
 
     method: Literal["full", "lora"] = "full"
-    """Train every weight, as the paper does, or LoRA adapters that are merged at the end."""
+    """`full` trains every weight. `lora` trains adapters, and merges them at the end."""
     lora_rank: int = Field(default=16, ge=1)
     """The rank of the adapters, which go on every linear layer but the output one."""
     zero_stage: int = Field(default=1, ge=0, le=3)
-    """DeepSpeed shards the optimizer (1, the paper's), gradients (2) and weights (3). 0 leaves it out."""
+    """DeepSpeed's ZeRO stage, from 1 to 3. With 0, DeepSpeed is not used."""
     precision: Literal["bf16", "fp32"] = "bf16"
-    """bf16 keeps fp32 master weights. Most CPUs are far quicker in fp32."""
+    """`bf16` keeps fp32 master weights. Most CPUs are far quicker in `fp32`."""
     global_batch_size: int = Field(default=128, ge=1)
     """Rows in one optimizer step, over all processes."""
     micro_batch_size: Annotated[int, Operational] = Field(default=1, ge=1)
-    """Rows that a process takes at once, on average. It changes memory, speed and rounding only."""
+    """Rows that a process takes at once, on average."""
     epochs: float = Field(default=3, gt=0)
     """Passes over the mix."""
     steps: int | None = Field(default=None, ge=1)
     """Optimizer steps. When given, `epochs` is ignored."""
     learning_rate: float = Field(default=1e-5, gt=0)
-    """The peak rate. The default is the paper's, for full tuning; LoRA wants about 1e-4."""
+    """The peak learning rate. LoRA needs about 1e-4."""
     warmup_ratio: float = Field(default=0.1, ge=0, lt=1)
     """The share of steps over which the rate rises from 0."""
     weight_decay: float = Field(default=0.0, ge=0)
     """AdamW's weight decay."""
     gradient_checkpointing: Annotated[bool, Operational] = True
-    """Recompute each layer's activations in the backward pass: far less memory for a third more work."""
+    """Recompute activations, which saves much memory for a third more work."""
     save_every: Annotated[int, Operational] = Field(default=1000, ge=1)
-    """Steps between checkpoints, each with its held-out loss. The last step is always saved."""
+    """Steps between checkpoints. The last step is always saved."""
     save_every_minutes: SaveMinutes = 60
-    """The most work that a crash may lose. Saves by the clock are not evaluated or kept. null: none."""
+    """Minutes between temporary checkpoints, which are not evaluated. Null makes none."""
     keep_last: Annotated[int | None, Operational] = Field(default=3, ge=1)
-    """How many checkpoints to keep, besides those that wait for evaluation. null keeps all."""
+    """Checkpoints to keep, besides the best and those that await evaluation. Null keeps all."""
     llamafactory: dict[str, JsonValue] = {}
     """Other LlamaFactory arguments, such as `flash_attn`, `lora_alpha` or `max_grad_norm`."""
 

@@ -55,7 +55,7 @@ class Resources(Settings):
     gpus_per_node: int | None = Field(None, ge=0)
     """GPUs on each node; none if unset."""
     gpu_type: str | None = Field(None, pattern=r"^[\w.+-]+$")
-    """The GPUs' type as `sinfo -o %G` shows it, such as a100 or h100; any if unset. `plan` goes by it too."""
+    """The GPU type as `sinfo -o %G` shows it; any if unset. `plan` estimates for this type."""
     processes_per_node: int | None = Field(None, ge=1)
     """Training processes on each node; one per GPU if unset."""
     cpus: int | None = Field(None, ge=1)
@@ -63,7 +63,7 @@ class Resources(Settings):
     memory: str | None = None
     """Memory on each node, such as 64G. 0 takes all of it; unset leaves it to the cluster."""
     time: str | None = None
-    """Time limit, as hours:minutes:seconds or days-hours; 24 hours if unset. A longer job is requeued."""
+    """The time limit, as hours:minutes:seconds or days-hours; 24 hours if unset."""
     partition: Name | None = None
     """Replaces the profile's partition for this stage."""
     qos: Name | None = None
@@ -132,19 +132,19 @@ class ClusterProfile(Settings):
     modules: list[Line] = []
     """Environment modules to load in each job."""
     setup: list[Line] = []
-    """Shell lines to run in each job, after the modules. They are run as written."""
+    """Shell lines to run in each job, after the modules."""
     environment: dict[str, Line] = {}
-    """Variables for each job, taken literally. Keys and tokens are refused: jobs inherit your shell's."""
+    """Environment variables for each job. Values are taken literally."""
     nccl: dict[str, Line] = {}
     """NCCL's variables, such as NCCL_SOCKET_IFNAME, for jobs that have GPUs."""
     signal: Literal["USR1", "USR2"] = "USR1"
-    """The signal that asks a job to save and stop. Choose USR2 if a library takes USR1 for itself."""
+    """The signal that asks a job to save and stop: `USR1` or `USR2`."""
     signal_seconds: int = Field(600, ge=1, le=65535)
     """How long before the time limit a job stops, up to half the limit. Allow for one step and one save."""
     retries: int = Field(3, ge=0, le=100)
-    """How many times a failed job is run again without progress. A stop for time is no failure."""
+    """How often a job that fails without making progress is run again."""
     evaluations: Literal["auto", "jobs", "pauses"] = "auto"
-    """Where checkpoints are scored. `auto` takes pauses of training if that fills the cluster, else jobs."""
+    """Score checkpoints in `jobs` of their own, or in `pauses` of training. `auto` chooses."""
     stages: dict[str, Resources] = {}
     """Resources for data, corpus, pretrain, sft, eval and report, and a `default` for them all."""
 

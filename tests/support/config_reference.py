@@ -1,6 +1,7 @@
 """Writes docs/config-keys.md from the settings classes: `python -m tests.support.config_reference`."""
 
 import json
+from collections import defaultdict
 from typing import Literal, get_args, get_origin
 
 from pydantic_core import to_jsonable_python
@@ -13,56 +14,58 @@ from touchstone_pipeline.config.study import Study
 PAGE = REPOSITORY / "docs" / "config-keys.md"
 _HEAD = """# Config keys
 
-Generated from the source by `python -m tests.support.config_reference`. [Runs](runs.md) explains the files.
-Changing a key marked † redoes nothing, and a stopped stage resumes under the new value. The same holds for
-all of `local`, `cluster` and `wandb`.
+Each key is followed by its default, unless that is null or empty. You can change a key marked †, or any
+key of `local`, `cluster` or `wandb`, without redoing any work. [Runs](runs.md#configs) explains how to write
+a config. This page is generated from the source.
 """
 
 
 def _default(field):
     if field.is_required():
-        return "required"
+        return " (required)"
     value = field.get_default(call_default_factory=True)
-    if isinstance(value, Settings):
+    if isinstance(value, Settings) or (value := to_jsonable_python(value)) in (None, "", [], {}):
         return ""
-    return f"`{json.dumps(to_jsonable_python(value), ensure_ascii=False)}`"
+    return f" (`{value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}`)"
 
 
-def _rows(section, prefix, seen, nested=True):
+def _meaning(field):
+    meaning = " ".join(field.description.split())
+    choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+    if any(f"`{choice}`" not in meaning for choice in choices):
+        meaning += " One of " + ", ".join(f"`{choice}`" for choice in choices) + "."
+    return meaning
+
+
+def _lines(section, prefix, described):
+    """A key that an earlier section has too, with the same default and meaning, is only named."""
+    shared = defaultdict(list)
     for name, field in section.model_fields.items():
         inner = nested_settings(field.annotation)
-        if inner and not nested:
+        if inner and section is Recipe:
             continue
         assert field.description, f"{section.__name__}.{name} has no docstring"
-        meaning = " ".join(field.description.split())
-        if get_origin(field.annotation) is Literal:
-            meaning += " One of " + ", ".join(f"`{choice}`" for choice in get_args(field.annotation)) + "."
-        if inner in seen:
-            meaning += f" Keys as in `{seen[inner]}`."
-        mark = " †" if Operational in field.metadata else ""
-        yield f"| `{prefix}{name}`{mark} | {_default(field)} | {meaning.replace('|', '&#124;')} |"
-        if inner and inner not in seen:
+        entry = f"{'†' if Operational in field.metadata else ''}{_default(field)}: {_meaning(field)}"
+        if (first := described.setdefault((name, entry, inner), prefix)) != prefix:
+            shared[first].append(f"`{prefix}{name}`")
+            continue
+        yield f"- `{prefix}{name}`{entry}"
+        if inner:
             member = {dict: ".<name>", list: ".<n>"}.get(get_origin(field.annotation), "")
-            seen[inner] = f"{prefix}{name}{member}"
-            yield from _rows(inner, f"{prefix}{name}{member}.", seen)
-
-
-def _table(title, description, rows):
-    return "\n".join(
-        [f"## {title}", "", description, "", "| Key | Default | Meaning |", "|---|---|---|", *rows, ""]
-    )
+            yield from _lines(inner, f"{prefix}{name}{member}.", described)
+    for first, keys in shared.items():
+        yield f"- {', '.join(keys)}: As in `{first.removesuffix('.')}`."
 
 
 def reference():
-    parts = [
-        _HEAD,
-        _table("Top level", "`extends` names a config to inherit from.", _rows(Recipe, "", {}, False)),
-    ]
+    described = {}
+    parts = [("Top level", "`extends` names a config to inherit from.", _lines(Recipe, "", {}))]
     for name, field in Recipe.model_fields.items():
         if section := nested_settings(field.annotation):
-            parts.append(_table(f"`{name}`", field.description, _rows(section, f"{name}.", {})))
-    parts.append(_table("Study files", "For `touchstone ablate`.", _rows(Study, "", {})))
-    return "\n".join(parts)
+            parts.append((f"`{name}`", field.description, _lines(section, f"{name}.", described)))
+    parts.append(("Study files", "`touchstone ablate` reads these keys.", _lines(Study, "", {})))
+    sections = ("\n".join([f"## {title}", "", about, "", *lines, ""]) for title, about, lines in parts)
+    return "\n".join([_HEAD, *sections])
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ class WandbSettings(Settings):
     """Logging to Weights & Biases."""
 
     mode: Annotated[Literal["offline", "online", "disabled"], Operational] = "offline"
-    """`offline` writes files for `touchstone sync` to upload. `online` uploads at once, when it can."""
+    """`offline` writes files for `touchstone sync`, `online` uploads at once, and `disabled` does neither."""
     project: Annotated[str, Operational] = Field("touchstone-gpt", pattern=r"^[^/\\#?%:]{1,128}$")
     """The W&B project."""
     entity: Annotated[str | None, Operational] = None

@@ -23,15 +23,15 @@ _TOLERANCE = 1e-3
 
 class BlendSettings(Settings):
     token_budget: int | None = Field(None, ge=1)
-    """The tokens to train on. By default, as many as the sources with any weight hold."""
+    """The number of tokens to train on. By default, as many as the sources hold."""
     general_share: Share | None = None
     """The share of general text; the rest is finance. By default, the share that the corpus has."""
     language_shares: dict[Language, Share] = {}
-    """As in {en: 0.6, zh: 0.4}. Languages that are not named divide what is left."""
+    """For example {en: 0.6, zh: 0.4}. Languages that are not named divide what is left."""
     source_weights: dict[str, Annotated[float, Field(ge=0)]] = {}
-    """Factors on the size of sources, by name or pattern such as `finance-zh/*`. At 0, only validated on."""
+    """A factor for each source or pattern, such as `finance-zh/*`. At 0 it is only used for validation."""
     max_repeats: Annotated[float, Operational] = Field(4, gt=0)
-    """Warn of a source that the budget would pass over more often than this."""
+    """Warn if a source would be repeated more often than this."""
 
     @field_validator("language_shares")
     @classmethod

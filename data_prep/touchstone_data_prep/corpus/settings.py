@@ -23,13 +23,13 @@ class Source(SourceSettings):
     domain: Domain | None = None
     """By default `general` if the source's name holds that word, else `finance`."""
     text_fields: list[str] = []
-    """The fields of a row that hold its text, in order; `item_*` is a pattern. Default: the corpus's."""
+    """Replaces `corpus.text_fields` for this source."""
     join: bool | None = None
     """Whether a file's rows are fragments of one document. By default, when the field is like `sentence`."""
     join_by: str | None = None
     """Join consecutive rows for as long as this field keeps its value."""
     finance_only: bool = False
-    """Keep only what a classifier, trained on the corpus's other sources, takes for finance text."""
+    """Keep only the documents that a classifier finds to be about finance."""
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
@@ -48,20 +48,20 @@ class Source(SourceSettings):
 
 class OwnStep(Settings):
     file: InputPath
-    """A Python file, which is run. Its content counts in the stage's key, and what it imports does not."""
+    """A Python file. Changing it redoes the corpus, but changing what it imports does not."""
     name: str
     """A subclass of datatrove's `PipelineStep` that the file defines or imports."""
     arguments: dict[str, JsonValue] = {}
-    """What the class is called with."""
+    """The class's keyword arguments."""
 
 
 class CorpusSettings(Settings):
     paths: list[InputPath] = []
     """Files and folders of documents. Each subfolder, down to the second level, is a source of its own."""
     sources: dict[str, Source] = {}
-    """Sources by name: hub datasets, and files that the defaults do not suit. Null leaves one out."""
+    """Named sources, each with its own settings. Null leaves one out."""
     text_fields: list[str] = []
-    """The fields of a row that hold its text. By default a title and a body, found by their usual names."""
+    """The fields that hold a row's text, such as `item_*`. By default, the usual title and body fields."""
     languages: list[Language] = Field(["en", "zh"], min_length=1)
     """The languages to keep."""
     min_words: int = Field(8, ge=1)
@@ -69,7 +69,7 @@ class CorpusSettings(Settings):
     filter_quality: bool = True
     """Drop documents that are garbled, repetitive, encoded data or mostly symbols."""
     steps: list[OwnStep] = []
-    """Datatrove steps of your own. They run in order, after the filters and before decontamination."""
+    """Datatrove steps of your own, which run after the filters."""
     mask_personal_data: bool = True
     """Replace e-mail addresses, phone numbers and ID numbers with [EMAIL], [PHONE] and [ID]."""
     near_duplicate_similarity: float | None = Field(0.8, ge=0.7, le=1)
@@ -79,15 +79,15 @@ class CorpusSettings(Settings):
     validation_share: float = Field(0.01, ge=0, le=0.2)
     """The share of each source's text that is held out, in whole documents."""
     validation_max_bytes: int = Field(2_000_000, ge=1)
-    """Holding out stops at this much text from one source in one language."""
+    """The most text held out of one source in one language."""
     end_of_document: str | None = None
     """The token after each document. By default, the tokenizer's end-of-sequence token."""
     max_unreadable_share: float = Field(0.2, ge=0, le=1)
-    """The stage fails when more of the input than this, by files or by bytes, had to be set aside."""
+    """The stage fails if a larger share of the files or bytes is unreadable."""
     shards: int = Field(8, ge=1, le=2048)
     """The number of pieces that run and resume on their own. Take one for every 2 GB of text."""
     workers: Annotated[int | None, Operational] = Field(None, ge=1)
-    """Shards that run at once on one machine, each within 2 GB. By default, one for each core."""
+    """Shards that run at once, each in up to 2 GB of memory. By default, one per core."""
 
     @field_validator("sources", mode="before")
     @classmethod

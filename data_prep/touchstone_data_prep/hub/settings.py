@@ -10,15 +10,15 @@ from touchstone_core.settings import InputPath, Operational, Settings
 
 class SourceSettings(Settings):
     path: InputPath | None = None
-    """A file or folder. A corpus source's files are left out of `paths`, so it can describe some of those."""
+    """A file or folder. Its files are not read a second time if `corpus.paths` covers them."""
     dataset: str | None = None
-    """A dataset on the Hugging Face hub, in place of `path`. It is downloaded before any stage starts."""
+    """A dataset on the Hugging Face hub, in place of `path`."""
     files: list[str] = []
-    """Globs for the dataset's files, as in `zh/*.parquet`. Only `**` spans folders. Each must match."""
+    """Globs for the dataset's files, such as `zh/*.parquet`. Only `**` spans folders."""
     revision: str | None = None
-    """The dataset's commit, tag or branch. By default, the newest when the stage is first started."""
+    """The dataset's commit, tag or branch. By default, the newest when the stage first starts."""
     licence: Annotated[str | None, Operational] = None
-    """The terms of use, for the data card and the model card. By default, the tag that the hub gives."""
+    """The licence that the data card and model card show. By default, the hub's tag."""
 
     @field_validator("files", mode="before")
     @classmethod

@@ -29,7 +29,7 @@ class FieldMap(Settings):
     reasoning: str | None = None
     """The reasoning that leads to the last answer."""
     language: Language | None = None
-    """The language of these columns. By default it is told from each row's script."""
+    """The language of these columns. By default it is detected."""
 
     @model_validator(mode="after")
     def _has_request_and_answer(self) -> Self:
@@ -53,7 +53,7 @@ class GeneralSource(SourceSettings):
     fields: list[FieldMap] = []
     """Other column names. Each entry makes one example from each row; a bilingual file has two."""
     ignore_columns: list[str] = []
-    """Columns to pass over, such as a `label` that is a class and would be taken to mark answers as bad."""
+    """Columns to ignore, such as a `label` that does not rate the answer."""
 
     @model_validator(mode="before")
     @classmethod
@@ -101,11 +101,11 @@ class MixSettings(Settings):
     max_length: int = Field(default=2048, ge=16)
     """The most tokens in a row, with its template, answer and end token."""
     overlong: Literal["drop", "shorten"] = "drop"
-    """Drop longer rows, or cut their last turns and then the middle of the request. Answers are never cut."""
+    """`drop` longer rows, or `shorten` them by their last turns and then the middle of the request."""
     keep_leaked: bool = False
     """Keep rows that also occur in an evaluation split, as the paper does. Results then say so."""
     max_bad_share: float = Field(default=0.05, ge=0, le=1)
-    """The share of a general source that may be unreadable, and is set aside, before the stage fails."""
+    """The stage fails if a larger share of a general source is unreadable."""
 
     @field_validator("general", "tasks", "languages", mode="before")
     @classmethod

@@ -38,7 +38,7 @@ class BaseModelSettings(Settings):
 
 class HookSettings(Settings):
     checkpoints: Literal["all", "last", "final"] = "all"
-    """What is evaluated besides the base model: every checkpoint, each stage's last, or the final model."""
+    """Besides the base model, evaluate `all` checkpoints, each stage's `last`, or the `final` model."""
     pick_best: bool = True
     """Also score validation rows, and keep each stage's best checkpoint by them."""
     untuned: dict[str, Any] = {}
