@@ -2,6 +2,8 @@
 
 PDFium gives text in the order in which it was drawn, which word processors make the reading order. Layout
 analysis damages such pages, so pdf_oxide's is asked for only where the drawing order is plainly another.
+pdf_oxide is under MIT or Apache-2.0. Other layout libraries did worse: edgeparse 0.3 and pdf-inspector 1.25
+lose Chinese in a font that is not embedded, and LiteParse 2.18 changes its digits.
 """
 
 import re
