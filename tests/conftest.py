@@ -3,7 +3,9 @@ import os
 import pytest
 
 from tests.support.environment import RealData, need, shared_path
+from touchstone_core.startup import spare_garbage_collection
 
+spare_garbage_collection()
 # Many small processes share the cores better than threads that spin while they wait.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("WANDB_ERROR_REPORTING", "false")

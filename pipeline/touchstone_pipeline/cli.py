@@ -10,6 +10,7 @@ import click
 
 from touchstone_core.errors import TouchstoneError
 from touchstone_core.progress import say
+from touchstone_core.startup import spare_garbage_collection
 from touchstone_pipeline import commands
 
 # Other system errors may pass, and Slurm jobs try again only after exit code 1.
@@ -46,6 +47,7 @@ def touchstone() -> None:
 
 
 def main() -> None:
+    spare_garbage_collection()
     try:
         code = touchstone.main(prog_name="touchstone", standalone_mode=False)
     except click.ClickException as error:

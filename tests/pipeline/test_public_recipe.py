@@ -107,6 +107,7 @@ def test_the_public_recipe_runs_from_the_hub_to_a_report(hub, command, tmp_path)
     assert not hub.requests
 
 
+@pytest.mark.slow
 def test_plan_reads_the_first_rows_of_every_source(hub, command, tmp_path):
     rows = [{"text": random.Random(number).randbytes(2000).hex()} for number in range(10_000)]
     rows[:20] = [{"text": text} for text in documents("finance-zh", 0, 20)]
@@ -135,6 +136,7 @@ def test_plan_reads_the_first_rows_of_every_source(hub, command, tmp_path):
     assert not downloaded(tmp_path)
 
 
+@pytest.mark.slow
 def test_plan_names_every_wrong_source_at_once(hub, command, tmp_path):
     hub.repositories["closed/set"] = Repository({OLD: {"a.jsonl": b"{}"}}, token="open sesame")
     (tmp_path / "own.jsonl").write_text('{"remark": "Rates rose."}\n' * 100)
@@ -166,12 +168,14 @@ def test_plan_names_every_wrong_source_at_once(hub, command, tmp_path):
     assert all(part in errors[name] for name, part in expected.items()), errors
 
 
+@pytest.mark.slow
 def test_plan_alone_shows_licences_and_asks_no_hub(hub, command):
     shown = command("plan", RECIPE, *set_flags("corpus.sources.beancounter=null")).stdout
     assert shown.count("Licence: ") == len(FILES) - 1 and "research only" in shown
     assert not hub.requests
 
 
+@pytest.mark.slow
 def test_a_download_goes_on_from_the_byte_where_it_stopped(hub, command, tmp_path):
     large, small = random.Random(0).randbytes(400_000), b'{"text": "Rates rose."}\n'
     hub.repositories["big/set"] = Repository({OLD: {"a.gz": large, "b.jsonl": small}}, token="secret")
@@ -194,6 +198,7 @@ def test_a_download_goes_on_from_the_byte_where_it_stopped(hub, command, tmp_pat
     assert "checksum" in command(*arguments, expect=1, HF_TOKEN="secret").stderr
 
 
+@pytest.mark.slow
 def test_jobs_need_no_hub_and_stay_on_the_commit_that_was_downloaded(hub, command, tmp_path):
     """The source is as the first release wrote them: a subset, parsed by `datasets`, and no revision."""
     from touchstone_pipeline.run.folder import Run

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from touchstone_core.errors import Paused, TouchstoneError, UserError
 from touchstone_core.processes import exit_with_parent
 from touchstone_core.progress import warn
+from touchstone_core.startup import spare_garbage_collection
 from touchstone_core.store.atomic import write_text
 from touchstone_core.store.stored import Stored
 
@@ -53,6 +54,7 @@ def relay_warnings(stage: Path) -> None:
 
 def worker_main(job_type: type[JobT], work: Callable[[JobT], None]) -> None:
     """Run `work` on the job named on the command line, and tell the launcher how it ended."""
+    spare_garbage_collection()
     job_file = Path(sys.argv[1])
     if (parent := os.getppid()) == 1:
         sys.exit("torchrun ended before this worker began.")

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from scipy.special import stdtrit
 
 from touchstone_eval.results import Interval
 from touchstone_eval.statistics.metrics import Array, Tally
@@ -15,6 +14,8 @@ _CELLS_AT_ONCE = 1 << 20
 
 
 def t_quantile(degrees: float) -> float:
+    from scipy.special import stdtrit
+
     return float(stdtrit(degrees, 0.975))
 
 
