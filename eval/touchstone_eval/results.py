@@ -115,7 +115,7 @@ class TaskResult(BaseModel):
     # Rows that the model was trained on, and the strict scores on the others, if there are both.
     leaked_rows: int = 0
     clean: dict[str, float] = {}
-    # Why `paper` cannot stand beside the published figure.
+    # Why `paper` is not comparable with the published figure.
     not_comparable: str | None = None
     notes: list[str] = []
 

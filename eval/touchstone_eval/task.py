@@ -74,7 +74,7 @@ class Task(Settings):
     paper_rule: str | None = None
     """How the authors' scorer reads a reply. A task without one has strict scores only."""
     not_comparable: str | None = None
-    """Why the `paper` score cannot stand beside the published one."""
+    """Why the `paper` score is not comparable with the published one."""
     benchmark: str = Field(OWN_BENCHMARK, exclude=True)
     """The name of the benchmark that lists the task. It is no part of a stored definition."""
 

@@ -97,7 +97,7 @@ def caveats(comparison: Comparison) -> list[str]:
         left_out.setdefault("one side has no score" if reason.startswith(NOT_SCORED) else reason, []).append(
             id
         )
-    sentences += [f"Left out, as {reason}: {some_tasks(ids)}." for reason, ids in left_out.items()]
+    sentences += [f"{some_tasks(ids)} could not be compared: {reason}." for reason, ids in left_out.items()]
     return sentences
 
 

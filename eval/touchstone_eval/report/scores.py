@@ -123,7 +123,7 @@ def average_score(
     sampled = [id for id, task in tasks.items() if Caveat.PARTIAL in _row_marks(id, task)]
     lacks = [
         f"The average lacks {some_tasks(average.missing)}." if average.missing else "",
-        f"Only some of the rows of {some_tasks(sampled)}." if sampled else "",
+        f"Only some rows of {some_tasks(sampled)} were scored." if sampled else "",
     ]
     if any(lacks):
         marks[Caveat.PARTIAL] = " ".join(lacks).strip()
@@ -131,16 +131,18 @@ def average_score(
         marks[Caveat.LEAKED] = f"Some rows of {some_tasks(leaked)} occur in training data."
     first = next((peer for peer in peers if name in peer.results.averages), model)
     if set(first.results.averages[name].tasks) != set(tasks):
-        marks[Caveat.UNLIKE] = f"An average of other tasks than that of {first.name}."
+        marks[Caveat.UNLIKE] = f"This average covers different tasks from that of {first.name}."
     elif unlike := [id for id in tasks if _unlike(model, id, [first])]:
-        marks[Caveat.UNLIKE] = f"Other rows, prompts or scoring than {first.name} in {some_tasks(unlike)}."
+        marks[Caveat.UNLIKE] = (
+            f"In {some_tasks(unlike)}, the rows, prompts or scoring differ from those of {first.name}."
+        )
     rows = RowFilter(model.name, average.tasks)
     if protocol == "strict":
         inferred = model.results.inferred(tasks)
         return Number(average.strict, average.low, average.high, marks=marks, inferred=inferred, rows=rows)
     if incomparable := [id for id, task in tasks.items() if task.not_comparable]:
         marks.setdefault(
-            Caveat.UNLIKE, f"The published figure measures otherwise in {some_tasks(incomparable)}."
+            Caveat.UNLIKE, f"The published figure measures something else in {some_tasks(incomparable)}."
         )
     return None if average.paper is None else Number(average.paper, marks=marks, rows=rows)
 
@@ -149,12 +151,12 @@ def _row_marks(id: str, task: TaskResult) -> dict[Caveat, str]:
     marks = {}
     # A file of predictions does not say how much of the split it covers.
     whole = 0 if benchmark_of(task) is OWN else paper_sizes(id).get("eval", 0)
-    fewer = f"{task.n:,} rows, where the paper scored {whole:,}." if task.n < whole else ""
+    fewer = f"The paper scored {whole:,} rows, and this covers {task.n:,}." if task.n < whole else ""
     lacks = [
-        f"The {task.split} split, not the reported one." if task.split != "eval" else "",
-        f"A sample of {task.n:,} of {task.split_rows:,} rows." if task.limited else "",
-        f"{counted(task.unjudged_rows, 'row')} without a verdict." if task.unjudged_rows else "",
-        f"{counted(task.filtered_rows, 'row')} filtered by the provider, and counted as wrong."
+        f"This is the {task.split} split, and not the reported one." if task.split != "eval" else "",
+        f"This is a sample of {task.n:,} of {task.split_rows:,} rows." if task.limited else "",
+        f"The judge gave no verdict on {counted(task.unjudged_rows, 'row')}." if task.unjudged_rows else "",
+        f"The provider filtered {counted(task.filtered_rows, 'row')}. Such rows count as wrong."
         if task.filtered_rows
         else "",
         task.partial or "",
@@ -186,7 +188,7 @@ def _unlike(model: ScoredModel, id: str, peers: Sequence[ScoredModel]) -> str | 
         "another scorer version": model.results.scorer_version != first.results.scorer_version,
     }
     found = [difference for difference, differs in differences.items() if differs]
-    return f"Scored with {' and '.join(found)} than {first.name}." if found else None
+    return f"Compared with {first.name}, this was scored with {' and '.join(found)}." if found else None
 
 
 def some_tasks(ids: Sequence[str]) -> str:

@@ -122,7 +122,7 @@ def _imported(names: list[str], data: Path) -> list[Task]:
         if id in names or len(absent) == len(tasks):
             load_dataset(data, id)
     if absent:
-        warn(f"{data} lacks {listed(absent, 12)}. The averages will say so.")
+        warn(f"{data} lacks {listed(absent, 12)}. The averages will list them as missing.")
     return [task for task in tasks if task.id in present]
 
 
@@ -144,9 +144,9 @@ def _assign(tasks: list[Task], split: Split, data: Path, out: Path, leaked: Leak
         else:
             lacking.append(task.id)
     if lacking:
-        say(f"Left out, for lack of {split} rows: {listed(lacking, 12)}.")
+        say(f"These tasks have no {split} rows, and are skipped: {listed(lacking, 12)}.")
     if unanswered:
-        say(f"Published without answers, so asked and not scored: {listed(unanswered, 12)}.")
+        say(f"These tasks have no published answers, and are not scored: {listed(unanswered, 12)}.")
     return plan
 
 
@@ -186,8 +186,8 @@ def _clear_other_work(out: Path, plan: list[Assignment], setup: str, model: Mode
         (out / task / SCORED_FILE).unlink(missing_ok=True)
     if retired:
         warn(
-            f"Left out of the results in {out}, as unfinished or of another model or setting: "
-            f"{listed(retired, 12)}. The replies are kept, and their own command would bring them back."
+            f"The results in {out} leave out {listed(retired, 12)}, whose replies are unfinished or come "
+            "from another model or setting. The replies are kept: repeat their command to bring them back."
         )
     if (perplexity := read_perplexity(out)) and perplexity.identity != model.identity:
         (out / PERPLEXITY_FILE).unlink()

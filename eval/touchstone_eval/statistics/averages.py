@@ -48,11 +48,11 @@ def _average(weights: Weights, expected: Sequence[str], tasks: Scored) -> Averag
     unlike = [id for id in paper if tasks[id].not_comparable]
     left_out = [id for id in weights if id not in paper] if paper else []
     notes = (
-        [f"The paper figure cannot stand beside the published one, because of {', '.join(unlike)}."]
+        [f"The paper score is not comparable with the published one, because of {', '.join(unlike)}."]
         if unlike
         else []
     )
-    notes += [f"The paper figure leaves out {', '.join(left_out)}."] if left_out else []
+    notes += [f"The paper score leaves out {', '.join(left_out)}."] if left_out else []
     return Average(
         strict=round(sum(weight * tasks[id].value for id, weight in weights.items()), 12),
         low=low,

@@ -20,9 +20,14 @@ if TYPE_CHECKING:
 @click.option(
     "--fail-on-regression", is_flag=True, help="Exit 1 if B is significantly worse, or lacks a task."
 )
-@click.option("--tolerance", type=click.FloatRange(0, 2), default=0.0, help="The loss that is no regression.")
 @click.option(
-    "--flips", type=click.IntRange(0), default=3, help="Flipped rows shown a task, in each direction."
+    "--tolerance",
+    type=click.FloatRange(0, 2),
+    default=0.0,
+    help="The largest loss that does not count as a regression.",
+)
+@click.option(
+    "--flips", type=click.IntRange(0), default=3, help="How many fixed and broken rows to show for each task."
 )
 @json_option
 def command(

@@ -160,7 +160,7 @@ def _partial(lacks: dict[str, str]) -> str:
 
 def _remarks(entry: dict[str, Any]) -> list[str]:
     dropped = [
-        f"Left out of {split}: {count:,}, because {reason}."
+        f"The {split} split drops {count:,} of its rows, because {reason}."
         for split, reasons in entry["dropped"].items()
         for reason, count in reasons.items()
     ]

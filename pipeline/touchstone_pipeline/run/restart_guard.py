@@ -26,7 +26,7 @@ def check_replacement(before: Run, run: Run, *, restart: bool) -> None:
         if (data_changed_midway or seconds > _COSTLY_SECONDS) and not restart:
             raise UserError(
                 f"Stage {name} has reached step {step:,} in {duration(seconds)}, and would "
-                f"start again because of changes to: {', '.join(changes)}. Take them back to keep that "
+                f"start again because of changes to: {', '.join(changes)}. Undo them to keep that "
                 "training, or pass --restart."
             )
         say(f"Stage {name} starts anew ({', '.join(changes)}). Its checkpoints stay in {before.path(name)}.")

@@ -111,7 +111,7 @@ def test_one_folder_collects_one_models_tasks_and_never_mixes_in_anothers(
     ask("fpb")
     assert set(ask("fiqa-sa").tasks) == {"fpb", "fiqa-sa"}
     assert set(ask("fiqa-sa", model="other").tasks) == {"fiqa-sa"}
-    assert "another model or setting: fpb" in capsys.readouterr().err
+    assert "leave out fpb, whose replies are unfinished" in capsys.readouterr().err
 
 
 def test_a_folder_with_other_results_inside_is_refused_untouched(ask, out, write_task, sentiment_rows):
@@ -139,7 +139,7 @@ def test_both_splits_are_scored_into_their_own_folders(server, data, out, write_
     assert {id: task.n for id, task in results["eval"].tasks.items()} == {"fpb": 12, "fiqa-sa": 3}
     assert {id: task.n for id, task in results["validation"].tasks.items()} == {"fpb": 3}
     assert (results["eval"].name, results["eval"].tasks["fpb"].leaked_rows) == ("step 5", 1)
-    assert "lack of validation rows: fiqa-sa" in capsys.readouterr().err
+    assert "no validation rows, and are skipped: fiqa-sa" in capsys.readouterr().err
 
 
 def test_rows_without_answers_give_a_submission_and_no_score(ask, server, out, write_task):

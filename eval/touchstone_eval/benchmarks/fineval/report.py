@@ -89,7 +89,9 @@ def _subjects(part: str, models: Sequence[ScoredModel]) -> Table | None:
         return None
     notes = [f"{task.title}: {task.not_comparable}" for task in tasks.values() if task.not_comparable]
     if part == "industry":
-        notes.insert(0, "The metric named is strict's; the authors' programs use another for most tasks.")
+        notes.insert(
+            0, "The metric named is that of the strict score. For most tasks, the authors use another."
+        )
     title = f"FinEval {part}, by {'subject' if part in ('academic', 'security') else 'task'}"
     section_name = "Group" if part == "academic" else ""
     sections = {id: task.subject_group or "" for id, task in tasks.items()}

@@ -44,7 +44,7 @@ def _table(language: str, models: Sequence[ScoredModel]) -> Table:
             score = task_score(model, row.task, "paper", metric=row.metric)
             if score and not _asked_as_in_paper(model.results.tasks[row.task]):
                 reason = (
-                    "With shots, a chain of thought, likelihoods or programs, which the paper did not use."
+                    "This used shots, a chain of thought, likelihoods or programs, and the paper did not."
                 )
                 score = replace(score, marks={**score.marks, Caveat.UNLIKE: reason})
             cells.append(score and replace(score, digits=4))

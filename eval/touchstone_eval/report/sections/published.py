@@ -1,4 +1,4 @@
-"""The papers' published scores. Only `paper` scores stand beside them."""
+"""The papers' published scores. They are compared with our `paper` scores only."""
 
 import csv
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ from touchstone_eval.report.sources import ScoredModel
 from touchstone_eval.results import TaskResult
 
 CAVEAT = (
-    "Our figures are paper scores. The authors' released scripts may differ from those behind their tables, "
-    "and our prompts are partly reconstructed, so read the published figures as a guide."
+    "Our figures here follow the authors' released scorer. It may differ from the one behind their "
+    "tables, and our prompts are partly reconstructed, so read the published figures as a guide."
 )
 
 

@@ -102,7 +102,7 @@ def _best_card(ranking: Ranking) -> Card:
         title = f"{best.name} scores highest {among}, but its lead over {second.name} may be chance"
     else:
         title = f"{best.name} is best {among}: its lead over {second.name} is real"
-        title += f", though that over {found.rival.name} is not shown" if found.rival else ""
+        title += f", but its lead over {found.rival.name} may be chance" if found.rival else ""
     order = [
         RowsLink(f"{model.name} {leading_score(model):z.3f}", RowFilter(model.name, ranking.tasks))
         for model in models
