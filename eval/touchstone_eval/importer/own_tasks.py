@@ -61,6 +61,8 @@ class Columns(Settings):
     """A multiple-choice question's options, in the order A, B, C and so on."""
     explanation: str | None = None
     """Worked reasoning, shown in shots under chain of thought."""
+    program: str | None = None
+    """A Python program that computes the answer, which `distil` can teach."""
 
 
 class TaskRecord(Settings):
@@ -143,6 +145,8 @@ class OwnTask:
         # Only shots show an explanation.
         if columns.explanation and split == ("train" if self.record.files.train else "eval"):
             unseen[columns.explanation] = "explanation"
+        if columns.program and split == "train":
+            unseen[columns.program] = "program"
         row = None
         for position, row in enumerate(read_records(path, self._required())):
             unseen = {name: key for name, key in unseen.items() if name not in row}
@@ -174,6 +178,8 @@ class OwnTask:
             text, meta["options"] = choice_input(text, options)
         if explanation := cell(columns.explanation):
             meta["explanation"] = explanation
+        if program := cell(columns.program):
+            meta["program"] = program
         if columns.id and not cell(columns.id):
             raise row.error(f"'{columns.id}' is empty. Give every row an id.")
         instruction = cell(columns.instruction) or self.record.instruction
