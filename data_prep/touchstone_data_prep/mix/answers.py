@@ -33,6 +33,7 @@ class AnswerWriter:
         self._closing_tag = opened_thought(prompt)
         thought = self._try([_REQUEST, turn("assistant", "A") | {REASONING: "probed_thought"}])
         self._writes_reasoning = thought.startswith(prompt) and "probed_thought" in thought
+        self.has_reasoning = bool(self._writes_reasoning or self._closing_tag)
         self._lists_tools = "probed_tool" in self._try(
             [_REQUEST], [{"type": "function", "function": _FUNCTION}]
         )
@@ -42,7 +43,7 @@ class AnswerWriter:
 
     def with_reasoning_apart(self, messages: list[ChatTurn]) -> list[ChatTurn]:
         """A thought in tags within an answer, where the template has a form of its own for one."""
-        if not (self._writes_reasoning or self._closing_tag):
+        if not self.has_reasoning:
             return messages
         return [_thought_apart(message) for message in messages]
 
@@ -52,7 +53,7 @@ class AnswerWriter:
         if tools and not self._lists_tools:
             edits.add(UNUSED_TOOLS)
         for message in messages:
-            if not (self._writes_reasoning or self._closing_tag) and message.pop(REASONING, None):
+            if not self.has_reasoning and message.pop(REASONING, None):
                 edits.add(UNUSED_REASONING)
         for index, message in enumerate(messages):
             if is_taught(message) and (self._no_thought or REASONING in message or CALLS in message):

@@ -1,7 +1,7 @@
 """The mix stage: read, remove leaks and duplicates, hold out, weight, and write LlamaFactory's files."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +19,11 @@ from touchstone_data_prep.mix.answers import UNUSED_REASONING, UNUSED_TEXT, UNUS
 from touchstone_data_prep.mix.examples import Example, SourceRows, count
 from touchstone_data_prep.mix.leaks import LeakIndex
 from touchstone_data_prep.mix.lengths import NO_TOOLS, REFUSED, REWRITTEN, TOO_LONG, Fitter
-from touchstone_data_prep.mix.selection import Selector, drop_duplicates
+from touchstone_data_prep.mix.selection import Selector, drop_duplicates, drop_replaced
 from touchstone_data_prep.mix.settings import MixSettings
-from touchstone_data_prep.mix.sources.benchmark import check_tasks, read_tasks, task_names
+from touchstone_data_prep.mix.sources.benchmark import check_tasks, read_tasks, task_names, task_source
 from touchstone_data_prep.mix.sources.conversations import CONTEXT_ONLY
+from touchstone_data_prep.mix.sources.distilled import DISTIL, read_distilled
 from touchstone_data_prep.mix.sources.general import check_general, on_disk, read_general
 
 LEAKED = "in an evaluation split"
@@ -42,13 +43,13 @@ _SHAREGPT = {
 RowsBySource = dict[str, list[Example]]
 
 
-def check_mix(settings: MixSettings, shots_only: Collection[str] = ()) -> None:
+def check_mix(settings: MixSettings, shots_only: Collection[str] = (), *, distils: bool = False) -> None:
     """The checks that need neither the benchmark data nor a tokenizer."""
-    if settings.tasks == [] and not settings.general:
+    if settings.tasks == [] and not settings.general and not distils:
         raise UserError("The mix has no source. Give it `tasks` or `general` instructions.")
     check_tasks(settings, shots_only)
     if settings.tasks is not None:
-        _check_names(settings, [*settings.tasks, *(general.name for general in settings.general)])
+        _check_names(settings, settings.tasks, distils)
     for general in settings.general:
         if general.path:
             check_general(general)
@@ -63,20 +64,28 @@ def build_mix(
     seed: int,
     out: Path,
     shots_only: Collection[str] = (),
+    distilled: Path | None = None,
 ) -> dict[str, Any]:
     """`shots_only` are the tasks whose train rows are only few-shot examples."""
     require_extra("data", "The instruction mix", "transformers", "ahocorasick")
-    check_mix(settings, shots_only)
+    check_mix(settings, shots_only, distils=bool(distilled))
     with exclusive(out, "mix"):
         notes: list[str] = []
         download_sources({out: settings.general_by_name})
         index = LeakIndex(data)
-        sources = _read_sources(settings, data, shots_only, notes, out)
+        _check_names(settings, task_names(settings, data, shots_only), bool(distilled))
+        given = _read_sources(settings, data, shots_only, notes, out)
+        taught = [read_distilled(distilled)] if distilled and settings.weight(DISTIL) else []
+        sources = [*given, *taught]
         _remove_leaks_and_duplicates(sources, index, settings.keep_leaked)
         selector = Selector(settings, Fitter(settings, chat, load_tokenizer(tokenizer)), seed)
-        validation = {source.name: selector.hold_out(source) for source in sources}
+        # No distilled row is held out: the teacher has seen it, and its direct answer is trained on.
+        validation = {source.name: selector.hold_out(source) for source in given}
         with progress("Measuring rows", _size(sources), quiet_when_quick=True) as advance:
-            train = {source.name: selector.train_rows(source, advance) for source in sources}
+            train = {source.name: selector.train_rows(source, advance) for source in taught}
+            for source in given:
+                drop_replaced(source, train.get(DISTIL, []) if taught else [])
+                train[source.name] = selector.train_rows(source, advance)
         notes += filter(None, map(_notable_losses, sources))
         notes += (note for source in sources for note in _untaught_parts(source))
         if not any(train.values()):
@@ -101,11 +110,35 @@ def build_mix(
     return _report(card)
 
 
+def free_rows(
+    settings: MixSettings,
+    tasks: Sequence[str],
+    *,
+    data: Path,
+    tokenizer: Path,
+    chat: ChatFormat,
+    seed: int,
+    shots_only: Collection[str],
+) -> dict[str, SourceRows]:
+    """The train rows of `tasks`, without those that are evaluation rows or that `build_mix` will hold out."""
+    index, selector = (
+        LeakIndex(data),
+        Selector(settings, Fitter(settings, chat, load_tokenizer(tokenizer)), seed),
+    )
+    mixed = [source for source in read_tasks(settings, data, shots_only, []) if settings.weight(source.name)]
+    _remove_leaks_and_duplicates(mixed, index, settings.keep_leaked)
+    for source in mixed:
+        selector.hold_out(source)
+    sources = [task_source(data, task) for task in tasks]
+    _remove_leaks_and_duplicates(sources, index, keep_leaked=False)
+    for source in sources:
+        selector.drop_held_out(source)
+    return {source.name: source for source in sources}
+
+
 def _read_sources(
     settings: MixSettings, data: Path | None, shots_only: Collection[str], notes: list[str], out: Path
 ) -> list[SourceRows]:
-    tasks = task_names(settings, data, shots_only)
-    _check_names(settings, [*tasks, *(general.name for general in settings.general)])
     sources = list(read_tasks(settings, data, shots_only, notes))
     for general in settings.general:
         if any(source.name == general.name for source in sources):
@@ -116,7 +149,11 @@ def _read_sources(
     return [source for source in sources if settings.weight(source.name)]
 
 
-def _check_names(settings: MixSettings, names: list[str]) -> None:
+def _check_names(settings: MixSettings, tasks: list[str], distils: bool) -> None:
+    names = [*tasks, *(general.name for general in settings.general)]
+    if distils and DISTIL in names:
+        raise UserError(f"A source of the mix is called '{DISTIL}', like the stage. Give it another name.")
+    names += [DISTIL] * distils
     for key, named in (("weights", settings.weights), ("caps", settings.caps)):
         for name in named:
             if name not in names:

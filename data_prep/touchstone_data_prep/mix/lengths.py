@@ -23,6 +23,7 @@ class Fitter:
         self._settings, self._chat, self._tokenizer = settings, chat, tokenizer
         end_of_turn_id(chat, tokenizer)
         self._writer = AnswerWriter(chat, tokenizer)
+        self.teaches_reasoning = self._writer.has_reasoning
         special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
         self._control = re.compile("|".join(map(re.escape, [chat.end_of_turn, *special])))
 

@@ -33,12 +33,19 @@ def drop_duplicates(source: SourceRows, seen: set[int]) -> None:
     source.drop_if("duplicate", repeats)
 
 
+def drop_replaced(source: SourceRows, distilled: list[Example]) -> None:
+    """A direct answer beside a reasoned one to the very same request would teach the model to toss a coin."""
+    if requests := set(map(_request_digest, distilled)):
+        source.drop_if("taught by distil instead", lambda example: _request_digest(example) in requests)
+
+
 class Selector:
     """Call `hold_out` on every source, then `train_rows`: what one source holds out, none may train on."""
 
     def __init__(self, settings: MixSettings, fitter: Fitter, seed: int) -> None:
         self._settings, self._fitter, self._seed = settings, fitter, str(seed)
         self._held_requests: set[int] = set()
+        self._held_groups: dict[str, set[str]] = {}
 
     def hold_out(self, source: SourceRows) -> list[Example]:
         """Take whole groups out of `source.examples`, and never more than half of it."""
@@ -57,12 +64,21 @@ class Selector:
                 room -= len(groups[group])
                 taken.add(group)
                 held += self._fitter.fit(source, groups[group])
+        self._held_groups[source.name] = taken
         self._held_requests.update(map(_request_digest, held))
         for example in held[settings.held_out_cap :]:
             source.drop(_LIKE_HELD_OUT, example.id)
         source.examples = [example for example in source.examples if example.group not in taken]
         source.counts.validation_rows = min(len(held), settings.held_out_cap)
         return held[: settings.held_out_cap]
+
+    def drop_held_out(self, source: SourceRows) -> None:
+        """From another reading of a source that `hold_out` may have seen."""
+        groups = self._held_groups.get(source.name, ())
+        source.drop_if(
+            "held out by the mix",
+            lambda example: example.group in groups or _request_digest(example) in self._held_requests,
+        )
 
     def train_rows(self, source: SourceRows, advance: Advance) -> list[Example]:
         """Only the rows that are taken are tokenised, so a cap saves that time too."""

@@ -86,6 +86,8 @@ class Dataset:
     grouping: Grouping = Grouping()
     # A gold answer as the official scorer needs it. None leaves it to the checks of the answer kind.
     gold: Callable[[Split, str], str | None] = lambda *_: None
+    # From RAW: the input of each train row that its publisher gives a program for, and that in Python.
+    gold_programs: Callable[["Dataset", Path], Iterable[tuple[str, str]]] = lambda *_: ()
     # The `paper` protocol for these replies. A string says why it cannot score them.
     official_scorer: "Callable[[Answered], Scorer | str] | None" = None
     # In place of the benchmark's.

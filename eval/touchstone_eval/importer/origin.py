@@ -26,6 +26,8 @@ class Draft:
     instruction: str | None = None
     group: str | None = None
     meta: dict[str, Any] = field(default_factory=dict)
+    # The publisher's program, in Python. It is not imported, as rows and their digests must stay as they are.
+    program: str | None = None
 
 
 @dataclass

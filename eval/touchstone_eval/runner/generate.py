@@ -36,6 +36,8 @@ class Assignment:
     # The task's own folder inside the results.
     folder: Path
     leaked: Collection[str] = ()
+    # The ids of the rows that may be asked, if not all.
+    only: Collection[str] | None = None
 
 
 def setup_digest(model: Model, settings: EvalSettings, split: Split) -> str:
@@ -57,7 +59,9 @@ class TaskReplies:
         task, split = assignment.task, assignment.split
         dataset, asker = load_dataset(data, task.id), Asker(task, data, settings)
         self.assignment, self._model = assignment, model
-        rows = sample_rows(load_rows(data, task.id, split), settings.limit, settings.seed)
+        only = assignment.only
+        rows = [row for row in load_rows(data, task.id, split) if only is None or row.id in only]
+        rows = sample_rows(rows, settings.limit, settings.seed)
         asker.date = stored_date(assignment.folder / REPLIES_FILE, setup, rows, asker, model)
         self._conversations = [
             Conversation(row, sample, prompt.sampled(asker.sampling(row, sample)), asker, model)
@@ -109,6 +113,11 @@ class TaskReplies:
     @property
     def replies(self) -> list[Reply]:
         return [conversation.replies[-1] for conversation in self._conversations if conversation.finished]
+
+    @property
+    def turns(self) -> list[Reply]:
+        """A reply for every request so far, earlier turns included."""
+        return [reply for conversation in self._conversations for reply in conversation.replies]
 
     def store(self, answers: Sequence[tuple[Conversation, Answer]]) -> list[Reply]:
         """Returns the replies that end their conversations."""

@@ -128,7 +128,7 @@ def _stage_jobs(run: Run) -> Iterator[Job]:
     for name, stage in run.stages.items():
         if stage.is_evaluation or run.finished(name):
             continue
-        job = _stage_job(run, name, STAGE_TYPES[name].resources)
+        job = _stage_job(run, name, STAGE_TYPES[name].resources_for(run.recipe))
         if phases := _phases(run, name):
             after = job.after_ok
             for job_name, (phase, shards) in zip(job_names(run, name), phases.items(), strict=True):

@@ -36,12 +36,18 @@ def plan(recipe: Recipe, world_sizes: dict[str, int], mfu: float | None = None) 
                 f"Stage {name} needs about {stages[name]['memory_gb']} GB a GPU, and the {hardware.gpu.name} "
                 f"has {hardware.gpu.memory_gib} GB. {cost.memory_cure}"
             )
+    requests = {stage.name: most for stage in recipe.stage_types if (most := stage.requests(recipe))}
+    assumptions += (
+        f"Stage {name} sends at most {most:,} requests, and none whose reply is stored."
+        for name, most in requests.items()
+    )
     return {
         "name": recipe.name,
         "model": recipe.model.base,
         "parameters": shape.parameters,
         "stages": stages,
         **_totals(list(stages.values())),
+        "requests": requests,
         "licences": [
             str(origin(name, each)) for name, each in recipe.sources.items() if each.is_on_hub or each.licence
         ],

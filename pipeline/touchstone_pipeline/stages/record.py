@@ -111,6 +111,10 @@ class _Stage(ABC, Generic[SectionT]):
         """The section of a cluster profile that its jobs get."""
         return self.name
 
+    def resources_for(self, recipe: "Recipe") -> str:
+        """For a stage whose settings decide whether it needs GPUs."""
+        return self.resources
+
     def in_use(self, recipe: "Recipe") -> bool:
         return all(getattr(recipe, name, True) is not None for name in (self.name, self.serves) if name)
 
@@ -134,6 +138,10 @@ class _Stage(ABC, Generic[SectionT]):
     def shortfalls(self, recipe: "Recipe", previews: Sequence["Preview"]) -> Iterator[str]:
         """A warning for each way in which the run's sources are too small for this stage."""
         return iter(())
+
+    def requests(self, recipe: "Recipe") -> int:
+        """The most requests that it puts to a model that is not the run's, and that may be paid for."""
+        return 0
 
     def check_downloads(self, run: "Run") -> None:
         """Refuse downloaded files that would stop this stage."""

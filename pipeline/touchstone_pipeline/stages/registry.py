@@ -11,6 +11,7 @@ _MODULES = (
     "data",
     "corpus",
     "blend",
+    "distil",
     "mix",
     "pretrain",
     "export",

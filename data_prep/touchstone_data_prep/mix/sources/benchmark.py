@@ -40,7 +40,7 @@ def read_tasks(
         elif dataset.rows.get("train"):
             if why:
                 partial.setdefault(why, []).append(task)
-            yield _source(data, task)
+            yield task_source(data, task)
         elif settings.tasks:
             raise UserError(
                 f"The task '{task}' has no train split in {data}. {why or ''} "
@@ -66,7 +66,7 @@ def _datasets(settings: MixSettings, data: Path, shots_only: Collection[str]) ->
     return [load_dataset(data, task) for task in sorted(settings.tasks)]
 
 
-def _source(data: Path, task: str) -> SourceRows:
+def task_source(data: Path, task: str) -> SourceRows:
     source = SourceRows.named(task)
     for row in load_rows(data, task, "train"):
         turns = [turn("user", row.prompt), turn("assistant", row.output)]

@@ -1,7 +1,8 @@
 """FinQA and ConvFinQA: questions on a page of a company's filing, laid out as FinBen lays them out."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ from touchstone_core.reading import Record, read_records
 from touchstone_eval.benchmarks.record import Dataset, Grouping
 from touchstone_eval.benchmarks.touchstone.common import QUESTIONS, english, source
 from touchstone_eval.benchmarks.touchstone.finder import Finder
+from touchstone_eval.benchmarks.touchstone.gold_programs import to_python
+from touchstone_eval.benchmarks.touchstone.prompted import is_prompted, task_folders
 from touchstone_eval.importer.origin import Draft, Origin, Remarks, file_origins
 
 _PAGE = ["pre_text", "post_text", "table"]
@@ -40,7 +43,7 @@ def _questions(path: Path, _: Remarks) -> Iterator[Draft]:
             text, answer = page + _QUESTION + record["qa"]["question"], _spelt(record["qa"]["exe_ans"])
         except (KeyError, TypeError):
             raise _not_published(record, "'qa' with 'question' and 'exe_ans'") from None
-        yield Draft(number, text, answer, record.where)
+        yield Draft(number, text, answer, record.where, program=_program(record["qa"].get("program"), record))
 
 
 def _conversations(path: Path, _: Remarks) -> Iterator[Draft]:
@@ -52,12 +55,27 @@ def _conversations(path: Path, _: Remarks) -> Iterator[Draft]:
             turns = list(zip(annotation["dialogue_break"], annotation["exe_ans_list"], strict=True))
         except (KeyError, TypeError, ValueError):
             raise _not_published(record, "'annotation' with an answer for each 'dialogue_break'") from None
-        history = ""
+        history, programs = "", dict(enumerate(annotation.get("turn_program") or ()))
         for turn, (question, answer) in enumerate(turns):
             text = f"{page}{_HISTORY}{history}{_QUESTION}{question}"
-            yield Draft(number, text, _spelt(answer), record.where)
+            yield Draft(
+                number, text, _spelt(answer), record.where, program=_program(programs.get(turn), record)
+            )
             history += f"\nq{turn}: {question} {_spelt(answer)}"
             number += 1
+
+
+def _program(program: object, record: Record) -> str | None:
+    return None if program is None else to_python(str(program), record["table"])
+
+
+def _gold_programs(
+    find: Callable[[Path], Iterator[Origin]], dataset: Dataset, raw: Path
+) -> Iterator[tuple[str, str]]:
+    """Only the publisher's file has them, whichever copy the rows were imported from."""
+    for origin in (origin for folder in task_folders(raw, dataset) for origin in find(folder)):
+        if origin.split == "train" and not is_prompted(origin.files[0]):
+            yield from ((draft.input, draft.program) for draft in origin.read(Remarks()) if draft.program)
 
 
 def _spelt(answer: Any) -> str:
@@ -123,6 +141,7 @@ FINQA = Dataset(
     ),
     source=source("finqa", "FinQA, Chen et al. 2021", "MIT"),
     find=Finder(_finqa),
+    gold_programs=partial(_gold_programs, _finqa),
     instruction="Please answer the given financial question based on the context.",
     sizes={"train": 6251, "validation": 883, "eval": 1147},
     grouping=Grouping.by_text(_page_of),
@@ -141,6 +160,7 @@ CONVFINQA = Dataset(
     ),
     source=source("convfinqa", "ConvFinQA, Chen et al. 2022", "MIT"),
     find=Finder(_convfinqa, finish=_fill_earlier_answers, unused="test.json"),
+    gold_programs=partial(_gold_programs, _convfinqa),
     instruction="In the context of this series of interconnected finance-related queries and the additional "
     "information provided by the pretext, table data, and posttext from a company's financial filings, "
     "please provide a response to the final question. This may require extracting information from the "

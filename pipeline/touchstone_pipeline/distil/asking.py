@@ -1,0 +1,71 @@
+"""Putting train rows to the teacher or the student, through the evaluation's own runner."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from touchstone_core.errors import UserError
+from touchstone_core.formats.rows import Row
+from touchstone_core.progress import say
+from touchstone_core.store.locking import exclusive
+from touchstone_eval.backends.registry import open_model
+from touchstone_eval.kinds.record import Answered
+from touchstone_eval.replies import REPLIES_FILE, Reply
+from touchstone_eval.runner.generate import Assignment, TaskReplies, setup_digest
+from touchstone_eval.runner.rounds import answer_all
+from touchstone_eval.scoring.answered import load_answered
+from touchstone_eval.settings import EvalSettings
+from touchstone_eval.task import Task
+from touchstone_slurm.attempt import noting_progress
+
+
+@dataclass(frozen=True)
+class Asked:
+    answered: Answered
+    # Every request behind a reply, by row id and sample.
+    turns: Mapping[tuple[str, int], Sequence[Reply]]
+
+
+def ask(
+    role: str,
+    source: str | Path,
+    questions: Sequence[tuple[Task, EvalSettings, Sequence[Row]]],
+    *,
+    data: Path,
+    store: Path,
+    logs: Path,
+) -> tuple[dict[str, Asked], Path]:
+    """The replies by task, and their folder in `store`, where any later build with this model finds them."""
+    # The tasks differ only in how they are asked.
+    common = questions[0][1]
+    model = open_model(source, common, logs / role)
+    folder = store / f"{role}-{model.identity[:12]}"
+    work = [
+        TaskReplies(
+            Assignment(task, "train", folder / task.id, only={row.id for row in rows}),
+            model,
+            settings,
+            data,
+            setup_digest(model, settings, "train"),
+        )
+        for task, settings, rows in questions
+    ]
+    # The arms of a study can want one teacher at once. The later one then pays only for what is left.
+    with exclusive(folder, wait=True):
+        for each in work:
+            each.start()
+        say(f"The {role}, {model.name}, is asked for {sum(len(each.waiting) for each in work):,} replies.")
+        try:
+            with model, noting_progress(lambda: sum(len(each.turns) for each in work)):
+                answer_all(work, model, common)
+        except UserError as error:
+            raise UserError(f"distil.{role}: " + str(error).replace("(eval.", f"(distil.{role}.")) from None
+        return {each.assignment.task.id: _asked(each, data) for each in work}, folder
+
+
+def _asked(work: TaskReplies, data: Path) -> Asked:
+    turns = defaultdict(list)
+    for turn in work.turns:
+        turns[turn.id, turn.sample].append(turn)
+    return Asked(load_answered(work.assignment.folder / REPLIES_FILE, data), turns)

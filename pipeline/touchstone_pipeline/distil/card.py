@@ -1,0 +1,52 @@
+"""What became of every train row, and of every reply and its tokens."""
+
+from collections.abc import Iterable
+
+from pydantic import BaseModel
+
+from touchstone_core.store.stored import Stored
+from touchstone_eval.replies import Reply
+
+CARD_FILE = "distil-card.json"
+KEPT = "kept"
+
+
+class Usage(BaseModel):
+    """Tokens are the asked model's own."""
+
+    replies: int = 0
+    # A program's second try is another request for the same reply.
+    requests: int = 0
+    prompt_tokens: int = 0
+    reply_tokens: int = 0
+    # Requests whose tokens the server did not report.
+    uncounted: int = 0
+
+    def add(self, turns: Iterable[Reply]) -> None:
+        self.replies += 1
+        for turn in turns:
+            self.requests += 1
+            self.prompt_tokens += turn.prompt_tokens or 0
+            self.reply_tokens += turn.reply_tokens or 0
+            self.uncounted += turn.prompt_tokens is None or turn.reply_tokens is None
+
+
+class TaskCard(BaseModel):
+    # Each of these counts by fate: `KEPT`, or the reason for leaving out. `rows` adds up to the train split.
+    rows: dict[str, int] = {}
+    gold_programs: dict[str, int] = {}
+    teacher: dict[str, Usage] = {}
+    student: Usage = Usage()
+    # What the mix gets, in the tokens of the model that is tuned.
+    examples: int = 0
+    example_tokens: int = 0
+
+
+class DistilCard(Stored):
+    FORMAT = "touchstone-distil-card"
+
+    method: str
+    tasks: dict[str, TaskCard]
+    # The folders of the student's and the teacher's replies, relative to this card's.
+    replies: dict[str, str]
+    notes: list[str]
