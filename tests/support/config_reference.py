@@ -8,6 +8,7 @@ from pydantic_core import to_jsonable_python
 
 from tests.support.environment import REPOSITORY
 from touchstone_core.settings import Operational, Settings, nested_settings
+from touchstone_eval.settings import EvalSettings
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.config.study import Study
 
@@ -59,10 +60,13 @@ def _lines(section, prefix, described):
 
 def reference():
     described = {}
+    # A stage's model has the keys of `eval`, which is where a reader looks for them.
+    evaluation = list(_lines(EvalSettings, "eval.", described))
     parts = [("Top level", "`extends` names a config to inherit from.", _lines(Recipe, "", {}))]
     for name, field in Recipe.model_fields.items():
         if section := nested_settings(field.annotation):
-            parts.append((f"`{name}`", field.description, _lines(section, f"{name}.", described)))
+            lines = evaluation if name == "eval" else _lines(section, f"{name}.", described)
+            parts.append((f"`{name}`", field.description, lines))
     parts.append(("Study files", "`touchstone ablate` reads these keys.", _lines(Study, "", {})))
     sections = ("\n".join([f"## {title}", "", about, "", *lines, ""]) for title, about, lines in parts)
     return "\n".join([_HEAD, *sections])
