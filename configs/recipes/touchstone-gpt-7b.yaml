@@ -46,6 +46,7 @@ sft:
 eval:
   tasks: [touchstone, fineval] # paper: Golden Touchstone, greedy; FinEval in full is ours
   perplexity: {}               # ours
+  general: {rows: 1000}        # ours: a fixed sample of MMLU, CMMLU and GSM8K, to show forgetting
 hooks:
   untuned:                     # ours: models before tuning follow no instructions
     template: plain

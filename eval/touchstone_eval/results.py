@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import Language, Split
@@ -103,6 +103,8 @@ class TaskResult(BaseModel):
     # 95% intervals: `intervals["strict"]["accuracy"]`.
     intervals: dict[Protocol, dict[str, Interval]]
     baseline: Baseline | None = None
+    # Of the gold answers; lower is better. None where the task or the backend gives none.
+    bits_per_byte: float | None = None
     confusion: Confusion | None = None
     # For a task that pools several subjects.
     subjects: dict[str, SubjectScore] = {}
@@ -156,8 +158,10 @@ class TaskResult(BaseModel):
         scores = self.scores(protocol)
         return self.headline if self.headline in scores else next(iter(scores), self.headline)
 
+    @computed_field  # type: ignore[prop-decorator]
     @property
     def limited(self) -> bool:
+        """Whether the scores are from a sample of the split's rows."""
         return self.n < self.split_rows
 
     @property
@@ -197,6 +201,8 @@ class Average(BaseModel):
     low: float
     high: float
     paper: float | None = None
+    # Only where each of its tasks has them.
+    bits_per_byte: float | None = None
     # The tasks averaged, those of the benchmark that are lacking, and those scored on part of their rows.
     tasks: list[str]
     missing: list[str] = []
@@ -239,9 +245,14 @@ class Results(Stored):
         """Every score under a flat name, for curves and trackers."""
         flat = {f"average/{name}": average.strict for name, average in self.averages.items()}
         for id, task in self.tasks.items():
+            if task.limited:
+                flat[f"{id}/sampled_rows"] = task.n
             flat |= {f"{id}/strict/{metric}": value for metric, value in task.strict.items()}
             flat |= {f"{id}/paper/{metric}": value for metric, value in task.paper.items()}
             flat[f"{id}/unparsed"] = task.unparsed
+        for name, scored in (self.averages | self.tasks).items():
+            if scored.bits_per_byte is not None:
+                flat[f"bits_per_byte/{name}"] = scored.bits_per_byte
         return flat | {
             f"perplexity/{text.domain}/{text.language}": text.perplexity for text in self.perplexity
         }
@@ -298,6 +309,9 @@ class ScoredRow(BaseModel):
     leaked: bool = False
     unmatched: bool = False
     filtered: bool = False
+    # The bits that the model needs for the gold answer's text, and that text's size in UTF-8.
+    gold_bits: float | None = None
+    gold_bytes: int | None = None
     # What the row adds to the totals that the strict and the paper metrics are computed from.
     counts: dict[str, float] = {}
     paper_counts: dict[str, float] = {}

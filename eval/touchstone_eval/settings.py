@@ -8,15 +8,16 @@ from urllib.parse import parse_qs, urlsplit
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from touchstone_core.errors import did_you_mean
+from touchstone_core.errors import UserError, did_you_mean
 from touchstone_core.progress import warn
 from touchstone_core.secrets import holds_secret, is_secret_name
 from touchstone_core.settings import InputPath, Operational, Settings
 from touchstone_eval.backends.record import Backend
 from touchstone_eval.backends.registry import BACKENDS
-from touchstone_eval.prompts.templates import TEMPLATE_NAMES
+from touchstone_eval.prompts.templates import PLAIN, TEMPLATE_NAMES
 from touchstone_eval.solvers import SOLVERS
-from touchstone_eval.task import split_names
+from touchstone_eval.solvers.likelihood import LIKELIHOOD
+from touchstone_eval.task import Task, split_names
 
 # The config reference lists a Literal's values. The validators below look in the tables themselves.
 if TYPE_CHECKING:
@@ -177,6 +178,47 @@ class PerplexitySettings(Settings):
     """Longer documents are read in windows of this many tokens."""
 
 
+class GeneralSettings(Settings):
+    tasks: list[str] = Field(["general"], min_length=1)
+    """Those of the general tasks to score."""
+    rows: int = Field(1000, ge=1)
+    """The size of each task's fixed sample."""
+    shots: int = Field(5, ge=0)
+    """Answered examples before each question."""
+
+    @field_validator("tasks", mode="before")
+    @classmethod
+    def _general_tasks(cls, tasks: Any) -> Any:
+        from touchstone_eval.benchmarks import BENCHMARKS
+
+        if not isinstance(tasks, str | list | tuple):
+            return tasks
+        known = [name for b in BENCHMARKS.values() if b.shows_forgetting for name in (b.name, *b.ids)]
+        for name in split_names(tasks):
+            if name not in known:
+                raise ValueError(f"'{name}' is not a general task. {did_you_mean(name, known)}")
+        return split_names(tasks)
+
+    def resolved(self, data: Path | None) -> list[Task]:
+        from touchstone_eval.benchmarks import resolve_tasks
+
+        tasks = resolve_tasks(self.tasks, data)
+        if own := next((task.id for task in tasks if task.is_own), None):
+            raise UserError(f"general.tasks names your own task '{own}'. Rename it, or set general to null.")
+        return tasks
+
+    def size(self, settings: "EvalSettings") -> int:
+        return min(self.rows, settings.limit or self.rows)
+
+    def asking(self, settings: "EvalSettings") -> "EvalSettings":
+        """One way for every model, tuned or not: a change of prompt would pass for a change of ability."""
+        if not settings.runs_on.local:
+            return settings
+        running = ModelSettings.model_fields.keys() - {"template", "template_date", "thinking"}
+        kept = {key: getattr(settings, key) for key in running}
+        return EvalSettings(**kept, template=PLAIN, shots=self.shots, method=LIKELIHOOD.name)
+
+
 class EvalSettings(ModelSettings):
     tasks: list[str] = ["touchstone"]
     """Task ids and suites."""
@@ -204,6 +246,8 @@ class EvalSettings(ModelSettings):
     """The model that scores judged tasks. Without one they are answered and not scored."""
     perplexity: PerplexitySettings | None = None
     """Also measure perplexity on held-out text."""
+    general: GeneralSettings | None = None
+    """Also score a fixed sample of general tasks, to show [forgetting](forgetting.md)."""
 
     @field_validator("tasks", mode="before")
     @classmethod
@@ -246,5 +290,7 @@ class EvalSettings(ModelSettings):
         self.check_installation()
         if self.judge:
             self.judge.check_installation()
-        if self.tasks or not self.perplexity:
+        if self.general:
+            self.general.resolved(data)
+        if self.tasks or not (self.perplexity or self.general):
             resolve_tasks(self.tasks, data)

@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from touchstone_core.formats.forgetting import Forgetting
 from touchstone_core.store.manifest import Manifest
 from touchstone_core.store.stored import Stored
 from touchstone_core.training.log import StepRecord
@@ -27,7 +28,7 @@ class EvaluatedModel(BaseModel):
     step: int
     # The results folder of the reported rows. None while the evaluation is pending or has failed.
     results: str | None
-    # The strict overall figure on the reported rows, and on the validation rows.
+    # The strict overall figure on the reported rows, and the summary's `best_by` on the validation rows.
     score: float | None = None
     validation_score: float | None = None
     # The best of its stage on validation rows.
@@ -51,6 +52,10 @@ class RunSummary(Stored):
     final_model: str | None
     data_card: str | None
     manifests: dict[str, Manifest]
+    # The average or task that picks each stage's best checkpoint.
+    best_by: str = "overall"
+    # None where the run scores no general task, or no checkpoint yet.
+    forgetting: Forgetting | None = None
 
 
 class Arm(BaseModel):

@@ -7,7 +7,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from touchstone_core.formats.rows import Split
+from touchstone_core.formats.rows import Row, Split
 from touchstone_eval.benchmarks.weights import Weigh, by_language_and_type, equally
 from touchstone_eval.fetch.sources import DatasetSource
 from touchstone_eval.importer.origin import Origin
@@ -90,6 +90,8 @@ class Dataset:
     gold_programs: Callable[["Dataset", Path], Iterable[tuple[str, str]]] = lambda *_: ()
     # The `paper` protocol for these replies. A string says why it cannot score them.
     official_scorer: "Callable[[Answered], Scorer | str] | None" = None
+    # A row's question as plain text, and the gold answer's text that follows it, for bits per byte.
+    gold_text: Callable[[Row], tuple[str, str] | None] | None = None
     # In place of the benchmark's.
     asking: Asking | None = None
     # A suite that reports this dataset's validation rows, which then must not pick checkpoints beside it.
@@ -112,6 +114,8 @@ class Benchmark:
     title: str
     datasets: Sequence[Dataset]
     counts_in_overall: bool
+    # Whether it measures general ability, so that a loss against the base model is forgetting.
+    shows_forgetting: bool = False
     # Whether the train splits are for tuning. If not, they are only shots: they stay out of the mix, and no
     # validation rows are drawn from them.
     has_training_data: bool = False

@@ -1,5 +1,6 @@
 """Which rows of a task are asked, and how: the sample, the shots and the request to reason."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
@@ -25,6 +26,18 @@ _REQUEST_TO_REASON = {
 def sample_rows(rows: Sequence[Row], limit: int | None, seed: int) -> list[Row]:
     """In the rows' own order. A larger limit keeps the rows of a smaller one, so their replies are reused."""
     chosen = {row.id for row in _shuffled(rows, seed)[:limit]}
+    return [row for row in rows if row.id in chosen]
+
+
+def spread_sample(rows: Sequence[Row], size: int) -> list[Row]:
+    """As `sample_rows`, but each subject gets its share of the rows, and no seed changes them."""
+    totals, seen = Counter(row.meta.get("subject") for row in rows), Counter[object]()
+    places = {}
+    for row in _shuffled(rows, 0):
+        subject = row.meta.get("subject")
+        places[row.id] = (seen[subject] + 0.5) / totals[subject]
+        seen[subject] += 1
+    chosen = set(sorted(places, key=places.__getitem__)[:size])
     return [row for row in rows if row.id in chosen]
 
 

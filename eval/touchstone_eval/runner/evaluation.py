@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -17,6 +18,7 @@ from touchstone_eval.judge.grade import judge_task
 from touchstone_eval.replies import REPLIES_FILE, RepliesHeader, Reply, read_replies
 from touchstone_eval.results import RESULTS_FILE, SCORED_FILE, Results
 from touchstone_eval.runner.generate import Assignment, TaskReplies, setup_digest
+from touchstone_eval.runner.gold_answers import measure_gold_bits
 from touchstone_eval.runner.perplexity import (
     PERPLEXITY_FILE,
     measure_perplexity,
@@ -74,6 +76,8 @@ def evaluate_splits(
     settings.check(data)
     tasks = _imported(settings.tasks, data)
     plans = {split: _assign(tasks, split, data, out, leaked or {}) for split, out in outs.items()}
+    if "eval" in outs:
+        plans["eval"] += _general_sample(settings, tasks, data, outs["eval"], leaked or {})
     texts = sample_texts(settings.perplexity, settings.seed) if settings.perplexity else None
     first = next(iter(outs))
     plans = {split: plan for split, plan in plans.items() if plan or (texts and split == first)}
@@ -86,8 +90,9 @@ def evaluate_splits(
         candidate = open_model(model, settings, logs, name)
         judge = _open_judge(settings, plans, logs)
         setups = {split: setup_digest(candidate, settings, split) for split in plans}
+        ways = _ways_of_asking(candidate, settings)
         work = [
-            TaskReplies(assignment, candidate, settings, data, setups[split])
+            TaskReplies(assignment, *ways[bool(assignment.spread)], data, setups[split])
             for split, plan in plans.items()
             for assignment in plan
         ]
@@ -99,7 +104,13 @@ def evaluate_splits(
         if any(answering.replies for answering in work) and not settings.runs_on.local:
             say("Stored replies are reused. If the server's weights have changed, use a new --out.")
         with candidate:
-            answer_all(work, candidate, settings)
+            # First, so that whole replies never stand beside the bits of other rows.
+            if isinstance(candidate, LocalModel):
+                for each in work:
+                    task, folder = each.assignment.task, each.assignment.folder
+                    measure_gold_bits(candidate, task, each.rows, folder, each.setup)
+            for spread, way in ways.items():
+                answer_all([each for each in work if bool(each.assignment.spread) == spread], *way)
             if texts and settings.perplexity and isinstance(candidate, LocalModel):
                 measure_perplexity(candidate, texts, settings.perplexity.window_tokens, outs[first])
         if judge and settings.judge:
@@ -148,6 +159,28 @@ def _assign(tasks: list[Task], split: Split, data: Path, out: Path, leaked: Leak
     if unanswered:
         say(f"These tasks have no published answers, and are not scored: {listed(unanswered, 12)}.")
     return plan
+
+
+def _general_sample(
+    settings: EvalSettings, asked: list[Task], data: Path, out: Path, leaked: Leaked
+) -> list[Assignment]:
+    """A task that `tasks` names too is asked as those are."""
+    if not (general := settings.general):
+        return []
+    tasks = _imported(general.tasks, data)
+    if both := [task.id for task in tasks if task in asked]:
+        say(f"The general sample leaves out {listed(both)}, which the setting `tasks` asks in its own way.")
+    plan = _assign([task for task in tasks if task not in asked], "eval", data, out, leaked)
+    return [replace(assignment, spread=general.size(settings)) for assignment in plan]
+
+
+def _ways_of_asking(model: Model, settings: EvalSettings) -> dict[bool, tuple[Model, EvalSettings]]:
+    """By whether a task is of the general sample."""
+    ways = {False: (model, settings)}
+    if settings.general:
+        plain = settings.general.asking(settings)
+        ways[True] = (model.asked_with(plain) if isinstance(model, LocalModel) else model, plain)
+    return ways
 
 
 def _needs_judge(assignment: Assignment) -> bool:

@@ -10,7 +10,7 @@ from touchstone_core.progress import say
 from touchstone_core.store.fingerprint import fingerprint
 from touchstone_core.store.stored import Stored
 from touchstone_eval.backends.model import Answer, Model
-from touchstone_eval.prompts.selection import Asker, sample_rows
+from touchstone_eval.prompts.selection import Asker, sample_rows, spread_sample
 from touchstone_eval.replies import REPLIES_FILE, RepliesHeader, Reply
 from touchstone_eval.runner.conversation import Conversation
 from touchstone_eval.runner.request_journal import Journal
@@ -38,6 +38,8 @@ class Assignment:
     leaked: Collection[str] = ()
     # The ids of the rows that may be asked, if not all.
     only: Collection[str] | None = None
+    # The size of the fixed sample that is asked in place of the seeded one.
+    spread: int | None = None
 
 
 def setup_digest(model: Model, settings: EvalSettings, split: Split) -> str:
@@ -58,10 +60,11 @@ class TaskReplies:
     ) -> None:
         task, split = assignment.task, assignment.split
         dataset, asker = load_dataset(data, task.id), Asker(task, data, settings)
-        self.assignment, self._model = assignment, model
-        only = assignment.only
+        self.assignment, self.setup, self._model = assignment, setup, model
+        only, spread = assignment.only, assignment.spread
         rows = [row for row in load_rows(data, task.id, split) if only is None or row.id in only]
-        rows = sample_rows(rows, settings.limit, settings.seed)
+        rows = spread_sample(rows, spread) if spread else sample_rows(rows, settings.limit, settings.seed)
+        self.rows = rows
         asker.date = stored_date(assignment.folder / REPLIES_FILE, setup, rows, asker, model)
         self._conversations = [
             Conversation(row, sample, prompt.sampled(asker.sampling(row, sample)), asker, model)

@@ -7,6 +7,7 @@ from touchstone_core.errors import UserError
 from touchstone_core.progress import warn
 from touchstone_core.store.atomic import atomic_file
 from touchstone_core.store.journal import write_journal
+from touchstone_eval.gold_bits import GOLD_BITS_FILE
 from touchstone_eval.judge.verdicts import ERRORS_FILE, VERDICTS_FILE
 from touchstone_eval.kinds.record import Answered
 from touchstone_eval.replies import REPLIES_FILE, read_replies
@@ -48,7 +49,7 @@ def copy_replies(source: Path, answers: list[Answered], out: Path) -> None:
     for answered in answers:
         folder = out / answered.task.id
         if answered.path.name == REPLIES_FILE:
-            for name in (REPLIES_FILE, VERDICTS_FILE, ERRORS_FILE):
+            for name in (REPLIES_FILE, VERDICTS_FILE, ERRORS_FILE, GOLD_BITS_FILE):
                 _copy(answered.path.with_name(name), folder / name)
         else:
             records = (reply.model_dump(exclude_defaults=True) for reply in answered.replies)

@@ -9,6 +9,7 @@ from typing import TypeVar
 from touchstone_core.errors import UserError
 from touchstone_core.store.fingerprint import fingerprint
 from touchstone_eval.benchmarks import dataset_of
+from touchstone_eval.gold_bits import GoldBits, bits_per_byte, read_gold_bits
 from touchstone_eval.kinds.record import Answered, Mark, NotScorable, Scorer, UnreadableGold
 from touchstone_eval.prompts.reasoning import split_reasoning
 from touchstone_eval.replies import Reply
@@ -61,8 +62,10 @@ def score_task(answered: Answered) -> tuple[TaskResult, list[ScoredRow]]:
         ) from None
     paper, notes = _paper(answered)
     notes += _notes(answered, has_paper=bool(paper.scores)) + program_notes(answered)
+    gold_bits = read_gold_bits(answered.path.parent, header)
+    notes += _gold_bits_notes(answered, len(gold_bits))
 
-    rows = _scored_rows(answered, strict, paper)
+    rows = _scored_rows(answered, strict, paper, gold_bits)
     clean = [row.counts for row in rows if not row.leaked and row.score is not None]
     clean_tally = Tally.of(clean, [0] * len(clean)) if clean and any(row.leaked for row in rows) else None
     baselines = kind.baselines(task, asked, strict.of_rows, scorer)
@@ -98,6 +101,7 @@ def score_task(answered: Answered) -> tuple[TaskResult, list[ScoredRow]]:
         paper_figure_metrics=figure,
         intervals={"strict": strict.intervals, "paper": paper.intervals},
         baseline=Baseline(name=best[0], value=round(best[1], 12)) if best else None,
+        bits_per_byte=bits_per_byte(gold_bits.values()),
         confusion=_confusion(task, strict.of_rows) if kind.is_class else None,
         subjects=_subjects(asked, strict.of_rows),
         split_rows=header.split_rows,
@@ -144,6 +148,19 @@ def _notes(answered: Answered, has_paper: bool) -> list[str]:
     return [note for note, applies in notes.items() if applies]
 
 
+def _gold_bits_notes(answered: Answered, measured: int) -> list[str]:
+    header = answered.header
+    # Another harness's replies have no setup, and nobody looks for likelihoods in them.
+    if not (dataset_of(answered.task).gold_text and header.setup) or measured == len(header.row_ids):
+        return []
+    if not measured:
+        return [
+            "No bits per byte. They need the transformers or vllm backend, a context that holds the gold "
+            "answers, and data imported by this release."
+        ]
+    return [f"Bits per byte cover {measured:,} rows. The others' gold answers are empty or do not fit."]
+
+
 def _groups(rows: Sequence[Reply]) -> list[tuple[bool, str]]:
     return group_keys([row.id for row in rows], [row.group for row in rows])
 
@@ -185,7 +202,9 @@ def _paper(answered: Answered) -> tuple[_Protocol, list[str]]:
     return _apply(scorer, answered, list(scorer.signatures)), []
 
 
-def _scored_rows(answered: Answered, strict: _Protocol, paper: _Protocol) -> list[ScoredRow]:
+def _scored_rows(
+    answered: Answered, strict: _Protocol, paper: _Protocol, gold_bits: dict[str, GoldBits]
+) -> list[ScoredRow]:
     samples, leaked = answered.header.samples, set(answered.header.leaked)
     rows = []
     for replies, marks, mark, theirs, (content, prompt) in zip(
@@ -196,7 +215,7 @@ def _scored_rows(answered: Answered, strict: _Protocol, paper: _Protocol) -> lis
         row_digests(answered.replies[::samples]),
         strict=True,
     ):
-        first = replies[0]
+        first, gold = replies[0], gold_bits.get(replies[0].id)
         rows.append(
             ScoredRow(
                 id=first.id,
@@ -218,6 +237,8 @@ def _scored_rows(answered: Answered, strict: _Protocol, paper: _Protocol) -> lis
                 leaked=first.id in leaked,
                 unmatched=bool(first.meta.get("unmatched")),
                 filtered=any(reply.filtered for reply in replies),
+                gold_bits=gold.bits if gold else None,
+                gold_bytes=gold.bytes if gold else None,
                 counts=mark.counts,
                 paper_counts=theirs.counts,
             )

@@ -53,11 +53,13 @@ def _average(weights: Weights, expected: Sequence[str], tasks: Scored) -> Averag
         else []
     )
     notes += [f"The paper score leaves out {', '.join(left_out)}."] if left_out else []
+    bits = [weight * each for id, weight in weights.items() if (each := tasks[id].bits_per_byte) is not None]
     return Average(
         strict=round(sum(weight * tasks[id].value for id, weight in weights.items()), 12),
         low=low,
         high=high,
         paper=round(sum(w * (tasks[id].paper_figure or 0) for id, w in paper.items()), 12) if paper else None,
+        bits_per_byte=sum(bits) if len(bits) == len(weights) else None,
         tasks=[id for id in tasks if id in weights],
         missing=[id for id in expected if id not in tasks],
         partial=[id for id in tasks if id in weights and (tasks[id].partial or tasks[id].limited)],

@@ -13,10 +13,10 @@ _RESAMPLES = 2000
 _CELLS_AT_ONCE = 1 << 20
 
 
-def t_quantile(degrees: float) -> float:
+def t_quantile(degrees: float, level: float = 0.975) -> float:
     from scipy.special import stdtrit
 
-    return float(stdtrit(degrees, 0.975))
+    return float(stdtrit(degrees, level))
 
 
 def resample(table: Array, resamples: int, rng: np.random.Generator) -> Array:

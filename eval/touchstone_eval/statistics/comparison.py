@@ -22,7 +22,7 @@ from touchstone_eval.statistics.pairing import Pairing, has_prompts, pair_rows
 Folders = str | Path | Sequence[str | Path]
 
 # Below this, rows that happen to agree make the interval look far surer than it is.
-_FEWEST_GROUPS = 20
+FEWEST_GROUPS = 20
 # Ways of asking that may be the very thing compared, so they are marked and not refused.
 _ASKING = (
     *("template", "system_prompt", "shots", "chain_of_thought", "method", "thinking"),
@@ -136,7 +136,7 @@ def compare(
     summaries: dict[str, TaskResult] = {}
     with progress("Comparing", len(metrics), quiet_when_quick=True) as advance:
         for id, name in metrics.items():
-            rows, pairings = _paired_rows(runs, id)
+            rows, pairings = paired_rows([load_scored(run.folder, id, run.results) for run in runs])
             conflicts[id] = _conflicts(runs, id, pairings)
             advance(1)
             if reason := _not_comparable(rows, pairings, protocol):
@@ -156,7 +156,7 @@ def compare(
             }
             draws[id] = PairedDraws.mean([by_metric[each] for each in averaged])
             marks = conflicts[id] + _marks([run.results.tasks[id] for run in runs], len(rows[0]), pairings)
-            marks += ["too few rows for an interval"] if len(tallies[0].table) < _FEWEST_GROUPS else []
+            marks += ["too few rows for an interval"] if len(tallies[0].table) < FEWEST_GROUPS else []
             flips = _flips(rows[:split], rows[split:], protocol)
             found[id] = _difference(by_metric[name], seed, metric=name, n=len(rows[0]), marks=marks, **flips)
             if protocol == "strict" and all(run.results.tasks[id].inferred is not None for run in runs):
@@ -265,9 +265,9 @@ def _refusal(conflicts: dict[str, list[str]]) -> UserError:
     )
 
 
-def _paired_rows(runs: list[_Run], id: str) -> tuple[list[list[ScoredRow]], list[Pairing]]:
+def paired_rows(runs: list[list[ScoredRow]]) -> tuple[list[list[ScoredRow]], list[Pairing]]:
     """The rows that every run scored, in one order, and how each later run was paired with the first."""
-    first, *others = (load_scored(run.folder, id, run.results) for run in runs)
+    first, *others = runs
     pairings = [pair_rows(first, rows) for rows in others]
     partners = (
         [row, *(rows[pairing.places[place]] for rows, pairing in zip(others, pairings, strict=True))]
@@ -318,8 +318,12 @@ def _flips(a: list[list[ScoredRow]], b: list[list[ScoredRow]], protocol: Protoco
     }
 
 
+def asked_differently(tasks: list[TaskResult]) -> list[str]:
+    return [key for key in _ASKING if len({str(task.settings.get(key)) for task in tasks}) > 1]
+
+
 def _marks(tasks: list[TaskResult], shared_rows: int, pairings: list[Pairing]) -> list[str]:
-    asked = [key for key in _ASKING if len({str(task.settings.get(key)) for task in tasks}) > 1]
+    asked = asked_differently(tasks)
     marks = {
         f"asked differently ({', '.join(asked)})": asked,
         BY_LINE: any(pairing.by_line for pairing in pairings),

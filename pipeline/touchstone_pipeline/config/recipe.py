@@ -108,6 +108,8 @@ class Recipe(_WithStages):
                     f"eval.{key} would evaluate the tuned model under another {key} than it was tuned with. "
                     f"Set model.{key} for both, or hooks.untuned.{key} for the models before tuning."
                 )
+        if "general" in self.hooks.untuned:
+            raise ValueError("hooks.untuned.general would ask the base model otherwise. Set eval.general.")
         held_out = any(stage.held_out_text for stage in self.stage_types)
         for settings in (self.evaluation(tuned=True), self.evaluation(tuned=False)):
             if not settings.runs_on.local:

@@ -11,6 +11,8 @@ from touchstone_core.store.locking import exclusive
 from touchstone_core.store.manifest import read_manifest
 from touchstone_core.store.stored import Stored
 from touchstone_core.training.log import read_log
+from touchstone_eval.results import RESULTS_FILE
+from touchstone_eval.statistics.forgetting import forgetting
 from touchstone_pipeline.checkpoint_eval.models import all_models, last_model
 from touchstone_pipeline.checkpoint_eval.ranking import REPORTED, SPLITS, VALIDATION, rank
 from touchstone_pipeline.run.folder import Run
@@ -82,6 +84,12 @@ def summarise(run: Run) -> RunSummary:
         for stage in run.recipe.stage_types
         if stage.data_card and run.finished(stage.name)
     ]
+    reported = {
+        model.name: model.folder / REPORTED
+        for model in models
+        if model.evaluated and (model.folder / REPORTED / RESULTS_FILE).is_file()
+    }
+    base = reported.pop(models[0].name, None)
     return RunSummary(
         name=run.recipe.name,
         finished=all(manifests.values()) and all(model.evaluated for model in models),
@@ -108,6 +116,7 @@ def summarise(run: Run) -> RunSummary:
         final_model=relative(run.final_model()),
         data_card=relative(cards[0]) if cards else None,
         manifests={name: manifest for name, manifest in manifests.items() if manifest},
+        forgetting=forgetting(base, reported) if base else None,
     )
 
 

@@ -15,6 +15,8 @@ from touchstone_pipeline.executors.machine import check_gpus
 from touchstone_pipeline.stages.data import datasets_of
 from touchstone_pipeline.stages.registry import STAGE_TYPES, TRAINING_STAGES
 
+_GENERAL_TASKS = "eval.general.tasks"
+
 
 def absent_inputs(recipe: Recipe) -> list[str]:
     """A sentence for each path of the stages in use that does not exist."""
@@ -38,6 +40,8 @@ def check_fit(recipe: Recipe, shape: ModelShape, world_sizes: dict[str, int]) ->
 def _named_tasks(recipe: Recipe) -> Iterator[tuple[str, str]]:
     yield from (("eval.tasks", name) for name in recipe.eval.tasks)
     yield from (("hooks.untuned.tasks", name) for name in recipe.evaluation(tuned=False).tasks)
+    if recipe.eval.general:
+        yield from ((_GENERAL_TASKS, name) for name in recipe.eval.general.tasks)
     for stage in recipe.stage_types:
         yield from stage.named_tasks(recipe)
 
@@ -71,7 +75,7 @@ def check_data(recipe: Recipe, home: Path, edition: int) -> None:
                     f"{key}: this run began before {name} was added. Score its model with `touchstone eval`, "
                     "or pass --upgrade, which imports the data and trains again."
                 )
-            _check_available(f"{key}: {name}", name, available, recipe.data.raw)
+            _check_available(key, name, available, recipe.data.raw)
     _check_judge_is_used(recipe)
 
 
@@ -82,14 +86,20 @@ def _check_judge_is_used(recipe: Recipe) -> None:
         recipe.eval.judge.warn_unused()
 
 
-def _check_available(where: str, name: str, available: list[str], raw: Path) -> None:
+def _check_available(key: str, name: str, available: list[str], raw: Path) -> None:
     if name in available:
         return
     if name not in TASKS and name not in SUITES:
         resolve_tasks([name])
     absent = [task for task in SUITES.get(name, [name]) if task not in available]
+    where = f"{key}: {name}"
     if len(absent) == len(SUITES.get(name, [name])):
-        raise UserError(f"{where} has no files in data.raw ({raw}). `touchstone data fetch` gets them.")
+        without = ", and --set eval.general=null does without" * (key == _GENERAL_TASKS)
+        raise UserError(
+            f"{where} has no files in data.raw ({raw}). "
+            f"`touchstone data fetch --tasks {name} --out {raw}` gets them{without}. "
+            "If a run has begun on that folder, fetch into a copy: new data would train it again."
+        )
     if absent:
         warn(f"{where} lacks {', '.join(absent)} in {raw}. Results will say so.")
 

@@ -1,10 +1,12 @@
 """A model whose weights are on this machine. A backend adds the engine that runs them."""
 
+import copy
 import math
 from abc import abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import Self
 
 from touchstone_core.errors import TouchstoneError
 from touchstone_core.models import looks_like_path
@@ -52,6 +54,13 @@ class LocalModel(Model):
     @abstractmethod
     def _engine(self, context_tokens: int) -> Engine:
         """The running engine, which holds at least this many tokens of a row."""
+
+    def asked_with(self, settings: ModelSettings) -> Self:
+        """The same running weights under another template."""
+        other = copy.copy(self)
+        other.settings, other.encoder = settings, self.files.encoder(settings)
+        other._engine = self._engine  # type: ignore[method-assign]
+        return other
 
     def reusable(self, prompt: Prompt, stored: Answer) -> Answer | None:
         too_long = (stored.reasoning_tokens or 0) > prompt.thinking_tokens and not stored.reasoning_cut

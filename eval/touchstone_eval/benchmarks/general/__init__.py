@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from touchstone_core.formats.rows import Split
+from touchstone_core.formats.rows import Row, Split
 from touchstone_core.reading import read_records
 from touchstone_eval.benchmarks.general import exams
 from touchstone_eval.benchmarks.record import Asking, Benchmark, Dataset, deferred
@@ -15,6 +15,7 @@ from touchstone_eval.importer.origin import Draft, Origin, Remarks, file_origins
 from touchstone_eval.task import Task
 
 _PINS = read_pins(Path(__file__).with_name("pins.tsv"))
+_QUESTION = "Question: {}\nAnswer:"
 
 
 MMLU = Dataset(
@@ -27,6 +28,7 @@ MMLU = Dataset(
     ),
     sizes={"train": 285, "eval": 14042},
     official_scorer=deferred("general.scorer:mmlu"),
+    gold_text=exams.option_text(_QUESTION, " "),
     asking=exams.ENGLISH_ASKING,
 )
 
@@ -69,6 +71,7 @@ CMMLU = Dataset(
     ),
     sizes={"train": 335, "eval": 11582},
     official_scorer=exams.CHINESE_SCORER,
+    gold_text=exams.option_text("问题：{}\n答案：", ""),
     asking=exams.CHINESE_ASKING,
 )
 
@@ -79,11 +82,17 @@ def _gsm8k(_: Dataset, raw: Path) -> Iterator[Origin]:
             # A shot shows the whole solution, without the calculator's notes.
             solution = re.sub(r"<<.*?>>", "", record.text("answer"))
             answer = solution if path.stem == "train" else solution.rpartition("####")[2].replace(",", "")
-            yield Draft(number, record.text("question"), answer, record.where)
+            yield Draft(number, record.text("question"), answer, record.where, meta={"solution": solution})
 
     names: dict[Split, str] = {"train": "train.jsonl", "eval": "test.jsonl"}
     for folder in (raw / "gsm8k", raw / "gsm8k/grade_school_math/data"):
         yield from file_origins(folder, names, read)
+
+
+def _worked_solution(row: Row) -> tuple[str, str] | None:
+    """Without its last line, whose mark shows only whether a model knows the dataset's layout."""
+    steps = row.meta.get("solution", "").rpartition("####")[0].strip()
+    return (_QUESTION.format(row.input), f" {steps}") if steps else None
 
 
 GSM8K = Dataset(
@@ -102,6 +111,7 @@ GSM8K = Dataset(
     sizes={"train": 7473, "eval": 1319},
     gold=lambda split, answer: answer if split == "train" else None,
     official_scorer=deferred("general.scorer:gsm8k"),
+    gold_text=_worked_solution,
     asking=Asking(shots_in_order=True, reasons=True),
 )
 
@@ -110,5 +120,6 @@ BENCHMARK = Benchmark(
     title="General ability",
     datasets=[replace(dataset, paper_sizes=dataset.sizes) for dataset in (MMLU, CMMLU, GSM8K)],
     counts_in_overall=False,
+    shows_forgetting=True,
     weigh=equally,
 )

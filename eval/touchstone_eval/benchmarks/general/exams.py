@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from touchstone_core.errors import UserError
-from touchstone_core.formats.rows import Language, Split
+from touchstone_core.formats.rows import Language, Row, Split
 from touchstone_core.reading import read_records, read_text
 from touchstone_eval.benchmarks.record import Asking, Dataset, Find, deferred
 from touchstone_eval.importer.origin import Draft, Origin, Remarks
@@ -33,6 +33,17 @@ def task(id: str, title: str, language: Language) -> Task:
         labels=OPTIONS,
         metric="accuracy",
     )
+
+
+def option_text(frame: str, gap: str) -> Callable[[Row], tuple[str, str] | None]:
+    """As in OLMES, the right option's words follow the bare question. A letter would say little."""
+
+    def gold_text(row: Row) -> tuple[str, str] | None:
+        options = row.meta["options"]
+        question, answer = row.input.rpartition(f"\nA. {options['A']}")[0], options[row.output].strip()
+        return (frame.format(question), gap + answer) if question and answer else None
+
+    return gold_text
 
 
 def with_header(path: Path) -> Items:
