@@ -19,6 +19,7 @@ from touchstone_data_prep.mix.answers import UNUSED_REASONING, UNUSED_TEXT, UNUS
 from touchstone_data_prep.mix.examples import Example, SourceRows, count
 from touchstone_data_prep.mix.leaks import LeakIndex
 from touchstone_data_prep.mix.lengths import NO_TOOLS, REFUSED, REWRITTEN, TOO_LONG, Fitter
+from touchstone_data_prep.mix.reasons import LEAKED, dropped_sentence
 from touchstone_data_prep.mix.selection import Selector, drop_duplicates, drop_replaced
 from touchstone_data_prep.mix.settings import MixSettings
 from touchstone_data_prep.mix.sources.benchmark import check_tasks, read_tasks, task_names, task_source
@@ -26,7 +27,6 @@ from touchstone_data_prep.mix.sources.conversations import CONTEXT_ONLY
 from touchstone_data_prep.mix.sources.distilled import DISTIL, read_distilled
 from touchstone_data_prep.mix.sources.general import check_general, on_disk, read_general
 
-LEAKED = "in an evaluation split"
 _NOTABLE_SHARE = 0.1
 _SHAREGPT = {
     "formatting": "sharegpt",
@@ -158,7 +158,7 @@ def _check_names(settings: MixSettings, tasks: list[str], distils: bool) -> None
         for name in named:
             if name not in names:
                 raise UserError(
-                    f"The mix's {key} name '{name}', which is no source. {did_you_mean(name, names)}"
+                    f"The mix's {key} name '{name}', which is not a source. {did_you_mean(name, names)}"
                 )
 
 
@@ -204,9 +204,9 @@ def _notable_losses(source: SourceRows) -> str | None:
     }
     if not notable:
         return None
-    losses = ", ".join(f"{rows:,} {reason}" for reason, rows in notable.items())
     cure = " Raise max_length, or set overlong to shorten." if TOO_LONG in notable else ""
-    return f"{source.name} gives {counts.train_rows:,} of its {counts.read:,} rows ({losses}).{cure}"
+    given = f"{source.name} gives {counts.train_rows:,} of its {counts.read:,} rows."
+    return f"{given} {dropped_sentence(notable)}{cure}"
 
 
 def _untaught_parts(source: SourceRows) -> Iterator[str]:
@@ -237,8 +237,9 @@ def _report(card: MixCard) -> dict[str, Any]:
     for source in card.sources:
         for reason, rows in source.dropped.items():
             count(dropped, reason, rows)
-    losses = ", ".join(f"{rows:,} {reason}" for reason, rows in dropped.items()) or "none"
-    say(f"The mix has {card.train_rows:,} rows, and {card.validation_rows:,} held out. Left out: {losses}.")
+    say(f"The mix has {card.train_rows:,} training rows and {card.validation_rows:,} validation rows.")
+    if dropped:
+        say(dropped_sentence(dropped))
     return {
         "train_rows": card.train_rows,
         "validation_rows": card.validation_rows,

@@ -7,7 +7,7 @@ from touchstone_core.errors import UserError
 from touchstone_core.formats.mix import encode_turns
 from touchstone_core.formats.rows import load_rows
 from touchstone_core.models import load_tokenizer
-from touchstone_data_prep.mix.build import LEAKED
+from touchstone_data_prep.mix.reasons import LEAKED
 from touchstone_eval.importer.stage import import_data
 
 pytestmark = pytest.mark.slow
@@ -45,8 +45,9 @@ def leaky(add_task, tmp_path):
     return {"general": [write_rows(tmp_path / "own.jsonl", rows)], "held_out_share": 0}
 
 
-def test_leaks_are_removed_across_tasks_and_counted(build, leaky):
+def test_leaks_are_removed_across_tasks_and_counted(build, leaky, capsys):
     mix = build(**leaky)
+    assert "The mix dropped 11 rows for overlapping the evaluation data." in capsys.readouterr().err
     assert {name: (source.dropped, source.leaks) for name, source in mix.sources.items()} == {
         "headlines": ({LEAKED: 9}, {"headlines": 9}),
         "fineval-mc": ({LEAKED: 1}, {"fineval/academic/tax_law": 1}),
@@ -69,7 +70,7 @@ def test_kept_leaks_are_listed_for_the_results(build, leaky, capsys):
 def test_a_weight_on_an_imported_task_that_is_not_mixed_in_is_refused(add_task, build):
     add_task("fpb", train=texts(3))
     add_task("mine", train=texts(3, "debt"), card={"definition": {}})
-    with pytest.raises(UserError, match="'mine', which is no source"):
+    with pytest.raises(UserError, match="'mine', which is not a source"):
         build(weights={"mine": 2})
     assert build(tasks=["mine"], weights={"mine": 2}, held_out_share=0).sources["mine"].train_rows == 6
 

@@ -2,7 +2,7 @@
 
 The English instructions come from PIXIU and FinBen (Xie et al.), CALM (Feng et al.) and FinGPT (Yang et al.).
 CFA, DJIA and the Chinese ones open with the words of the paper's Table 7, which cuts them short.
-docs/data.md says which words are the benchmark's and which are ours.
+docs/reproducing.md says which words are the benchmark's and which are ours.
 """
 
 from dataclasses import replace
