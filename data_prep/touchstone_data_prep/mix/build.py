@@ -87,6 +87,8 @@ def build_mix(
                 drop_replaced(source, train.get(DISTIL, []) if taught else [])
                 train[source.name] = selector.train_rows(source, advance)
         notes += filter(None, map(_notable_losses, sources))
+        if taught and DISTIL not in settings.caps and len(train[DISTIL]) == settings.default_cap:
+            notes.append(f"default_cap also holds for {DISTIL}, all its tasks together. Set caps.{DISTIL}.")
         notes += (note for source in sources for note in _untaught_parts(source))
         if not any(train.values()):
             raise UserError(" ".join(["No row is left for the mix.", *notes]))
@@ -121,10 +123,8 @@ def free_rows(
     shots_only: Collection[str],
 ) -> dict[str, SourceRows]:
     """The train rows of `tasks`, without those that are evaluation rows or that `build_mix` will hold out."""
-    index, selector = (
-        LeakIndex(data),
-        Selector(settings, Fitter(settings, chat, load_tokenizer(tokenizer)), seed),
-    )
+    index = LeakIndex(data)
+    selector = Selector(settings, Fitter(settings, chat, load_tokenizer(tokenizer)), seed)
     mixed = [source for source in read_tasks(settings, data, shots_only, []) if settings.weight(source.name)]
     _remove_leaks_and_duplicates(mixed, index, settings.keep_leaked)
     for source in mixed:

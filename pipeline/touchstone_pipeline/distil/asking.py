@@ -9,9 +9,11 @@ from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import Row
 from touchstone_core.progress import say
 from touchstone_core.store.locking import exclusive
+from touchstone_eval.backends.model import Answer
 from touchstone_eval.backends.registry import open_model
 from touchstone_eval.kinds.record import Answered
 from touchstone_eval.replies import REPLIES_FILE, Reply
+from touchstone_eval.runner.conversation import Conversation
 from touchstone_eval.runner.generate import Assignment, TaskReplies, setup_digest
 from touchstone_eval.runner.rounds import answer_all
 from touchstone_eval.scoring.answered import load_answered
@@ -19,12 +21,30 @@ from touchstone_eval.settings import EvalSettings
 from touchstone_eval.task import Task
 from touchstone_slurm.attempt import noting_progress
 
+_REPLIES_TO_TELL = 32
+
 
 @dataclass(frozen=True)
 class Asked:
     answered: Answered
     # Every request behind a reply, by row id and sample.
     turns: Mapping[tuple[str, int], Sequence[Reply]]
+
+
+class _Thoughts(TaskReplies):
+    """Stops paying a teacher that does not think, or whose API hides the thoughts."""
+
+    _seen = False
+
+    def store(self, answers: Sequence[tuple[Conversation, Answer]]) -> list[Reply]:
+        last = super().store(answers)
+        self._seen = self._seen or any(reply.reasoning for reply in self.turns)
+        if not self._seen and (stored := len(self.turns)) >= _REPLIES_TO_TELL:
+            raise UserError(
+                f"none of {stored:,} replies to {self.title} shows a thought. Set its `thinking` to on, "
+                "remove the task, or use distil.method: chain_of_thought."
+            )
+        return last
 
 
 def ask(
@@ -35,6 +55,7 @@ def ask(
     data: Path,
     store: Path,
     logs: Path,
+    needs_thoughts: bool,
 ) -> tuple[dict[str, Asked], Path]:
     """The replies by task, and their folder in `store`, where any later build with this model finds them."""
     # The tasks differ only in how they are asked.
@@ -42,7 +63,7 @@ def ask(
     model = open_model(source, common, logs / role)
     folder = store / f"{role}-{model.identity[:12]}"
     work = [
-        TaskReplies(
+        (_Thoughts if needs_thoughts else TaskReplies)(
             Assignment(task, "train", folder / task.id, only={row.id for row in rows}),
             model,
             settings,

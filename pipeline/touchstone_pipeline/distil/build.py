@@ -36,7 +36,15 @@ def distil(
         if waiting := [each for each in tasks if each.rows]:
             assert model.model
             questions = [(e.task, settings.asking(e.task, model, sampled=sampled), e.rows) for e in waiting]
-            asked, folder = ask(role, model.model, questions, data=data, store=store, logs=out / "logs")
+            asked, folder = ask(
+                role,
+                model.model,
+                questions,
+                data=data,
+                store=store,
+                logs=out / "logs",
+                needs_thoughts=sampled and settings.method == "thinking",
+            )
             folders[role] = os.path.relpath(folder, out)
             yield from ((each, asked[each.task.id]) for each in waiting)
 
@@ -68,6 +76,8 @@ def distil(
     return {
         "examples": len(examples),
         "rows": dict(sum((Counter(card.rows) for card in cards.values()), Counter())),
+        "sources": {task: card.examples for task, card in cards.items() if card.examples},
+        "teacher": settings.teacher.model if settings.teacher and usages else None,
         "teacher_requests": sum(usage.requests for usage in usages),
         "teacher_tokens": sum(usage.prompt_tokens + usage.reply_tokens for usage in usages),
     }

@@ -148,7 +148,13 @@ def _answer(verdict: Verdict) -> ChatTurn:
     if verdict.outcome and reply.earlier_turns:
         # A second try speaks of an error that the student will not be shown.
         return turn("assistant", _block(verdict.outcome.program))
-    return turn("assistant", reply.reply.strip()) | ({REASONING: reply.reasoning} if reply.reasoning else {})
+    # The request was for a block, though a bare program is run too.
+    text = (
+        _block(verdict.outcome.program)
+        if verdict.outcome and "```" not in reply.reply
+        else reply.reply.strip()
+    )
+    return turn("assistant", text) | ({REASONING: reply.reasoning} if reply.reasoning else {})
 
 
 def _block(program: str) -> str:

@@ -38,7 +38,7 @@ def plan(recipe: Recipe, world_sizes: dict[str, int], mfu: float | None = None) 
             )
     requests = {stage.name: most for stage in recipe.stage_types if (most := stage.requests(recipe))}
     assumptions += (
-        f"Stage {name} sends at most {most:,} requests, and none whose reply is stored."
+        f"Stage {name} asks for at most {most:,} replies, second tries included. It reuses stored ones."
         for name, most in requests.items()
     )
     return {

@@ -86,11 +86,11 @@ class DistilStage(BuildStage[DistilSettings]):
 
     def requests(self, recipe: "Recipe") -> int:
         settings = self.settings(recipe)
-        if not settings.teacher:
+        if not (replies := settings.samples * bool(settings.teacher) + bool(settings.student)):
             return 0
         sizes = ((task, _train_size(recipe, task)) for task in self._tasks(recipe))
         return sum(
-            min(rows, settings.limit or rows) * settings.samples * (1 + settings.wants_program(task))
+            min(rows, settings.limit or rows) * replies * (1 + settings.wants_program(task))
             for task, rows in sizes
         )
 
@@ -145,6 +145,7 @@ class DistilStage(BuildStage[DistilSettings]):
                 refusals = {
                     "has no train rows to tune on": not benchmark_of(task).has_training_data
                     or _train_origins(recipe, task) == [],
+                    "is not in mix.languages": task.language not in MIX.settings(recipe).languages,
                     "has answers that are not simply right or wrong": kind.is_prose or kind.judged,
                     "has no programs, so it needs a teacher": not (
                         settings.teacher or settings.wants_program(task)

@@ -140,7 +140,7 @@ class _Stage(ABC, Generic[SectionT]):
         return iter(())
 
     def requests(self, recipe: "Recipe") -> int:
-        """The most requests that it puts to a model that is not the run's, and that may be paid for."""
+        """The most replies that it asks of a teacher or the like, which may have to be paid for."""
         return 0
 
     def check_downloads(self, run: "Run") -> None:

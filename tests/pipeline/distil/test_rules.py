@@ -105,6 +105,11 @@ def test_summaries_cannot_be_checked(project):
         STAGE.check(project.recipe(), project.out)
 
 
+def test_the_mixs_languages_hold_for_distilled_rows_too(project):
+    with pytest.raises(UserError, match=r"sums is not in mix.languages"):
+        STAGE.check(project.recipe(mix={"languages": ["zh"]}), project.out)
+
+
 def test_the_plan_counts_requests(project):
     def requests(distil, **sections):
         return plan(project.recipe(distil, mix={"max_length": 512}, **sections), {"sft": 1})["requests"]

@@ -201,6 +201,10 @@ def test_thoughts_take_the_place_of_direct_answers_where_the_template_holds_them
     assert [id for id in built.train if id.startswith("sums:")] == ["sums:train-0"]
     assert built.sources["sums"].dropped == {"taught by distil instead": 11}
 
+    project.server.respond = reasoned
+    with pytest.raises(UserError, match=r"none of 32 replies to sums .* shows a thought"):
+        project.build({"method": "thinking", "samples": 9, "teacher": {"model": "secretive"}})
+
 
 def test_the_teacher_is_asked_only_what_the_student_gets_wrong(project):
     project.server.respond = lambda r: "7" if r.body["model"] == "pupil" and number_of(r) < 3 else reasoned(r)
@@ -303,6 +307,30 @@ def test_the_publishers_programs_are_taught_for_finqa_and_convfinqa(project):
         "convfinqa/train-1/0": "```python\nans = sum([5, 4]) / 2\n```",
     }
     assert all("meta" not in row for row in lines(built.run.data / "finqa/train.jsonl"))
+
+
+def test_real_programs_in_the_publishers_language_give_their_published_answers(project, shared_data):
+    """Program of Thoughts has ConvFinQA's programs in Python only, so they are first written back."""
+    names = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "**": "exp", ">": "greater"}
+
+    def step(statement):
+        first, *rest = statement.partition(" = ")[2].replace("x", "#").split()
+        return f"{names[rest[0]]}({first}, {rest[1]})" if rest else first
+
+    def record(name, program, answer):
+        qa = {"question": "?", "program": ", ".join(map(step, program.split("; "))), "exe_ans": answer}
+        return {"pre_text": [name], "post_text": [], "table": [], "qa": qa}
+
+    real = json.loads(
+        (shared_data / "more-benchmarks/convfinqa-programs/data/convfinqa_dev.json").read_text()
+    )
+    splits = {"train": [record(each["id"], each["programs"][-1], each["answer"]) for each in real]}
+    splits |= {name: [record(name, "ans = 1", 1)] for name in ("dev", "test")}
+    (project.raw / "finqa").mkdir()
+    for name, records in splits.items():
+        (project.raw / f"finqa/{name}.json").write_text(json.dumps(records))
+    built = project.build({"tasks": ["finqa"], "method": "program", "teacher": None})
+    assert built.card.gold_programs == {"kept": 421}
 
 
 def test_keeping_nothing_is_an_error(project):
