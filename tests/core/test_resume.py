@@ -63,6 +63,15 @@ def test_a_copy_without_dot_files_is_not_taken_for_an_unfinished_save(tmp_path):
         find_resume_point(tmp_path)
 
 
+def test_a_stages_only_checkpoint_outlives_a_copy_without_dot_files(tmp_path):
+    start_log(stage := tmp_path / "stage", 9, resumed_step=0)
+    log_step(stage, StepRecord(step=3, loss=1))
+    save(stage, 3)
+    copy = shutil.copytree(stage, tmp_path / "copy", ignore=shutil.ignore_patterns(".*"))
+    with pytest.raises(UserError, match=r"copy without dot files\. Nothing was deleted"):
+        find_resume_point(copy)
+
+
 @pytest.mark.parametrize(("keep_last", "scheduled"), [(1, [20]), (2, [10, 20]), (None, [10, 20])])
 def test_a_temporary_save_goes_once_a_newer_one_is_whole_and_displaces_none(tmp_path, keep_last, scheduled):
     for step in (10, 13, 20, 23, 26):

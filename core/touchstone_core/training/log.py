@@ -34,11 +34,17 @@ def log_file(stage: Path) -> Path:
     return stage / "metrics.jsonl"
 
 
+def started_mark(stage: Path) -> Path:
+    """A dot file, like the checkpoints' marks: while it is there, no copy has left those out."""
+    return stage / ".started"
+
+
 def start_log(stage: Path, total_steps: int, resumed_step: int) -> None:
     """Call on rank 0 before training. Forgets the steps that are about to be trained again."""
     kept = [record for record in read_log(stage)[1] if record.step <= resumed_step] if resumed_step else []
     records = (record.model_dump(exclude_none=True) for record in kept)
     write_journal(log_file(stage), LogHeader(total_steps=total_steps), records)
+    started_mark(stage).touch()
 
 
 def log_step(stage: Path, record: StepRecord) -> None:

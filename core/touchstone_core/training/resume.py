@@ -9,7 +9,7 @@ from typing import Any
 from touchstone_core.errors import UserError
 from touchstone_core.store.atomic import remove_folder
 from touchstone_core.training.checkpoints import Checkpoint, checkpoints_folder, numbered_checkpoints
-from touchstone_core.training.log import read_log
+from touchstone_core.training.log import read_log, started_mark
 
 _SET_ASIDE = "damaged-"
 _NOTE = "damage.txt"
@@ -46,7 +46,8 @@ def find_resume_point(
     marked, unfinished = on_first(lambda: _list_saves(stage))
     damaged: dict[Checkpoint, str] = {}
     for checkpoint in sorted(marked, reverse=True):
-        problem = damage(checkpoint) if marked[checkpoint] else f"{checkpoint.mark_file} is missing"
+        unmarked = f"{checkpoint.mark_file} is missing, as after a copy without dot files"
+        problem = damage(checkpoint) if marked[checkpoint] else unmarked
         if not problem:
             return ResumePoint(checkpoint, damaged, unfinished)
         damaged[checkpoint] = problem
@@ -67,11 +68,15 @@ def set_aside_checkpoints(stage: Path) -> dict[Path, str]:
 def _list_saves(stage: Path) -> tuple[dict[Checkpoint, bool], Checkpoint | None]:
     """Whether each finished save has its mark, and the unfinished save if there is one.
 
-    A copy that skips dot files loses the marks. A save was finished all the same if training went past it.
+    A copy that skips dot files loses the marks, so a save counts as unfinished only where other dot files
+    remain and training did not go past it.
     """
     marked = {found: found.complete for found in numbered_checkpoints(checkpoints_folder(stage))}
     newest = max(marked, default=None)
-    if newest is None or marked[newest] or any(record.step > newest.step for record in read_log(stage)[1]):
+    has_dot_files = any(marked.values()) or started_mark(stage).exists()
+    if newest is None or marked[newest] or not has_dot_files:
+        return marked, None
+    if any(record.step > newest.step for record in read_log(stage)[1]):
         return marked, None
     del marked[newest]
     return marked, newest
