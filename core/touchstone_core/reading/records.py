@@ -16,11 +16,15 @@ RECORD_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".json", ".jsonl", ".ndj
 
 
 def read_records(
-    path: Path, required: Required = (), *, on_bad_line: Callable[[UserError], object] | None = None
+    path: Path,
+    required: Required = (),
+    *,
+    on_bad_line: Callable[[UserError], object] | None = None,
+    sheet: str | None = None,
 ) -> Iterator[Record]:
     """`required` shows which row is the header. A row that cannot be read is an error, or goes to
     `on_bad_line`. Damage that hides an unknown number of rows is always an error."""
-    for row in file_rows(path, required):
+    for row in file_rows(path, required, sheet=sheet):
         if isinstance(row, Record) and row.json_source and (missing := absent(required, row.fields)):
             row = row.error(f"the row has no {' and no '.join(missing)}. It has {quoted(row.fields)}.")
         if isinstance(row, Record):
@@ -31,11 +35,16 @@ def read_records(
             raise row
 
 
-def file_rows(path: Path, required: Required, tell: Callable[[str], object] | None = None) -> Rows:
+def file_rows(
+    path: Path, required: Required, tell: Callable[[str], object] | None = None, sheet: str | None = None
+) -> Rows:
     with streams.open_bytes(path) as stream:
-        if stream.head.startswith((b"PK\x03\x04", b"PAR1\x15")):
-            read = workbook_records if stream.head.startswith(b"PK") else parquet_records
-            yield from read(stream.random_access(), path, required)
+        if stream.head.startswith(b"PK\x03\x04"):
+            yield from workbook_records(stream.random_access(), path, required, sheet)
+        elif sheet is not None:
+            raise UserError(f"{path} is not an XLSX file, so it has no sheet {sheet!r}. Name none for it.")
+        elif stream.head.startswith(b"PAR1\x15"):
+            yield from parquet_records(stream.random_access(), path, required)
         elif stream.head:
             text = stream.text(tell)
             start = re.sub("\r\n?", "\n", stream.head[:65536].decode(text.encoding, "replace"))

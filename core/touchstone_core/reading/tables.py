@@ -95,24 +95,34 @@ def _csv_rows(lines: Iterator[tuple[int, str]], separator: str, spaced: bool, pa
             yield number, line.removesuffix("\n").split("\t") if separator == "\t" else []
 
 
-def workbook_records(file: IO[bytes], path: Path, required: Required) -> Rows:
+def workbook_records(file: IO[bytes], path: Path, required: Required, title: str | None = None) -> Rows:
     import openpyxl
 
     limits.check_zip(file, path)
     with warnings.catch_warnings(action="ignore"):
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
     sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+    if title is not None:
+        # Excel takes two names that differ in case for the same.
+        sheets = [each for each in book.worksheets if each.title.strip().lower() == title.strip().lower()]
+        if not sheets:
+            raise UserError(
+                f"{path} has no sheet {title!r}, only {quoted(book.sheetnames)}. Correct the name."
+            )
     tops = {sheet: list(islice(_rows(sheet, path), limits.MAX_TITLE_ROWS + 1)) for sheet in sheets}
     headers = {sheet: find_header(top, required) for sheet, top in tops.items() if top}
     # A sheet of notes lacks the required names, or has one column.
     faults = {sheet: (len(absent(required, names)), len(names) == 1) for sheet, (_, names) in headers.items()}
     tables = [sheet for sheet in faults if faults[sheet] == min(faults.values())]
     if len(tables) > 1 and not faults[tables[0]][0]:
-        raise UserError(f"{path} has several sheets ({quoted(s.title for s in tables)}). Hide all but one.")
+        raise UserError(
+            f"{path} has several sheets ({quoted(s.title for s in tables)}). Hide all but one. "
+            "A task's record can name its `sheet`."
+        )
     for sheet in tables:
         start, names = headers[sheet]
         rows = ((number, cells + [""] * len(names)) for number, cells in _rows(sheet, path) if number > start)
-        yield from table_records(rows, names, path, "row", required)
+        yield from table_records(rows, names, path, f"sheet {title}, row" if title else "row", required)
 
 
 def _rows(sheet: Any, path: Path) -> Iterator[Cells]:

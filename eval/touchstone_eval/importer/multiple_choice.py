@@ -1,11 +1,15 @@
 """Multiple-choice items, and the exam files that CFA, CPA and FinEval all publish in one form."""
 
+import ast
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from touchstone_core.reading import Record, read_records
+from touchstone_core.reading import Record, as_text, read_records
+from touchstone_core.reading.record import AS_WRITTEN
 from touchstone_eval.importer.origin import Draft
 
 _OPTION_LINE = re.compile(r"^([A-Z])[.:：、．)] ?(.*)$", re.MULTILINE)
@@ -34,6 +38,22 @@ def options_in(text: str) -> dict[str, str]:
         if letter == chr(ord("A") + len(options)):
             options[letter] = option.strip()
     return options if len(options) > 1 else {}
+
+
+def listed_options(row: Record, column: str) -> list[str]:
+    """The list in a column. A spreadsheet's cell holds it as JSON or as pandas writes it."""
+    # A float has forgotten whether it was written 5.0 or 5.00.
+    options = (replace(row, fields=AS_WRITTEN.decode(row.json_source)) if row.json_source else row).get(
+        column
+    )
+    for parse in (AS_WRITTEN.decode, ast.literal_eval):
+        if isinstance(options, str):
+            with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+                options = parse(options.strip())
+    # NumPy writes no commas, which Python reads as a list of one text.
+    if not isinstance(options, list) or not 2 <= len(options) <= 26 or {list, dict} & {*map(type, options)}:
+        raise row.error(f"""'{column}' is not a list of 2 to 26 options. Write it as ["up", "down"].""")
+    return ["" if option is None else as_text(option).strip() for option in options]
 
 
 def exam_draft(record: Record, prefix: str = "") -> Draft:

@@ -1,7 +1,7 @@
 """A user's own task: a YAML record that names its files and their columns."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from string import ascii_uppercase
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -13,9 +13,10 @@ from touchstone_core.formats.rows import Split
 from touchstone_core.reading import Record, as_text, read_records, read_yaml
 from touchstone_core.settings import Settings
 from touchstone_eval.benchmarks import RESERVED
-from touchstone_eval.importer.multiple_choice import choice_input
+from touchstone_eval.importer.multiple_choice import choice_input, listed_options
 from touchstone_eval.importer.origin import Draft, Origin
 from touchstone_eval.kinds import KINDS
+from touchstone_eval.kinds.label import label_named
 from touchstone_eval.task import SCORING_KEYS, Task, kind_named
 
 _SHARED_KEYS = {
@@ -57,12 +58,20 @@ class Columns(Settings):
     """Rows with the same value are not independent, such as the questions on one document."""
     instruction: str | None = None
     """Each row's own instruction."""
-    options: list[str] = []
-    """A multiple-choice question's options, in the order A, B, C and so on."""
+    options: str | list[str] = []
+    """The columns of a question's options, from A on, or one column that lists them."""
     explanation: str | None = None
     """Worked reasoning, shown in shots under chain of thought."""
     program: str | None = None
     """A Python program that computes the answer, which `distil` can teach."""
+
+    @property
+    def option_columns(self) -> list[str]:
+        return [self.options] if isinstance(self.options, str) else self.options
+
+    @property
+    def option_list(self) -> str | None:
+        return self.option_columns[0] if len(self.option_columns) == 1 else None
 
 
 class TaskRecord(Settings):
@@ -79,6 +88,10 @@ class TaskRecord(Settings):
     rubric: Any = None
     instruction: str = ""
     files: Files
+    sheet: str | dict[Split, str] = {}
+    """The sheet of the XLSX files, or one for each split."""
+    option_answers: Literal["text", "index0", "index1"] | None = None
+    """For answers that are no letters: an option's text, or its place from 0 or 1."""
     columns: Columns = Columns()
 
 
@@ -94,16 +107,31 @@ class OwnTask:
         values = {"title": record.id, **record.model_dump(include=_SHARED_KEYS, exclude_none=True)}
         kind = kind_named(record.kind, str(path))
         if kind.has_options:
-            values.setdefault("labels", list(ascii_uppercase[: len(record.columns.options) or 4]))
+            columns = 0 if record.columns.option_list else len(record.columns.option_columns)
+            values.setdefault("labels", list(ascii_uppercase[: columns or 4]))
         values.setdefault("max_new_tokens", kind.max_new_tokens)
         task = Task.checked(values, str(path))
         if "/" in task.id or task.id.casefold() in RESERVED:
             raise UserError(f"{path}: the id '{task.id}' is built in or has a '/'. Choose another.")
         if not record.instruction.strip() and not record.columns.instruction:
             raise UserError(f"{path}: give an 'instruction', or name its column as 'columns.instruction'.")
-        if len(record.columns.options) > len(task.labels):
+        if len(record.columns.option_columns) > len(task.labels):
             raise UserError(f"{path}: 'columns.options' needs kind 'option' and a label for each column.")
+        if record.option_answers and not record.columns.options:
+            raise UserError(f"{path}: 'option_answers' needs 'columns.options'.")
+        for split in record.sheet if isinstance(record.sheet, dict) else ():
+            if not getattr(record.files, split, None):
+                raise UserError(f"{path}: 'sheet.{split}' is set, so name its workbook as 'files.{split}'.")
         return cls(path, task, record)
+
+    def with_all_letters(self) -> "OwnTask":
+        """Where a column lists the options, only the rows say how many labels there are."""
+        if not (column := self.record.columns.option_list) or self.record.labels:
+            return self
+        rows = (row for split, path in self.files.items() for row in self._rows(split, path))
+        most = max((len(listed_options(row, column)) for row in rows), default=2)
+        values = self.task.model_dump() | {"labels": list(ascii_uppercase[:most])}
+        return replace(self, task=Task.checked(values, str(self.path)))
 
     @property
     def files(self) -> dict[Split, Path]:
@@ -135,20 +163,26 @@ class OwnTask:
         return [
             *self._inputs,
             *([] if self.task.needs_no_reference else [columns.output]),
-            *filter(None, [columns.id, columns.group, columns.instruction]),
+            *filter(None, [columns.id, columns.group, columns.instruction, columns.option_list]),
         ]
+
+    def _rows(self, split: Split, path: Path) -> Iterator[Record]:
+        sheet = self.record.sheet
+        return read_records(
+            path, self._required(), sheet=sheet if isinstance(sheet, str) else sheet.get(split)
+        )
 
     def _drafts(self, split: Split, path: Path) -> Iterator[Draft]:
         """One row may lack an option or an explanation. When all do, the name is a mistake."""
         columns = self.record.columns
-        unseen = dict.fromkeys(columns.options, "options")
+        unseen = dict.fromkeys(columns.option_columns, "options")
         # Only shots show an explanation.
         if columns.explanation and split == ("train" if self.record.files.train else "eval"):
             unseen[columns.explanation] = "explanation"
         if columns.program and split == "train":
             unseen[columns.program] = "program"
         row = None
-        for position, row in enumerate(read_records(path, self._required())):
+        for position, row in enumerate(self._rows(split, path)):
             unseen = {name: key for name, key in unseen.items() if name not in row}
             yield self._draft(position, row)
         for name, key in unseen.items() if row is not None else ():
@@ -160,6 +194,36 @@ class OwnTask:
         if separator and isinstance(answer, list) and all(isinstance(item, str | int) for item in answer):
             return separator.join(map(as_text, answer))
         return row.text(self.record.columns.output, "").strip()
+
+    def _options(self, row: Record) -> dict[str, str]:
+        columns, labels = self.record.columns, self.task.labels
+        if column := columns.option_list:
+            texts = listed_options(row, column)
+        else:
+            texts = [row.text(name, "").strip() for name in columns.option_columns]
+        if len(texts) > len(labels):
+            raise row.error(
+                f"it has {len(texts)} options and the task {len(labels)} labels. Add to 'labels'."
+            )
+        return dict(zip(labels, texts, strict=False))
+
+    def _letter(self, row: Record, answer: str, options: dict[str, str]) -> str:
+        """A number could be an option's text or its place, from 0 or from 1, so the record must say which."""
+        form = self.record.option_answers
+        if not answer or (not form and label_named(self.task, answer)):
+            return answer
+        if not form and answer.removesuffix(".0").isdecimal():
+            raise row.error(
+                f"the answer is the number {answer[:20]}. Set 'option_answers' to index0, index1 or text."
+            )
+        if form in ("index0", "index1"):
+            places = enumerate(options, int(form[-1]))
+            named = [letter for place, letter in places if answer in (f"{place}", f"{place}.0")]
+        else:
+            named = [letter for letter, text in options.items() if text == answer]
+        if form and len(named) != 1:
+            raise row.error(f"as {form}, the answer {answer[:60]!r} names {len(named)} options. Correct it.")
+        return named[0] if len(named) == 1 else answer
 
     def _draft(self, position: int, row: Record) -> Draft:
         columns = self.record.columns
@@ -173,8 +237,10 @@ class OwnTask:
             if cell(name)
         )
         meta: dict[str, Any] = {}
+        answer = self._answer(row)
         if columns.options and text:
-            options = dict(zip(self.task.labels, map(cell, columns.options), strict=False))
+            options = self._options(row)
+            answer = self._letter(row, answer, options)
             text, meta["options"] = choice_input(text, options)
         if explanation := cell(columns.explanation):
             meta["explanation"] = explanation
@@ -184,7 +250,7 @@ class OwnTask:
             raise row.error(f"'{columns.id}' is empty. Give every row an id.")
         instruction = cell(columns.instruction) or self.record.instruction
         key, group = cell(columns.id) or position, cell(columns.group) or None
-        return Draft(key, text, self._answer(row), row.where, instruction, group, meta)
+        return Draft(key, text, answer, row.where, instruction, group, meta)
 
 
 def records_in(raw: Path) -> list[Path]:

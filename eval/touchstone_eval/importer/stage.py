@@ -93,9 +93,9 @@ def available_tasks(
     return [id for id, found in candidates.items() if any(origin.split == "eval" for origin in found.find())]
 
 
-def own_tasks_in(raw: Path, records: Sequence[Path]) -> list[OwnTask]:
+def own_tasks_in(raw: Path | None, records: Sequence[Path]) -> list[OwnTask]:
     """The user's tasks: the records in RAW, and those of `records` that exist."""
-    return [OwnTask.load(path) for path in (*records_in(raw), *records) if path.is_file()]
+    return [OwnTask.load(path) for path in (*(records_in(raw) if raw else ()), *records) if path.is_file()]
 
 
 def own_task_files(record: Path) -> list[Path]:
@@ -114,7 +114,7 @@ def _candidates(
         records = [*records_in(raw), *records]
     defined_in: dict[str, Path] = {}
     for path in {path.resolve(): path for path in records}.values():
-        own = OwnTask.load(path)
+        own = OwnTask.load(path).with_all_letters()
         if (other := defined_in.setdefault(own.task.id.casefold(), path)) != path:
             raise UserError(f"{path} and {other} both define the task '{own.task.id}'. Rename one.")
         candidates[own.task.id] = _Candidate(own.task, path.parent, own.origins)

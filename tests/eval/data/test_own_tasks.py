@@ -87,6 +87,72 @@ def test_options_that_look_like_their_numbers_stay_whole(raw, data, put):
     assert load_rows(data, "tickets", "eval")[0].input == "Rate?\n1. 1.5\n2. 2.5"
 
 
+def test_each_split_may_be_a_sheet_of_one_workbook(raw, data, put):
+    from openpyxl import Workbook
+
+    book = Workbook()
+    for title, rows in {"2024": [["a", "No"], ["b", "No"]], "Test ": [["c", "NA"]]}.items():
+        sheet = book.create_sheet(title)
+        for row in [TABLE[0], *rows]:
+            sheet.append(row)
+    files = dict.fromkeys(["eval", "validation"], "book.xlsx")
+    book.save(record(put, files=files, sheet={"eval": "test", "validation": 2024}).with_name("book.xlsx"))
+    import_data(raw, data)
+    assert [[row.input for row in load_rows(data, "tickets", split)] for split in files] == [
+        ["c"],
+        ["a", "b"],
+    ]
+    put("tickets/rows.csv", ROWS)
+    for changes, message in [
+        ({"files": files}, "can name its `sheet`"),
+        ({"files": files, "sheet": "Tests"}, "no sheet 'Tests', only 'Sheet', '2024', 'Test '"),
+        ({"files": files, "sheet": {"train": "2024"}}, "'files.train'"),
+        ({"sheet": "Test"}, "not an XLSX file"),
+    ]:
+        record(put, **changes)
+        with pytest.raises(UserError, match=message):
+            import_data(raw, data)
+
+
+def import_options(raw, data, put, name, content, **changes):
+    put(f"tickets/{name}", content)
+    columns = {"input": "q", "output": "a", "options": "choices"}
+    record(put, kind="option", labels=None, files={"eval": name}, columns=columns, **changes)
+    import_data(raw, data)
+    return load_rows(data, "tickets", "eval")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "form"),
+    [
+        ("a.jsonl", '{"q": "Q?", "choices": [2, 1.50, "it\'s", 4, 5], "a": "B"}', None),
+        ("a.jsonl", '{"q": "Q?", "choices": [2, 1.50, "it\'s", 4, 5], "a": 1.50}', None),
+        ("a.jsonl", '{"q": "Q?", "choices": [2, 1.50, "it\'s", 4, 5], "a": 1}', "index0"),
+        ("a.csv", 'q,a,choices\nQ?,2,"[2, 1.50, ""it\'s"", 4, 5]"', "index1"),
+        ("a.csv", """q,a,choices\nQ?,1.50,"['2', '1.50', ""it's"", '4', '5']"\n""", "text"),
+    ],
+)
+def test_a_column_may_list_the_options(raw, data, put, name, content, form):
+    (row,) = import_options(raw, data, put, name, content, option_answers=form)
+    assert (row.input, row.output) == ("Q?\nA. 2\nB. 1.50\nC. it's\nD. 4\nE. 5", "B")
+    assert list(get_task("tickets", data).labels) == list("ABCDE")
+
+
+@pytest.mark.parametrize(
+    ("cells", "form", "message"),
+    [
+        ('2,"[2, 1]"', None, "Set 'option_answers'"),
+        ('2,"[2, 1]"', "index0", "names 0 options"),
+        ('2,"[2, 2]"', "text", "names 2 options"),
+        ("A,['up' 'down']", None, "not a list of 2 to 26"),
+        ("A,up or down", None, "not a list of 2 to 26"),
+    ],
+)
+def test_options_and_answers_that_could_be_misread_are_refused(raw, data, put, cells, form, message):
+    with pytest.raises(UserError, match=f"line 2: .*{message}"):
+        import_options(raw, data, put, "a.csv", f"q,a,choices\nQ?,{cells}\n", option_answers=form)
+
+
 def test_a_blank_answer_is_counted_and_marks_the_task(raw, data, put):
     record(put)
     put("tickets/rows.csv", ROWS + "b,\n")
