@@ -5,20 +5,22 @@ name: my-model
 cluster: cluster.yaml        # used by `touchstone submit`; `touchstone run` trains on this machine
 
 data:
-  # Your own tasks. For the benchmark too, run `touchstone data fetch --out tasks`.
-  raw: tasks
+  own_tasks: [tasks/tickets.yaml]  # tuned on and scored, and kept out of the corpus
+  added_tasks: []            # tasks that you think of later, which need no new pretraining
+  # For the benchmark too, name the folder that `touchstone data fetch` fills. Then list what to use in
+  # mix.tasks and eval.tasks, as in [touchstone, tickets].
+  raw: null
 
 corpus:
   # Folders of your documents. One with `general` in its name holds text that is not about finance.
   paths: [text]
 blend:
-  token_budget: 100000000
+  token_budget: null         # one pass over your text
   general_share: null        # such as 0.2, once you have general text
 # pretrain: null             # without text of your own, leave pretraining out, and eval.perplexity with it
 
 mix:
-  tasks: [tickets]           # whose train rows are tuned on; suites such as touchstone work too
   general: []                # files of Alpaca, ShareGPT or `messages` rows
 
 eval:
-  tasks: [tickets]
+  general: null              # with data.raw, {rows: 1000} shows what the model forgets

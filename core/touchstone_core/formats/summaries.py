@@ -50,6 +50,8 @@ class RunSummary(Stored):
     # The name in `models` of the model that the run ends with, and its folder, once it exists.
     final: str | None
     final_model: str | None
+    # Whether that model was tuned to follow instructions. Release 0.1.0 did not say.
+    chat_tuned: bool | None = None
     data_card: str | None
     manifests: dict[str, Manifest]
     # The average or task that picks each stage's best checkpoint.

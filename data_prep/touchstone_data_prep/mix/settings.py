@@ -83,7 +83,7 @@ class MixSettings(Settings):
     """The rows that tuning trains on. A source is a benchmark task or an entry of `general`."""
 
     tasks: list[str] | None = None
-    """Tasks and suites whose train splits go in. null takes the built-in ones, and none of your own."""
+    """Tasks and suites whose train splits go in. null takes the built-in and the added ones."""
     general: list[GeneralSource] = []
     """General instructions: files, folders or datasets on the hub."""
     languages: list[Language] = Field(default=["en", "zh"], min_length=1)

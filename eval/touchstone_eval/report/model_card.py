@@ -3,13 +3,17 @@
 import re
 from collections.abc import Sequence
 from pathlib import PurePath
+from typing import Any, get_args
 
 import yaml
 
-from touchstone_core.formats.corpus import ORIGIN_COLUMNS, ORIGINS, Provenance
+from touchstone_core.formats.corpus import ORIGIN_COLUMNS, Provenance
+from touchstone_core.formats.lineage import TrainingData
+from touchstone_core.formats.rows import Language
 from touchstone_core.models import looks_like_path
 from touchstone_core.progress import warn
 from touchstone_core.store.atomic import write_text
+from touchstone_eval.benchmarks import DATASETS, OWN, TASKS
 from touchstone_eval.report.blocks import Finding
 from touchstone_eval.report.contrasts import Contrast
 from touchstone_eval.report.ranking import rankings
@@ -27,6 +31,17 @@ _LIMITS = (
     "facts and figures, and its output is not financial advice. The licences of the base model and of the "
     "training data apply to it; many financial datasets forbid commercial use."
 )
+_SERVING = """{kind} Below, `MODEL` is this folder, or its name on the hub.
+
+```python
+from transformers import pipeline
+
+generate = pipeline("text-generation", "MODEL")
+prompt = {prompt}
+print(generate(prompt, max_new_tokens=64, do_sample=False, return_full_text=False)[0]["generated_text"])
+```
+
+`vllm serve MODEL` gives it an OpenAI-compatible API, at `/v1/{route}`."""
 
 
 def write_model_card(run: ReportedRun, contrasts: Sequence[Contrast], *, overwrite: bool) -> None:
@@ -45,24 +60,38 @@ def write_model_card(run: ReportedRun, contrasts: Sequence[Contrast], *, overwri
 
 
 def model_card_text(run: ReportedRun, contrasts: Sequence[Contrast]) -> str:
-    base = dotted(run.summary.config).get("model.base", "")
-    header: dict[str, object] = {"pipeline_tag": "text-generation", "tags": ["finance", "touchstone-gpt"]}
-    if _HUB_NAME.fullmatch(base) and not looks_like_path(base):
-        header["base_model"] = base
-    else:
-        # A card gets published, and a local path means nothing to its readers.
-        base = PurePath(base).name or "a base model"
-    counts = (manifest.counts for manifest in run.summary.manifests.values())
-    origins = [Provenance(**origin) for each in counts for origin in each.get(ORIGINS, [])]
-    if datasets := sorted({origin.dataset for origin in origins if origin.dataset}):
-        header["datasets"] = datasets
+    config, manifests = dotted(run.summary.config), run.summary.manifests.values()
+    # A run that goes on from another says so in its first manifest.
+    earlier = next((each.counts for each in manifests if "continues" in each.counts), {})
+    base = earlier.get("first_base", config.get("model.base", ""))
+    on_hub = bool(_HUB_NAME.fullmatch(base)) and not looks_like_path(base)
+    # A card gets published, and a local path means nothing to its readers.
+    start = base if on_hub else PurePath(base).name or "a base model"
+    through = f", by way of {earlier['continues']}," if earlier else ""
+    data = TrainingData.of(manifests)
+    origins = [*data.origins, *_task_origins(run, data)]
+    header = {
+        "library_name": "transformers",
+        "pipeline_tag": "text-generation",
+        "tags": ["finance", "touchstone-gpt"],
+        "base_model": base if on_hub else None,
+        "language": _languages(run, data),
+        # The hub has one licence a model. The terms of all its sources apply to this one.
+        "license": "other",
+        "data_licenses": {origin.source: origin.licence for origin in origins},
+        "datasets": sorted({origin.dataset for origin in data.origins if origin.dataset}),
+        "model-index": _model_index(run),
+    }
+    header = {key: value for key, value in header.items() if value}
     licences = Table(
         "licences", "Licences", columns(*ORIGIN_COLUMNS), [TableLine([*o.cells()]) for o in origins]
     )
     parts = [
-        f"---\n{yaml.safe_dump(header, allow_unicode=True)}---",
+        f"---\n{yaml.safe_dump(header, allow_unicode=True, sort_keys=False)}---",
         f"# {markdown_text(run.summary.name)}",
-        markdown_text(f"Trained from {base} with touchstone-gpt. {run_status(run)}"),
+        markdown_text(f"Trained from {start}{through} with touchstone-gpt. {run_status(run)}"),
+        "## Serving",
+        _serving(run),
         "## Scores",
         *(_scores(run, run.final, contrasts) if run.final else ["This model has not been scored."]),
         "## Training",
@@ -76,6 +105,55 @@ def model_card_text(run: ReportedRun, contrasts: Sequence[Contrast]) -> str:
         "\n".join(f"- {markdown_text(f'{name}: {value}')}" for name, value in _provenance(run).items()),
     ]
     return "\n\n".join(part.strip() for part in parts if part) + "\n"
+
+
+def _serving(run: ReportedRun) -> str:
+    if run.summary.chat_tuned or (run.summary.chat_tuned is None and "sft" in run.summary.curves):
+        kind = "The tokenizer holds the chat template that the model was tuned with."
+        prompt = '[{"role": "user", "content": "What is a bond\'s coupon?"}]'
+        return _SERVING.format(kind=kind, prompt=prompt, route="chat/completions")
+    kind = "This run did not tune the model to follow instructions, so give it text to continue."
+    return _SERVING.format(kind=kind, prompt='"A bond\'s coupon is"', route="completions")
+
+
+def _task_origins(run: ReportedRun, data: TrainingData) -> list[Provenance]:
+    """Of the built-in tasks that it was trained on. A task of the user's may have a later one's name."""
+    scored = run.final.results.tasks if run.final else {}
+    ids = data.sources.keys() - {id for id, task in scored.items() if task.benchmark == OWN.name}
+    return [
+        Provenance(source=id, dataset=source.credit, revision=None, licence=source.licence)
+        for id, dataset in DATASETS.items()
+        if id in ids and (source := dataset.source)
+    ]
+
+
+def _languages(run: ReportedRun, data: TrainingData) -> list[str]:
+    """Those of its corpus and of the tasks that it was tuned on, or else of those that it was scored on."""
+    scored = {id: task.language for id, task in run.final.results.tasks.items()} if run.final else {}
+    known = {id: task.language for id, task in TASKS.items()} | scored
+    shares = (run.summary.config.get("blend") or {}).get("language_shares") or {}
+    read = {each.language for each in run.card.sources if shares.get(each.language) != 0} if run.card else ()
+    trained = {*read, *(known[id] for id in data.sources if id in known)}
+    return sorted(trained & {*get_args(Language)} or {*scored.values()})
+
+
+def _model_index(run: ReportedRun) -> list[dict[str, Any]]:
+    """The hub shows a score without the card's notes, so its name carries the marks."""
+    results = [
+        {
+            "task": {"type": "text-generation"},
+            "dataset": {"type": id, "name": task.title, "split": task.split},
+            "metrics": [
+                {
+                    "type": task.headline,
+                    "value": round(task.value, 4),
+                    "name": f"{task.headline} ({'; '.join(['strict', *task.marks])})",
+                }
+            ],
+        }
+        for id, task in (run.final.results.tasks.items() if run.final else ())
+    ]
+    return [{"name": run.summary.name, "results": results}] if results else []
 
 
 def _scores(run: ReportedRun, final: ScoredModel, contrasts: Sequence[Contrast]) -> list[str]:

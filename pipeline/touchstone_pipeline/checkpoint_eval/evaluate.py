@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from touchstone_core.errors import TouchstoneError, UserError, did_you_mean
-from touchstone_core.formats.rows import Split
+from touchstone_core.formats.rows import Split, imported_tasks
 from touchstone_core.store.locking import exclusive
 from touchstone_core.store.manifest import write_manifest
 from touchstone_eval.runner.evaluation import evaluate_splits
@@ -12,6 +12,8 @@ from touchstone_pipeline.checkpoint_eval.models import RunModel, all_models
 from touchstone_pipeline.checkpoint_eval.retention import settle_holds
 from touchstone_pipeline.run.folder import Run
 from touchstone_pipeline.run.graph import BASE
+from touchstone_pipeline.run.lineage import inherited, leaked_ids
+from touchstone_pipeline.stages.added_tasks import added_ids
 from touchstone_pipeline.stages.registry import TRAINING_STAGES
 
 
@@ -60,7 +62,8 @@ def _model(model: RunModel) -> Path:
 
 def _leaks(model: RunModel) -> dict[str, list[str]] | None:
     """The evaluation rows that any of its training has seen."""
-    seen: dict[str, list[str]] = {}
+    lineage = inherited(model.run)
+    seen = leaked_ids(lineage, model.run.data) if lineage else {}
     for stage in model.run.recipe.training_through(model.stage):
         for task, ids in stage.leaks(model.run).items():
             seen[task] = list(dict.fromkeys([*seen.get(task, []), *ids]))
@@ -70,6 +73,8 @@ def _leaks(model: RunModel) -> dict[str, list[str]] | None:
 def _settings(model: RunModel) -> EvalSettings:
     run = model.run
     settings = run.recipe.evaluation(tuned=run.recipe.is_tuned(model.stage))
+    named = imported_tasks(run.data) if run.recipe.scores_own_tasks(settings) else settings.tasks
+    settings = settings.model_copy(update={"tasks": list(dict.fromkeys([*named, *added_ids(run)]))})
     if not settings.perplexity or settings.perplexity.texts:
         return settings
     texts = [

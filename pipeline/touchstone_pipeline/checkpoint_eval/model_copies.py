@@ -22,10 +22,15 @@ def copy_model(source: Path, out: Path, tokenizer: Path | None = None) -> None:
     files = [*model_files(source), *(model_files(tokenizer, TOKENIZER_FILES) if tokenizer else [])]
     with atomic_folder(out) as scratch:
         for name, file in {file.name: file for file in files}.items():
-            try:
-                os.link(file.resolve(), scratch / name)
-            except OSError:
-                shutil.copyfile(file, scratch / name)
+            link_or_copy(file, scratch / name)
+
+
+def link_or_copy(file: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(file.resolve(), target)
+    except OSError:
+        shutil.copyfile(file, target)
 
 
 def portable_copy(model: Path, out: Path) -> None:

@@ -13,7 +13,7 @@ from touchstone_pipeline.commands._shared import EXISTING_FOLDER
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _OPTIONS = (
-    click.option("--model", required=True, help="A folder, hub name or LoRA adapter, or a name at an API."),
+    click.option("--model", required=True, help="A folder, checkpoint or hub name, or a name at an API."),
     click.option("--data", required=True, type=EXISTING_FOLDER, help="The folder that `data import` wrote."),
     click.option("--split", type=click.Choice(["eval", "validation", "unanswered"]), default="eval"),
     click.option("--backend", type=click.Choice(list(BACKENDS)), help="[default: transformers]"),

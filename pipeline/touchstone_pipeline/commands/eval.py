@@ -41,7 +41,7 @@ def command(
     Replies are stored as they arrive. After an interruption, the same command asks only what is missing.
     """
     import sys
-    from contextlib import redirect_stdout
+    from contextlib import nullcontext, redirect_stdout
 
     from touchstone_eval.settings import EvalSettings
 
@@ -56,11 +56,30 @@ def command(
     # Libraries that transformers finds installed, DeepSpeed among them, print when imported.
     with redirect_stdout(sys.stderr):
         from touchstone_eval.runner.evaluation import evaluate_splits
+        from touchstone_pipeline.checkpoint_eval.saved_model import evaluable
 
-        results = evaluate_splits(model, settings, data=data, outs={split: out}, name=name)[split]
+        settings.check(data)
+        leaked = _leaked_rows(Path(model).expanduser(), settings.tasks, data)
+        with evaluable(model, out) if settings.runs_on.local else nullcontext(model) as loadable:
+            results = evaluate_splits(
+                loadable, settings, data=data, outs={split: out}, leaked=leaked, name=name
+            )[split]
     if as_json:
         print_json(results.document())
     else:
         from touchstone_pipeline.commands._results_table import print_results
 
         print_results(results)
+
+
+def _leaked_rows(model: Path, names: list[str], data: Path) -> dict[str, list[str]] | None:
+    """For a model in a run's folder, the rows that the run knows it to have seen."""
+    from touchstone_core.formats.rows import imported_tasks
+    from touchstone_eval.benchmarks import resolve_tasks
+    from touchstone_pipeline.run.lineage import leaked_ids, trace, warn_of_unchecked
+
+    if not names or not model.is_dir() or not (lineage := trace(model)):
+        return None
+    asked = {task.id for task in resolve_tasks(names, data)}
+    warn_of_unchecked(lineage, [id for id in imported_tasks(data) if id in asked], data)
+    return leaked_ids(lineage, data)

@@ -8,7 +8,7 @@ from touchstone_pipeline.commands._shared import PATH
 @click.command()
 @click.argument("folder", metavar="DIR", type=PATH)
 def command(folder: Path) -> None:
-    """Write a recipe, a cluster profile and an example task to start from."""
+    """Write a recipe, a trial of it, a cluster profile and an example task to start from."""
     import shlex
 
     from touchstone_core.errors import UserError
@@ -24,4 +24,4 @@ def command(folder: Path) -> None:
         write_text(path, file.read_text(encoding="utf-8"))
         click.echo(path)
     click.echo(f"Next: cd {shlex.quote(str(folder))}, put your documents in text/, and run")
-    click.echo("  touchstone plan recipe.yaml")
+    click.echo("  touchstone run trial.yaml")

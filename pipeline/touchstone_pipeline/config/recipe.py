@@ -29,7 +29,7 @@ _TEMPLATE_KEYS = ("template", "template_date")
 
 class BaseModelSettings(Settings):
     base: str = Field(min_length=1)
-    """A hub name or folder, or `tiny`, a small random model. Pretraining takes Qwen2, Qwen3 and Llama."""
+    """A hub name, a folder, any checkpoint of an earlier run, or `tiny`, a small random model."""
     template: str | None = None
     """The chat template for tuning and evaluation, by name. By default, the tokenizer's own."""
     template_date: Day | None = None
@@ -152,6 +152,10 @@ class Recipe(_WithStages):
             # Choosing a label by its likelihood draws nothing and leaves no room to think.
             values = {key: value for key, value in values.items() if key not in _DECODING_KEYS}
         return EvalSettings.checked(merged(values, self.hooks.untuned), "hooks.untuned")
+
+    def scores_own_tasks(self, settings: EvalSettings) -> bool:
+        """Without benchmark data, the user's tasks stand in for the default ones."""
+        return not self.data.raw and settings.tasks == EvalSettings().tasks
 
     @property
     def stage_types(self) -> list[StageType]:

@@ -27,7 +27,13 @@ _CURES = {
 
 
 def distil(
-    settings: DistilSettings, tasks: Sequence[Lessons], *, raw: Path, data: Path, store: Path, out: Path
+    settings: DistilSettings,
+    tasks: Sequence[Lessons],
+    *,
+    raw: Path | None,
+    data: Path,
+    store: Path,
+    out: Path,
 ) -> dict[str, Any]:
     """Replies are kept in `store`. All in `out` can be made again from them at no cost."""
     folders = {}
@@ -75,6 +81,7 @@ def distil(
     usages = [usage for card in cards.values() for usage in card.teacher.values()]
     return {
         "examples": len(examples),
+        "sources": {each.task.id: len(each.examples) for each in tasks},
         "rows": dict(sum((Counter(card.rows) for card in cards.values()), Counter())),
         "sources": {task: card.examples for task, card in cards.items() if card.examples},
         "teacher": settings.teacher.model if settings.teacher and usages else None,

@@ -50,11 +50,12 @@ class Lessons:
         known = {verdict.reply.id for verdict in mark_replies(student.answered) if verdict.right}
         self._settle(lambda row: "the student gets it right" if row.id in known else None)
 
-    def take_gold(self, raw: Path) -> None:
+    def take_gold(self, raw: Path | None) -> None:
         if not self._settings.wants_program(self.task):
             return
         dataset = dataset_of(self.task)
-        published = {_bare(text): program for text, program in dataset.gold_programs(dataset, raw)}
+        programs = dataset.gold_programs(dataset, raw) if raw else ()
+        published = {_bare(text): program for text, program in programs}
         replies = [
             Reply(
                 id=row.id,

@@ -14,10 +14,11 @@ from touchstone_core.store.fingerprint import FileDigests
 from touchstone_core.store.manifest import MANIFEST_FILE
 from touchstone_core.store.stored import Stored
 from touchstone_core.training.log import planned_steps
+from touchstone_pipeline.checkpoint_eval.saved_model import saved_model
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.run.graph import Stage
-from touchstone_pipeline.stages.base_model import BaseSource
-from touchstone_pipeline.stages.record import BASE_MODEL, BENCHMARK_DATA
+from touchstone_pipeline.stages.base_model import UNCONVERTED, BaseSource
+from touchstone_pipeline.stages.record import ADDED_TASKS, BASE_MODEL, BENCHMARK_DATA
 from touchstone_pipeline.stages.registry import STAGE_TYPES
 
 RUN_FILE = "run.json"
@@ -74,8 +75,8 @@ class Run:
 
     @property
     def data(self) -> Path:
-        """The imported benchmark data."""
-        return self.path(BENCHMARK_DATA)
+        """The imported tasks, the added ones among them."""
+        return self.path(ADDED_TASKS if ADDED_TASKS in self.stages else BENCHMARK_DATA)
 
     def finished(self, stage: str) -> bool:
         return (self.path(stage) / MANIFEST_FILE).is_file()
@@ -99,6 +100,12 @@ class Run:
         if model_fingerprint(source.folder, self.digests()) != source.weights:
             raise _changed(source.folder)
         return source.folder
+
+    def base_tokenizer(self) -> Path:
+        """Can be read before the stage has converted a checkpoint."""
+        if (unconverted := self.path(BASE_MODEL) / UNCONVERTED).is_dir():
+            return saved_model(unconverted).tokenizer_folder
+        return self.base_model()
 
     def model_before(self, stage: str) -> Path:
         """The model that a stage starts from."""

@@ -1,6 +1,7 @@
 """The stage graph. A stage's key digests all that decides its result, the keys of earlier stages included."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from touchstone_core.store.fingerprint import fingerprint
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.packaged import LATEST_EDITION
 from touchstone_pipeline.stages.base_model import BaseSource
-from touchstone_pipeline.stages.record import BASE_MODEL, BENCHMARK_DATA, Inputs, Upstream
+from touchstone_pipeline.stages.record import ADDED_TASKS, BASE_MODEL, BENCHMARK_DATA, Inputs, Upstream
 
 # What evaluations call the base model, where a checkpoint has its training stage's name.
 BASE = "base"
@@ -74,6 +75,8 @@ def build_graph(
                 yield Stage(name=name, key=key, needs=needs, inputs=revised, files=files, unread=unread)
 
     def add(name: str, revision: int, settings: Settings | None, declared: Inputs) -> None:
+        if ADDED_TASKS in stages and BENCHMARK_DATA in declared.after:
+            declared = replace(declared, after=[*declared.after, ADDED_TASKS])
         stages[name] = choose(list(candidates(name, revision, settings, declared)))
 
     model = BASE_MODEL
@@ -88,6 +91,8 @@ def build_graph(
         after = [BASE_MODEL if trained_in == BASE else trained_in, BENCHMARK_DATA]
         if asked.perplexity and not asked.perplexity.texts:
             after += [stage.name for stage in recipe.stage_types if stage.held_out_text]
+        trained = [stage.name for stage in recipe.training_through(trained_in)]
+        after += [stage.name for stage in recipe.stage_types if stage.marks_leaks and stage.serves in trained]
         validated = recipe.hooks.pick_best and trained_in != BASE
         # A run of the first edition knows its judge by name alone, and so keeps its evaluations.
         judge = asked.judge.folders if asked.judge and edition > 1 else []

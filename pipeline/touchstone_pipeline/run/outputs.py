@@ -17,6 +17,7 @@ from touchstone_pipeline.checkpoint_eval.models import all_models, last_model
 from touchstone_pipeline.checkpoint_eval.ranking import REPORTED, SPLITS, VALIDATION, rank
 from touchstone_pipeline.run.folder import Run
 from touchstone_pipeline.run.wandb_log import track_finished_work
+from touchstone_pipeline.stages.record import BENCHMARK_DATA
 from touchstone_pipeline.stages.registry import STAGE_TYPES, TRAINING_STAGES
 
 LINKED_STAGES = [name for name, stage in STAGE_TYPES.items() if stage.linked]
@@ -26,6 +27,7 @@ EARLIER_MODELS, COPIES = "earlier-models", "copies"
 def link_outputs(run: Run) -> None:
     """Point the plain names at today's stages, and remove the links that would show an earlier config's."""
     targets = {run.folder / name: run.path(name) for name in LINKED_STAGES if name in run.stages}
+    targets[run.folder / BENCHMARK_DATA] = run.data
     final_model = run.final_model()
     if final_model:
         targets[run.folder / "model"] = final_model
@@ -114,6 +116,7 @@ def summarise(run: Run) -> RunSummary:
         ],
         final=final.name if final else None,
         final_model=relative(run.final_model()),
+        chat_tuned=any(map(run.recipe.is_tuned, trained)),
         data_card=relative(cards[0]) if cards else None,
         manifests={name: manifest for name, manifest in manifests.items() if manifest},
         forgetting=forgetting(base, reported) if base else None,

@@ -24,8 +24,10 @@ def absent_inputs(recipe: Recipe) -> list[str]:
     paths = [(key, path) for key, path in recipe.input_paths() if not key.startswith(unused)]
     if looks_like_path(recipe.model.base):
         paths.append(("model.base", Path(recipe.model.base).expanduser()))
+    own_only = " For tasks of your own alone, set it to null." if recipe.data.own_tasks else ""
     return [
         f"{key} is {path}, which does not exist. Put the files there, or name another with --set {key}=PATH."
+        + own_only * (key == "data.raw")
         for key, path in paths
         if not path.exists()
     ]
@@ -38,8 +40,9 @@ def check_fit(recipe: Recipe, shape: ModelShape, world_sizes: dict[str, int]) ->
 
 
 def _named_tasks(recipe: Recipe) -> Iterator[tuple[str, str]]:
-    yield from (("eval.tasks", name) for name in recipe.eval.tasks)
-    yield from (("hooks.untuned.tasks", name) for name in recipe.evaluation(tuned=False).tasks)
+    for key, settings in {"eval": recipe.eval, "hooks.untuned": recipe.evaluation(tuned=False)}.items():
+        if not recipe.scores_own_tasks(settings):
+            yield from ((f"{key}.tasks", name) for name in settings.tasks)
     if recipe.eval.general:
         yield from ((_GENERAL_TASKS, name) for name in recipe.eval.general.tasks)
     for stage in recipe.stage_types:
@@ -49,10 +52,11 @@ def _named_tasks(recipe: Recipe) -> Iterator[tuple[str, str]]:
 def check_task_names(recipe: Recipe) -> None:
     """Where the data is absent, a name can only be judged if the user has no tasks of their own."""
     names = [name for _, name in _named_tasks(recipe)]
-    if not all(path.exists() for path in recipe.data.own_tasks):
+    records = [*recipe.data.own_tasks, *recipe.data.added_tasks]
+    if not all(path.exists() for path in records):
         return
-    raw = recipe.data.raw if recipe.data.raw.exists() else None
-    available = available_tasks(raw, recipe.data.own_tasks) if raw or recipe.data.own_tasks else []
+    raw = recipe.data.raw if recipe.data.raw and recipe.data.raw.exists() else None
+    available = available_tasks(raw, records)
     if unseen := [name for name in names if name not in available]:
         resolve_tasks(unseen)
 
@@ -63,7 +67,7 @@ def check_data(recipe: Recipe, home: Path, edition: int) -> None:
     for stage in recipe.stage_types:
         stage.check(recipe, home.resolve())
     known = datasets_of(edition)
-    available = available_tasks(recipe.data.raw, recipe.data.own_tasks, known)
+    available = available_tasks(recipe.data.raw, [*recipe.data.own_tasks, *recipe.data.added_tasks], known)
     seen: set[str] = set()
     for key, name in _named_tasks(recipe):
         if name not in seen:
@@ -82,11 +86,12 @@ def check_data(recipe: Recipe, home: Path, edition: int) -> None:
 def _check_judge_is_used(recipe: Recipe) -> None:
     """The kind of a user's own task is known only after import, when the evaluation warns."""
     ids = [id for name in recipe.eval.tasks for id in SUITES.get(name, [name])]
-    if recipe.eval.judge and all(id in TASKS and not TASKS[id].rubric for id in ids):
+    own = recipe.data.added_tasks or recipe.scores_own_tasks(recipe.eval)
+    if recipe.eval.judge and not own and all(id in TASKS and not TASKS[id].rubric for id in ids):
         recipe.eval.judge.warn_unused()
 
 
-def _check_available(key: str, name: str, available: list[str], raw: Path) -> None:
+def _check_available(key: str, name: str, available: list[str], raw: Path | None) -> None:
     if name in available:
         return
     if name not in TASKS and name not in SUITES:
@@ -96,8 +101,8 @@ def _check_available(key: str, name: str, available: list[str], raw: Path) -> No
     if len(absent) == len(SUITES.get(name, [name])):
         without = ", and --set eval.general=null does without" * (key == _GENERAL_TASKS)
         raise UserError(
-            f"{where} has no files in data.raw ({raw}). "
-            f"`touchstone data fetch --tasks {name} --out {raw}` gets them{without}. "
+            f"{where} has no files in data.raw ({raw or 'null'}). "
+            f"`touchstone data fetch --tasks {name} --out {raw or 'RAW'}` gets them{without}. "
             "If a run has begun on that folder, fetch into a copy: new data would train it again."
         )
     if absent:

@@ -12,6 +12,7 @@ from touchstone_pipeline.checkpoint_eval.ranking import SPLITS
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.run.folder import RUN_FILE, Run, RunRecord
 from touchstone_pipeline.run.graph import Digest, build_graph
+from touchstone_pipeline.run.kept_base import kept_source
 from touchstone_pipeline.run.outputs import LINKED_STAGES
 from touchstone_pipeline.run.restart_guard import check_replacement
 from touchstone_pipeline.run.upgrades import Versions
@@ -29,7 +30,7 @@ def resolve_run(
 ) -> Run:
     """Reads every input, and writes nothing. `queued` says that Slurm has jobs for the recorded stages."""
     versions = versions or Versions.of(home)
-    base = locate_base(recipe.model.base, digests, versions.edition)
+    base = kept_source(recipe, folder) or locate_base(recipe.model.base, digests, versions.edition)
     return _run(recipe, folder, home, base, digests.of_path, versions, queued)
 
 

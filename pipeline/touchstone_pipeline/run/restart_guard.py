@@ -8,6 +8,7 @@ from touchstone_core.settings import differing_keys
 from touchstone_core.training.checkpoints import complete_checkpoints
 from touchstone_core.training.log import read_log
 from touchstone_pipeline.run.folder import Run
+from touchstone_pipeline.stages.record import ADDED_TASKS
 from touchstone_pipeline.stages.registry import TRAINING_STAGES
 
 _COSTLY_SECONDS = 3600
@@ -52,7 +53,7 @@ def _changes(name: str, before: Run, run: Run) -> Iterator[tuple[str, bool]]:
     """What differs in a stage and in those behind it, and whether that is data."""
     new, old = run.stages[name], before.stages.get(name)
     if old is None:
-        yield name, False
+        yield "data.added_tasks" if name == ADDED_TASKS else name, False
         return
     if old.key == new.key:
         return
@@ -62,7 +63,7 @@ def _changes(name: str, before: Run, run: Run) -> Iterator[tuple[str, bool]]:
         for key in differing_keys(old.inputs["settings"], new.inputs["settings"]):
             yield f"{name}.{key}", {*old.files.values()} != {*new.files.values()}
     labels = {"template": "model.template", "template_date": "model.template_date", "weights": "model.base"}
-    for key, label in {"seed": "seed", **labels}.items():
+    for key, label in {"seed": "seed", "added_tasks": "data.added_tasks", **labels}.items():
         if old.inputs.get(key) != new.inputs.get(key):
             yield label, key == "weights"
     if old.revision != new.revision:

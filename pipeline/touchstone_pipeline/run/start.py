@@ -17,6 +17,7 @@ from touchstone_pipeline.executors.slurm import (
     refuse_active_jobs,
 )
 from touchstone_pipeline.run.folder import Run, load_digests
+from touchstone_pipeline.run.kept_base import keep_base, with_kept_base
 from touchstone_pipeline.run.plan import plan
 from touchstone_pipeline.run.preflight import check_data, check_fit, check_this_machine
 from touchstone_pipeline.run.resolve import check_folder, record_runs, resolve_run, sketch_run
@@ -37,8 +38,9 @@ def check_for_cluster(recipes: Recipes, *, dry_run: bool) -> None:
     if len({profile_of(recipe).model_dump_json() for recipe in recipes.values()}) > 1:
         raise UserError("The arms of a study share their jobs, so they cannot set different cluster keys.")
     warnings = []
-    for recipe in recipes.values():
-        planned, profile = plan(recipe, cluster_world_sizes(recipe)), profile_of(recipe)
+    for folder, recipe in recipes.items():
+        planned = plan(with_kept_base(recipe, folder), cluster_world_sizes(recipe))
+        profile = profile_of(recipe)
         warnings += planned["warnings"]
         for stage in recipe.training_stages:
             resources = TRAINING_STAGES[stage].resources
@@ -77,7 +79,8 @@ def started(
     check: Callable[[Sequence[Run]], None] | None = None,
 ) -> Iterator[list[Run]]:
     """Check everything, then record the runs and hold `home`'s lock."""
-    for folder, recipe in recipes.items():
+    for folder, given in recipes.items():
+        recipe = with_kept_base(given, folder)
         if not on_slurm:
             check_this_machine(recipe)
         check_data(recipe, home, versions.edition)
@@ -107,6 +110,8 @@ def started(
         digests.save()
         record_runs(runs, versions, restart=restart)
         announce_revisions(runs, versions)
+        for run in runs:
+            keep_base(run)
         _download(runs)
         yield runs
 

@@ -80,7 +80,7 @@ class CorpusStage(BuildStage[CorpusSettings]):
         return tokens * _STORED_BYTES_PER_TOKEN, tokens * _SCRATCH_BYTES_PER_TOKEN
 
     def _folders(self, run: "Run") -> dict[str, Any]:
-        data = run.data if self.settings(run.recipe).decontaminate else None
+        data = run.path(BENCHMARK_DATA) if self.settings(run.recipe).decontaminate else None
         out = run.path(self.name)
         # Mending a file gives the stage a new folder, and most shards of the old one still hold.
         others = sorted(out.parent.glob(f"{self.name}-*"))

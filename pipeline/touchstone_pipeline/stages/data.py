@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
+
+from pydantic import model_validator
 
 from touchstone_core.progress import listed
 from touchstone_core.settings import InputPath, Settings
 from touchstone_eval.benchmarks import DATASETS, RESERVED
+from touchstone_eval.importer.own_tasks import OwnTask
 from touchstone_eval.importer.stage import import_data, own_task_files, own_tasks_in
 from touchstone_pipeline.packaged import earlier_copy, say_newer
 from touchstone_pipeline.stages.record import BENCHMARK_DATA, BuildStage, Inputs, StageCounts, Upstream
@@ -17,12 +20,24 @@ if TYPE_CHECKING:
 
 
 class DataSettings(Settings):
-    raw: InputPath
-    """The benchmark's source files, a folder a dataset, as `touchstone data fetch` leaves them."""
+    raw: InputPath | None = None
+    """What `touchstone data fetch` downloads. Without it, `own_tasks` are tuned on and scored."""
     own_tasks: list[InputPath] = []
     """YAML records of your own tasks."""
+    added_tasks: list[InputPath] = []
+    """Records of tasks that are tuned on and scored without pretraining again."""
     full_security: bool = False
     """Score FinEval's full security files, and not the sample that its paper scored."""
+
+    @model_validator(mode="after")
+    def _has_tasks(self) -> Self:
+        if not self.raw and not self.own_tasks:
+            raise ValueError("set `raw` to the benchmark's files, or list your task records in `own_tasks`.")
+        return self
+
+    def own(self) -> list[OwnTask]:
+        """All of the user's tasks whose records exist."""
+        return own_tasks_in(self.raw, [*self.own_tasks, *self.added_tasks])
 
 
 def datasets_of(edition: int) -> list[str]:
@@ -33,6 +48,8 @@ def datasets_of(edition: int) -> list[str]:
 
 def _folders(data: DataSettings, ids: Iterable[str]) -> dict[str, Path]:
     """The raw folder of each dataset that has one. A folder that holds a user's own task is left out."""
+    if not data.raw:
+        return {}
     folders = {id: data.raw / source.folder for id in ids if (source := DATASETS[id].source)}
     there = {id: folder for id, folder in folders.items() if folder.exists()}
     own = [] if RESERVED.issuperset(there) else own_tasks_in(data.raw, data.own_tasks)
@@ -47,6 +64,10 @@ def _folders(data: DataSettings, ids: Iterable[str]) -> dict[str, Path]:
 class DataStage(BuildStage[DataSettings]):
     name = BENCHMARK_DATA
     section = DataSettings
+
+    def settings(self, recipe: "Recipe") -> DataSettings:
+        """Added tasks have a stage of their own, so that this one's key stays."""
+        return recipe.data.model_copy(update={"added_tasks": []})
 
     def inputs(self, recipe: "Recipe", upstream: Upstream) -> Inputs:
         records = (record for record in recipe.data.own_tasks if record.is_file())
@@ -66,7 +87,7 @@ class DataStage(BuildStage[DataSettings]):
         data = run.recipe.data
         return import_data(
             data.raw,
-            run.data,
+            run.path(self.name),
             own_tasks=data.own_tasks,
             full_security=data.full_security,
             datasets=datasets_of(run.record.edition),

@@ -13,7 +13,6 @@ from touchstone_data_prep.mix.sources.distilled import DISTIL
 from touchstone_eval.backends.local.model_files import ModelFiles
 from touchstone_eval.benchmarks import SUITES, TASKS, benchmark_of, dataset_of
 from touchstone_eval.importer.origin import Origin, Remarks
-from touchstone_eval.importer.stage import own_tasks_in
 from touchstone_eval.task import Task
 from touchstone_pipeline.distil.settings import DistilSettings
 from touchstone_pipeline.stages.mix import STAGE as MIX
@@ -124,7 +123,7 @@ class DistilStage(BuildStage[DistilSettings]):
     def _fitter(self, run: "Run") -> Fitter:
         """It never shortens: reasoning would then quote figures that the row no longer has."""
         whole = MIX.settings(run.recipe).model_copy(update={"overlong": "drop"})
-        fitter = Fitter(whole, run_chat_format(run), load_tokenizer(run.base_model()))
+        fitter = Fitter(whole, run_chat_format(run), load_tokenizer(run.base_tokenizer()))
         if self.settings(run.recipe).method == "thinking" and not fitter.teaches_reasoning:
             raise UserError(
                 "distil.method is 'thinking', and the chat template of model.base has no place for thoughts. "
@@ -135,7 +134,7 @@ class DistilStage(BuildStage[DistilSettings]):
     def _tasks(self, recipe: "Recipe") -> list[Task]:
         """A suite stands for those of its tasks that can be distilled."""
         settings, chosen = self.settings(recipe), {}
-        own = {each.task.id: each.task for each in own_tasks_in(recipe.data.raw, recipe.data.own_tasks)}
+        own = {each.task.id: each.task for each in recipe.data.own()}
         known = TASKS | own
         for name in settings.tasks:
             is_suite = name in SUITES and name not in own
@@ -164,9 +163,7 @@ def _train_origins(recipe: "Recipe", task: Task) -> list[Origin] | None:
     """None while the data is absent, as it may be for `plan`."""
     raw, dataset = recipe.data.raw, dataset_of(task)
     if task.is_own:
-        origins = next(
-            each for each in own_tasks_in(raw, recipe.data.own_tasks) if each.task.id == task.id
-        ).origins()
+        origins = next(each for each in recipe.data.own() if each.task.id == task.id).origins()
     elif raw and raw.exists():
         origins = list(dataset.find(dataset, raw))
     else:

@@ -13,7 +13,7 @@ from touchstone_data_prep.mix.build import build_mix, check_mix
 from touchstone_data_prep.mix.settings import GeneralSource, MixSettings
 from touchstone_data_prep.mix.sources.distilled import DISTIL
 from touchstone_data_prep.mix.sources.general import check_general, on_disk
-from touchstone_eval.benchmarks import BENCHMARKS, SHOTS_ONLY, SUITES
+from touchstone_eval.benchmarks import BENCHMARKS, SHOTS_ONLY, SUITES, own_tasks
 from touchstone_eval.importer.stage import own_tasks_in
 from touchstone_eval.prompts.templates import resolve_chat_format
 from touchstone_pipeline.stages.record import (
@@ -34,7 +34,7 @@ _TRAINED_SUITES = [name for name, benchmark in BENCHMARKS.items() if benchmark.h
 
 
 def run_chat_format(run: "Run") -> ChatFormat:
-    chat = resolve_chat_format(run.base_model(), run.recipe.model.template)
+    chat = resolve_chat_format(run.base_tokenizer(), run.recipe.model.template)
     return chat.model_copy(update={"date": run.recipe.model.template_date or chat.date})
 
 
@@ -46,15 +46,34 @@ def template_inputs(recipe: "Recipe") -> dict[str, str | None]:
 
 def shots_only_in(recipe: "Recipe") -> frozenset[str]:
     """A task of the user's may have the name of a later built-in one."""
-    return SHOTS_ONLY - {own.task.id for own in own_tasks_in(recipe.data.raw, recipe.data.own_tasks)}
+    return SHOTS_ONLY - {own.task.id for own in recipe.data.own()}
 
 
-def _with_suites(settings: MixSettings, wanted: Callable[[str], bool]) -> MixSettings:
-    """A suite in `tasks` stands for those of its tasks that are `wanted`."""
-    if not any(name in SUITES for name in settings.tasks or []):
-        return settings
-    named = (filter(wanted, SUITES[name]) if name in SUITES else [name] for name in settings.tasks or [])
-    return settings.model_copy(update={"tasks": list(dict.fromkeys(task for each in named for task in each))})
+def _with_suites(recipe: "Recipe", settings: MixSettings, wanted: Callable[[str], bool]) -> MixSettings:
+    """A suite stands for those of its tasks that are `wanted`. The narrowest weight or cap wins."""
+    suites = SUITES.keys() - {own.task.id for own in recipe.data.own()} - settings.general_by_name.keys()
+
+    def members(name: str) -> list[str]:
+        return list(filter(wanted, SUITES[name])) if name in suites else [name]
+
+    tasks = settings.tasks and list(dict.fromkeys(task for name in settings.tasks for task in members(name)))
+
+    def by_source(values: Mapping[str, float]) -> dict[str, float]:
+        spread: dict[str, float] = {}
+        for name in sorted(values, key=lambda name: -len(SUITES.get(name, ()))):
+            sources = [task for task in members(name) if tasks is None or task in tasks]
+            # A name that stands for no source stays, and is refused.
+            spread |= dict.fromkeys(sources or [name], values[name])
+        return spread
+
+    changes = {"tasks": tasks, "weights": by_source(settings.weights), "caps": by_source(settings.caps)}
+    return settings.model_copy(update=changes)
+
+
+def _joining(recipe: "Recipe") -> list[str]:
+    """The user's tasks that `mix.tasks: null` takes. Beside a benchmark, `own_tasks` must be named."""
+    own = own_tasks_in(None, recipe.data.added_tasks) if recipe.data.raw else recipe.data.own()
+    return [each.task.id for each in own if "train" in each.files]
 
 
 def trained_settings(run: "Run") -> MixSettings:
@@ -62,7 +81,11 @@ def trained_settings(run: "Run") -> MixSettings:
     shots_only = shots_only_in(run.recipe)
     imported = (task for task in imported_tasks(run.data) if task not in shots_only)
     trainable = {task for task in imported if load_dataset(run.data, task).rows.get("train")}
-    return _with_suites(STAGE.settings(run.recipe), trainable.__contains__)
+    settings = STAGE.settings(run.recipe)
+    if settings.tasks is None and (joining := _joining(run.recipe)):
+        built_in = sorted(trainable - own_tasks(run.data).keys())
+        settings = settings.model_copy(update={"tasks": [*built_in, *joining]})
+    return _with_suites(run.recipe, settings, trainable.__contains__)
 
 
 def _distils(recipe: "Recipe") -> bool:
@@ -87,16 +110,20 @@ class MixStage(BuildStage[MixSettings]):
 
     def check(self, recipe: "Recipe", home: Path) -> None:
         shots_only = shots_only_in(recipe)
-        settings = _with_suites(self.settings(recipe), lambda task: task not in shots_only)
+        settings = _with_suites(recipe, self.settings(recipe), lambda task: task not in shots_only)
         check_mix(settings, shots_only, distils=_distils(recipe))
-        named = {task for stage in recipe.stage_types for _, task in stage.named_tasks(recipe)}
-        for own in own_tasks_in(recipe.data.raw, recipe.data.own_tasks):
-            if "train" in own.files and own.task.id not in named:
-                tasks = ", ".join([*(self.settings(recipe).tasks or _TRAINED_SUITES), own.task.id])
-                warn(
-                    f"Tuning leaves out the train rows of {own.task.id}. "
-                    f"To use them, set mix.tasks to [{tasks}]."
-                )
+        used = {task for stage in recipe.stage_types for _, task in stage.named_tasks(recipe)}
+        tasks = _joining(recipe) if settings.tasks is None else settings.tasks
+        for task in (own.task for own in recipe.data.own() if "train" in own.files):
+            if task.id not in {*tasks, *used}:
+                named = self.settings(recipe).tasks
+                named = [*_TRAINED_SUITES, *tasks] if named is None else named
+                cure = f"set mix.tasks to [{', '.join([*named, task.id])}]"
+            elif task.language not in settings.languages:
+                cure = f"add {task.language} to mix.languages"
+            else:
+                continue
+            warn(f"Tuning leaves out the train rows of {task.id}. To use them, {cure}.")
 
     def sources(self, recipe: "Recipe") -> Mapping[str, GeneralSource]:
         return self.settings(recipe).general_by_name

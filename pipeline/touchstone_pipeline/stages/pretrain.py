@@ -1,10 +1,11 @@
 """Continued pretraining with Megatron."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from touchstone_core.formats.corpus import LEAKS_FILE, Leaks
 from touchstone_core.models import ModelShape
 from touchstone_core.store.locking import exclusive
 from touchstone_core.training.checkpoints import Checkpoint
@@ -12,6 +13,7 @@ from touchstone_core.training.launch import Launch
 from touchstone_pipeline.stages.base_model import pretrainable_config
 from touchstone_pipeline.stages.blend import STAGE as BLEND
 from touchstone_pipeline.stages.corpus import STAGE as CORPUS
+from touchstone_pipeline.stages.leak_search import STAGE as LEAK_SEARCH
 from touchstone_pipeline.stages.record import (
     BENCHMARK_DATA,
     Cost,
@@ -63,6 +65,10 @@ class PretrainStage(TrainingStage[PretrainSettings]):
 
     def keep_last(self, recipe: "Recipe") -> int | None:
         return self.settings(recipe).keep_last
+
+    def leaks(self, run: "Run") -> Mapping[str, Sequence[str]]:
+        searched = LEAK_SEARCH.name in run.stages
+        return Leaks.load(run.path(LEAK_SEARCH.name) / LEAKS_FILE).rows if searched else {}
 
     def loadable(self, checkpoint: Checkpoint) -> Path:
         """Exported once. The export lies inside the checkpoint, and is deleted with it."""

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # The two stages that every run has: the base model, and the benchmark's rows.
 BASE_MODEL, BENCHMARK_DATA = "model", "data"
+# Where a run has it, it stands in for `BENCHMARK_DATA` in all stages that follow it.
+ADDED_TASKS = "added-tasks"
 
 StageCounts = dict[str, Any]
 SectionT = TypeVar("SectionT", bound=Settings)
@@ -99,6 +101,8 @@ class _Stage(ABC, Generic[SectionT]):
     # Where in its folder it leaves text to measure perplexity on, and a data card.
     held_out_text: str | None = None
     data_card: str | None = None
+    # Whether evaluations of the stage that it serves, and of later ones, wait for the leaks that it finds.
+    marks_leaks = False
     # A folder in it that only speeds up a later build, and that `clean` removes.
     cache: str | None = None
 

@@ -11,6 +11,8 @@ _MODULES = (
     "data",
     "corpus",
     "blend",
+    "added_tasks",
+    "leak_search",
     "distil",
     "mix",
     "pretrain",

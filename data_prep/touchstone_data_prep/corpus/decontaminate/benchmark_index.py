@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from pathlib import Path
 
@@ -46,13 +46,17 @@ class BenchmarkRows(Stored):
     texts: dict[str, dict[str, list[int]]]
 
 
-def build_index(data: Path, folder: Path) -> None:
+def build_index(
+    data: Path, folder: Path, tasks: Sequence[str] = (), edit: Callable[[Row], Row] | None = None
+) -> None:
+    """Of `tasks`, or of all in `data`. `edit` gives the form in which a row is looked for."""
     index = _Index()
     texts = {}
-    tasks = imported_tasks(data)
+    tasks = tasks or imported_tasks(data)
     with progress("Indexing the benchmark", len(tasks), quiet_when_quick=True) as advance:
         for task in tasks:
-            texts[task] = index.add_task(load_rows(data, task, "eval") + load_rows(data, task, "validation"))
+            rows = load_rows(data, task, "eval") + load_rows(data, task, "validation")
+            texts[task] = index.add_task(list(map(edit, rows)) if edit else rows)
             advance(1)
     with atomic_folder(folder) as scratch:
         index.save(scratch)
