@@ -81,7 +81,6 @@ def distil(
     usages = [usage for card in cards.values() for usage in card.teacher.values()]
     return {
         "examples": len(examples),
-        "sources": {each.task.id: len(each.examples) for each in tasks},
         "rows": dict(sum((Counter(card.rows) for card in cards.values()), Counter())),
         "sources": {task: card.examples for task, card in cards.items() if card.examples},
         "teacher": settings.teacher.model if settings.teacher and usages else None,

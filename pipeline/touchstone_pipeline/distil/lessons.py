@@ -73,7 +73,7 @@ class Lessons:
         header = RepliesHeader(
             task=self.task.id, split="train", row_ids=ids, split_rows=len(ids), model={}, settings=method
         )
-        verdicts = mark_replies(Answered(self.task, header, replies, raw)) if replies else []
+        verdicts = mark_replies(Answered(self.task, header, replies, raw or Path())) if replies else []
         self._take(verdicts)
         for verdict in verdicts:
             count(self.card.gold_programs, verdict.flaw or KEPT)
