@@ -32,7 +32,7 @@ class EvaluationCallback(TrainerCallback):  # type: ignore[misc]
 
     `devices` is that process's CUDA_VISIBLE_DEVICES. Without it, a training on GPUs keeps its checkpoints
     for `finish`. `tokenizer` is a folder, for checkpoints that are saved without one.
-    `settings` are the keys of a config's `eval` section.
+    `best_by` is as `hooks.best_by`, and `settings` are the keys of a config's `eval` section.
     """
 
     def __init__(
@@ -44,11 +44,13 @@ class EvaluationCallback(TrainerCallback):  # type: ignore[misc]
         devices: str | None = None,
         tokenizer: str | Path | None = None,
         wandb: dict[str, Any] | None = None,
+        best_by: str = "overall",
         **settings: Any,
     ) -> None:
         self._settings = EvalSettings.checked({"tasks": tasks, **settings}, "EvaluationCallback")
         self._wandb = WandbSettings.checked(wandb or {}, "EvaluationCallback's wandb")
         self._data, self._out, self._devices = Path(data), Path(out), devices
+        self._best_by = best_by
         self._tokenizer = Path(tokenizer) if tokenizer else None
         self._lock, self._background = ExitStack(), ExitStack()
         self._queue: EvaluationQueue | None = None
@@ -59,7 +61,7 @@ class EvaluationCallback(TrainerCallback):  # type: ignore[misc]
         self._background.close()
         self._lock.close()
         self._lock.enter_context(exclusive(self._out))
-        self._watch = Watch.start(self._out, self._data, self._settings, self._wandb)
+        self._watch = Watch.start(self._out, self._data, self._settings, self._wandb, self._best_by)
         environment = {
             name: value for name, value in os.environ.items() if not _RANK_VARIABLE.fullmatch(name)
         }

@@ -1,14 +1,19 @@
 import json
 import shutil
 
+import pytest
+
 from tests.support.runs import leave_checkpoints, modification_times
 from tests.support.scored_folders import scored_folder
+from touchstone_core.errors import UserError
 from touchstone_core.store.manifest import write_manifest
 from touchstone_core.training.checkpoints import checkpoint_at, complete_checkpoints, prune
 from touchstone_eval.scoring import SCORER_VERSION
 from touchstone_pipeline.checkpoint_eval.models import RunModel, stage_models
 from touchstone_pipeline.checkpoint_eval.retention import initial_holds, settle_holds
+from touchstone_pipeline.packaged import LATEST_EDITION
 from touchstone_pipeline.run.outputs import summarise
+from touchstone_pipeline.run.preflight import check_data
 
 
 def evaluated(run, step, reported, validation, earlier_score=None):
@@ -110,3 +115,68 @@ def test_a_temporary_checkpoint_is_neither_due_nor_held(resolve):
     assert evaluated(run, 10, reported=0.1, validation=0.1) == [10, 13]
     assert [model.step for model in summarise(run).models if model.stage == "sft"] == [10]
     assert temporary.holds == []
+
+
+def evaluated_on_two_tasks(run, step, finqa, convfinqa):
+    folder = RunModel(run, "sft", step).folder
+    pairs = {
+        task: [("1" if n < right else "2", "1") for n in range(4)]
+        for task, right in {"finqa": finqa, "convfinqa": convfinqa}.items()
+    }
+    scored_folder(folder / "validation", pairs)
+    write_manifest(folder, "eval-sft", "key", {}, {}, {"save_id": RunModel(run, "sft", step).save_id})
+    return kept(run)
+
+
+def kept(run):
+    settle_holds(run, "sft")
+    return [checkpoint.step for checkpoint in complete_checkpoints(run.path("sft"))]
+
+
+def test_best_by_picks_and_no_change_of_config_deletes_the_former_best(resolve):
+    run = resolve("sft.keep_last=1", "hooks.best_by=finqa")
+    leave_checkpoints(run, "sft", [10, 20, 30], initial_holds(run, "sft"))
+    evaluated_on_two_tasks(run, 10, finqa=3, convfinqa=0)
+    evaluated_on_two_tasks(run, 20, finqa=2, convfinqa=4)
+    assert evaluated_on_two_tasks(run, 30, finqa=1, convfinqa=3) == [10, 30]
+    assert ranked(run) == [(0.75, True), (0.5, False), (0.25, False)]
+
+    overall = resolve("sft.keep_last=1")
+    assert overall.stages == run.stages
+    leave_checkpoints(overall, "sft", [40], initial_holds(overall, "sft"))
+    assert evaluated_on_two_tasks(overall, 40, finqa=0, convfinqa=0) == [10, 30, 40]
+    assert [model.role for model in summarise(overall).models] == [
+        "",
+        "",
+        "best of its stage, but deleted",
+        "",
+        "",
+    ]
+
+    other_rows = resolve("sft.keep_last=1", "eval.limit=4")
+    for step in (10, 30):
+        evaluated_on_two_tasks(other_rows, step, finqa=0, convfinqa=0)
+    assert evaluated_on_two_tasks(other_rows, 40, finqa=4, convfinqa=4) == [10, 30, 40]
+
+
+def test_checkpoints_that_lack_the_named_score_are_all_kept(resolve):
+    run = resolve("sft.keep_last=1", "hooks.best_by=fpb")
+    leave_checkpoints(run, "sft", [10, 20], initial_holds(run, "sft"))
+    assert evaluated(run, 10, reported=0.5, validation=0.5) == [10, 20]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["hooks.best_by=fbp"], "Did you mean 'fpb'"),
+        (["hooks.best_by=general"], "Choose from: overall, touchstone, en, "),
+        (["hooks.best_by=zh", "eval.tasks=[fpb]"], "'zh', but the checkpoints of pretrain"),
+        (["hooks.best_by=fomc", "hooks.untuned.tasks=[fpb]"], "the checkpoints of pretrain"),
+        (["hooks.best_by=fpb", "hooks.pick_best=false"], "picks nothing"),
+        (["eval.general={}"], "touchstone data fetch --tasks general --out"),
+        (["hooks.untuned.general={}"], "Set eval.general"),
+    ],
+)
+def test_what_cannot_be_scored_is_refused_before_the_run(resolve, tmp_path, overrides, message):
+    with pytest.raises(UserError, match=message):
+        check_data(resolve(*overrides).recipe, tmp_path, LATEST_EDITION)

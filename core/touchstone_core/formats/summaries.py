@@ -33,6 +33,12 @@ class EvaluatedModel(BaseModel):
     validation_score: float | None = None
     # The best of its stage on validation rows.
     best: bool = False
+    # Whether such a best checkpoint is gone, as when it was not the best by earlier settings.
+    deleted: bool = False
+
+    @property
+    def role(self) -> str:
+        return "best of its stage" * self.best + ", but deleted" * self.deleted
 
 
 class RunSummary(Stored):

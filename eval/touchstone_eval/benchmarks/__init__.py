@@ -1,6 +1,6 @@
 """The table of benchmarks, and the look-up of tasks and suites by name."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -57,6 +57,11 @@ def paper_sizes(id: str) -> dict[Split, int]:
 
 def asking_of(task: Task) -> Asking:
     return dataset_of(task).asking or benchmark_of(task).asking
+
+
+def may_pick_checkpoints(task: Task, asked: Collection[str]) -> bool:
+    """Validation rows that another of the `asked` tasks reports must not also pick checkpoints."""
+    return set(asked).isdisjoint(SUITES.get(dataset_of(task).validation_reported_in or "", ()))
 
 
 def own_tasks(data: Path | None) -> dict[str, Task]:

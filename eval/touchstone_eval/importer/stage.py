@@ -93,6 +93,16 @@ def available_tasks(
     return [id for id, found in candidates.items() if any(origin.split == "eval" for origin in found.find())]
 
 
+def validated_tasks(raw: Path | None, own_tasks: Sequence[Path], datasets: Sequence[str]) -> list[Task]:
+    """The tasks that an import would give validation rows: their own, or some drawn from the train rows."""
+    return [
+        found.task
+        for found in _candidates(raw, own_tasks, False, datasets).values()
+        if "validation" in (splits := {origin.split for origin in found.find()})
+        or ("train" in splits and benchmark_of(found.task).has_training_data)
+    ]
+
+
 def own_tasks_in(raw: Path | None, records: Sequence[Path]) -> list[OwnTask]:
     """The user's tasks: the records in RAW, and those of `records` that exist."""
     return [OwnTask.load(path) for path in (*(records_in(raw) if raw else ()), *records) if path.is_file()]

@@ -19,6 +19,7 @@ from touchstone_eval.report.page.row_data import pack_rows
 from touchstone_eval.report.sections.confusion import confusion_section
 from touchstone_eval.report.sections.corpus import corpus_section
 from touchstone_eval.report.sections.differences import differences_section
+from touchstone_eval.report.sections.forgetting import forgetting_section
 from touchstone_eval.report.sections.leaderboard import benchmark_sections, leaderboard_section
 from touchstone_eval.report.sections.provenance import provenance_section
 from touchstone_eval.report.sections.published import published_section
@@ -58,6 +59,7 @@ def write_report(folders: Sequence[Path], out: Path) -> Path:
             study_section(sources.studies, outcomes),
             leaderboard_section(sources.models),
             differences_section(contrasts),
+            forgetting_section(sources),
             task_types_section(sources),
             *benchmark_sections(sources.models),
             published_section(sources.models),

@@ -20,7 +20,7 @@ from touchstone_eval.report.ranking import rankings
 from touchstone_eval.report.sections.corpus import corpus_sentence, sources_table
 from touchstone_eval.report.sections.leaderboard import benchmark_sections, leaderboard, scores_by_task
 from touchstone_eval.report.sections.provenance import dotted
-from touchstone_eval.report.sections.summary import contrast_card, run_status, score_card
+from touchstone_eval.report.sections.summary import contrast_card, forgetting_line, run_status, score_card
 from touchstone_eval.report.sources import ReportedRun, ScoredModel
 from touchstone_eval.report.table import Table, TableLine, cell_text, columns
 from touchstone_eval.report.table_formats import markdown, markdown_text
@@ -169,6 +169,7 @@ def _scores(run: ReportedRun, final: ScoredModel, contrasts: Sequence[Contrast])
             f"{card.title}: {cell_text(card.figure)}. {card.figure_name}." if card.figure else card.title
         ),
         "\n".join(f"- {markdown_text(point)}" for point in [*points, *card.warnings]),
+        markdown_text(forgetting_line(run)),
         *(markdown(table) for table in tables if table),
     ]
 

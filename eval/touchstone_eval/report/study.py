@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from touchstone_core.formats.forgetting import GENERAL, Forgetting
 from touchstone_core.formats.summaries import Arm
 from touchstone_core.progress import progress
 from touchstone_core.store.stored import Stored
@@ -30,6 +31,7 @@ from touchstone_eval.report.table import (
     number,
 )
 from touchstone_eval.statistics import Comparison, holm
+from touchstone_eval.statistics.forgetting import forgetting
 from touchstone_eval.statistics.paired import SIGNIFICANCE
 
 
@@ -63,6 +65,8 @@ class StudyOutcome(Stored):
     baseline: str
     # The baseline first.
     arms: list[ArmOutcome]
+    # Each arm against the baseline, which stands as the base model. None without general tasks.
+    general: Forgetting | None = None
 
 
 def study_table(folder: Path) -> tuple[list[str], list[list[str]]]:
@@ -88,7 +92,11 @@ def study_outcome(study: ReportedStudy) -> StudyOutcome:
     adjusted = holm({a.name: a.comparison.overall.p for a in arms if a.comparison and a.comparison.overall})
     for arm in arms:
         arm.p_adjusted = adjusted.get(arm.name)
-    return StudyOutcome(name=summary.name, baseline=summary.baseline, arms=arms)
+    folders = {
+        name: [model.folder for model in seeds.values()] for name, seeds in study.finished.items() if seeds
+    }
+    general = forgetting(folders.pop(summary.baseline), folders) if baseline else None
+    return StudyOutcome(name=summary.name, baseline=summary.baseline, arms=arms, general=general)
 
 
 def _spread(arm: Arm, study: ReportedStudy) -> ArmOutcome:
@@ -126,6 +134,8 @@ def arms_table(outcome: StudyOutcome, name: str = "study") -> Table:
             cells += [arm.difference[0], PValue(arm.p_adjusted), arm.difference[1], *moved]
         else:
             cells += [None, None, "baseline" if arm.name == outcome.baseline else "not compared", None, None]
+        if outcome.general:
+            cells.append(_general_ability(outcome.general, arm.name))
         lines.append(TableLine(cells))
     header = [
         Column("Arm"),
@@ -133,8 +143,25 @@ def arms_table(outcome: StudyOutcome, name: str = "study") -> Table:
         Column("Difference", bars=True),
         Column("Corrected p", minor=True),
         *columns("Verdict", "Tasks better", "Tasks worse"),
+        *(
+            [Column("General ability" + " (sample)" * bool(outcome.general.samples))]
+            if outcome.general
+            else []
+        ),
     ]
     return Table(name, f"{outcome.name}: each arm against {outcome.baseline}", header, lines, _notes(outcome))
+
+
+def _general_ability(found: Forgetting, arm: str) -> Conclusion | None:
+    ability = found.models.get(arm)
+    if not ability or not (
+        means := [each[GENERAL] for each in (ability.accuracy, ability.bits_per_byte) if each]
+    ):
+        return None
+    if ability.lost:
+        return Conclusion("worse", "bad")
+    gained = any(mean.gained for mean in means)
+    return Conclusion("better", "good") if gained else Conclusion("no clear difference", "unclear")
 
 
 def _notes(outcome: StudyOutcome) -> list[str]:

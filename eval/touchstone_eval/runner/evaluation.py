@@ -13,7 +13,7 @@ from touchstone_core.store.locking import exclusive
 from touchstone_eval.backends.local.model import LocalModel
 from touchstone_eval.backends.model import Model
 from touchstone_eval.backends.registry import open_model
-from touchstone_eval.benchmarks import SUITES, dataset_of, resolve_tasks
+from touchstone_eval.benchmarks import may_pick_checkpoints, resolve_tasks
 from touchstone_eval.judge.grade import judge_task
 from touchstone_eval.replies import REPLIES_FILE, RepliesHeader, Reply, read_replies
 from touchstone_eval.results import RESULTS_FILE, SCORED_FILE, Results
@@ -140,11 +140,8 @@ def _imported(names: list[str], data: Path) -> list[Task]:
 def _assign(tasks: list[Task], split: Split, data: Path, out: Path, leaked: Leaked) -> list[Assignment]:
     plan, lacking, unanswered = [], [], []
     if split == "validation":
-        # Rows that another task of this command reports must not also pick checkpoints.
         asked = {task.id for task in tasks}
-        tasks = [
-            t for t in tasks if asked.isdisjoint(SUITES.get(dataset_of(t).validation_reported_in or "", ()))
-        ]
+        tasks = [task for task in tasks if may_pick_checkpoints(task, asked)]
     for task in tasks:
         rows = load_dataset(data, task.id).rows
         if rows.get(split):

@@ -1,15 +1,16 @@
 """Averages over tasks. Each is a weighted sum, so scoring and comparing share one definition."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from touchstone_eval.benchmarks import BENCHMARKS, OWN, benchmark_of
 from touchstone_eval.benchmarks.record import Benchmark
 from touchstone_eval.benchmarks.weights import Scored, Weights, mix
-from touchstone_eval.results import Average
+from touchstone_eval.results import Average, TaskResult
 from touchstone_eval.statistics.bootstrap import interval_of_sum
+from touchstone_eval.task import Task
 
 
-def _definitions(tasks: Scored) -> Iterator[tuple[str, Benchmark, Sequence[str]]]:
+def _definitions(tasks: Mapping[str, Task | TaskResult]) -> Iterator[tuple[str, Benchmark, Sequence[str]]]:
     """Each named average, with its benchmark and the tasks that it is meant to cover."""
     for benchmark in BENCHMARKS.values():
         for name, ids in {benchmark.name: benchmark.ids, **benchmark.averages}.items():
@@ -31,6 +32,15 @@ def strict_weights(tasks: Scored) -> dict[str, Weights]:
     }
     overall = mix((1, named[benchmark.name]) for benchmark in _in_overall())
     return {name: weights for name, weights in {"overall": overall, **named}.items() if weights}
+
+
+def average_names(tasks: Mapping[str, Task]) -> list[str]:
+    """The averages, besides the overall one, that results on these tasks will have."""
+    return [
+        name
+        for name, benchmark, ids in _definitions(tasks)
+        if any(id in tasks and tasks[id].benchmark == benchmark.name for id in ids)
+    ]
 
 
 def averages(tasks: Scored) -> dict[str, Average]:

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from touchstone_core.formats.rows import imported_tasks, load_dataset
 from touchstone_core.formats.summaries import RUN_SUMMARY_FILE, EvaluatedModel, RunSummary
 from touchstone_core.progress import say
 from touchstone_core.store.atomic import remove_folder, write_text
@@ -15,12 +16,20 @@ from touchstone_core.store.manifest import read_manifest, write_manifest
 from touchstone_core.store.stored import Stored
 from touchstone_core.tracking import WandbSettings
 from touchstone_core.training.checkpoints import Checkpoint, numbered_checkpoints
+from touchstone_eval.benchmarks import get_task
 from touchstone_eval.runner.evaluation import evaluate_splits
 from touchstone_eval.settings import EvalSettings
 from touchstone_pipeline.checkpoint_eval.background import EvaluationQueue
 from touchstone_pipeline.checkpoint_eval.foreign_checkpoints import what_is_lacking
 from touchstone_pipeline.checkpoint_eval.model_copies import copy_model, model_files
-from touchstone_pipeline.checkpoint_eval.ranking import REPORTED, SPLITS, VALIDATION, rank
+from touchstone_pipeline.checkpoint_eval.ranking import (
+    OVERALL,
+    REPORTED,
+    SPLITS,
+    VALIDATION,
+    check_best_by,
+    rank,
+)
 from touchstone_pipeline.run.outputs import save_summary, write_missing_report
 from touchstone_pipeline.run.wandb_log import track_results
 from touchstone_pipeline.stages.registry import TRAINING_STAGES
@@ -37,6 +46,7 @@ class WatchRecord(Stored):
     wandb: dict[str, Any]
     # The digest of the settings and the data.
     key: str
+    best_by: str = OVERALL
 
 
 @dataclass(frozen=True)
@@ -47,13 +57,18 @@ class Watch:
     _said: set[tuple[int, str]] = field(default_factory=set)
 
     @classmethod
-    def start(cls, out: Path, data: Path, settings: EvalSettings, wandb: WandbSettings) -> "Watch":
+    def start(
+        cls, out: Path, data: Path, settings: EvalSettings, wandb: WandbSettings, best_by: str = OVERALL
+    ) -> "Watch":
         settings.check(data)
+        if best_by != OVERALL:
+            ids = (id for id in imported_tasks(data) if load_dataset(data, id).rows.get("validation"))
+            check_best_by(best_by, settings, [get_task(id, data) for id in ids], "the checkpoints")
         digests = FileDigests()
         folders = [data, *(settings.judge.folders if settings.judge else ())]
         key = fingerprint([settings.identity(digests.of_path), *map(digests.of_path, folders)])
         values = {"eval": settings.model_dump(mode="json"), "wandb": wandb.model_dump(mode="json")}
-        WatchRecord(data=data.resolve(), key=key, **values).save(out / _RECORD_FILE)
+        WatchRecord(data=data.resolve(), key=key, best_by=best_by, **values).save(out / _RECORD_FILE)
         return cls(out.resolve())
 
     @cached_property
@@ -124,7 +139,7 @@ class Watch:
             for found in numbered_checkpoints(self.out)
             if (manifest := read_manifest(found.folder)) and manifest.inputs["watch"] == self._record.key
         }
-        ranking = rank(steps)
+        ranking = rank(steps, self._record.best_by)
         best = ranking.best(steps)
         models = [
             EvaluatedModel(
@@ -149,6 +164,7 @@ class Watch:
             final_model=None,
             data_card=None,
             manifests={},
+            best_by=self._record.best_by,
         )
         if models:
             save_summary(summary, self.out / RUN_SUMMARY_FILE)

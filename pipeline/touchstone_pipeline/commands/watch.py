@@ -17,6 +17,7 @@ _QUIET_SECONDS = 30
 @click.option("--out", type=PATH, help="The folder for results.  [default: DIR/touchstone]")
 @click.option("--limit", type=int, help="A seeded sample of this many rows a task.")
 @click.option("--tokenizer", metavar="MODEL", help="For checkpoints that are saved without their tokenizer.")
+@click.option("--best-by", default="overall", metavar="NAME", help="The average or task that picks the best.")
 @click.option("--once", is_flag=True, help="Evaluate what is there, and end.")
 @set_option
 def command(
@@ -26,6 +27,7 @@ def command(
     out: Path | None,
     limit: int | None,
     tokenizer: str | None,
+    best_by: str,
     once: bool,
     overrides: tuple[str, ...],
 ) -> None:
@@ -50,7 +52,7 @@ def command(
     settings = EvalSettings.checked(values, "Options")
     tokenizer_folder = locate_model(tokenizer, weights=False) if tokenizer else None
     with exclusive(out):
-        watch = Watch.start(out, data, settings, wandb)
+        watch = Watch.start(out, data, settings, wandb, best_by)
         queue = watch.queue()
         if not once:
             say(f"Watching {folder}; results go to {out}. Ctrl-C ends it.")

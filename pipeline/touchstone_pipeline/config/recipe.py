@@ -41,6 +41,8 @@ class HookSettings(Settings):
     """Besides the base model, evaluate `all` checkpoints, each stage's `last`, or the `final` model."""
     pick_best: bool = True
     """Also score validation rows, and keep each stage's best checkpoint by them."""
+    best_by: str = Field("overall", min_length=1)
+    """The average or task whose validation score picks the best checkpoints."""
     untuned: dict[str, Any] = {}
     """Keys of `eval` that differ for the base model and pretraining checkpoints, such as `shots`."""
     attempts: Annotated[int, Operational] = Field(3, ge=1)
@@ -108,6 +110,8 @@ class Recipe(_WithStages):
                     f"eval.{key} would evaluate the tuned model under another {key} than it was tuned with. "
                     f"Set model.{key} for both, or hooks.untuned.{key} for the models before tuning."
                 )
+        if self.hooks.best_by != HookSettings().best_by and not self.hooks.pick_best:
+            raise ValueError("hooks.best_by picks nothing while hooks.pick_best is false. Set that to true.")
         if "general" in self.hooks.untuned:
             raise ValueError("hooks.untuned.general would ask the base model otherwise. Set eval.general.")
         held_out = any(stage.held_out_text for stage in self.stage_types)

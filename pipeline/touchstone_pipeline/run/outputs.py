@@ -75,7 +75,7 @@ def summarise(run: Run) -> RunSummary:
 
     trained = run.recipe.training_stages
     models, final = all_models(run), last_model(run)
-    ranking = rank(model.folder for model in models)
+    ranking = rank((model.folder for model in models), run.recipe.hooks.best_by)
     best = [ranking.best(model.folder for model in models if model.stage == stage) for stage in trained]
     logs = {stage: read_log(run.path(stage)) for stage in trained}
     manifests = {
@@ -111,6 +111,7 @@ def summarise(run: Run) -> RunSummary:
                 score=ranking.scores.get(model.folder / REPORTED),
                 validation_score=ranking.scores.get(model.folder / VALIDATION),
                 best=model.folder in best,
+                deleted=model.folder in best and not model.checkpoint.complete,
             )
             for model in models
         ],
@@ -119,6 +120,7 @@ def summarise(run: Run) -> RunSummary:
         chat_tuned=any(map(run.recipe.is_tuned, trained)),
         data_card=relative(cards[0]) if cards else None,
         manifests={name: manifest for name, manifest in manifests.items() if manifest},
+        best_by=run.recipe.hooks.best_by,
         forgetting=forgetting(base, reported) if base else None,
     )
 

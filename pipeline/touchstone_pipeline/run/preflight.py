@@ -9,7 +9,8 @@ from touchstone_core.errors import UserError, require_extra
 from touchstone_core.models import ModelShape, looks_like_path
 from touchstone_core.progress import warn
 from touchstone_eval.benchmarks import SUITES, TASKS, resolve_tasks
-from touchstone_eval.importer.stage import available_tasks
+from touchstone_eval.importer.stage import available_tasks, own_tasks_in, validated_tasks
+from touchstone_pipeline.checkpoint_eval.ranking import OVERALL, check_best_by
 from touchstone_pipeline.config.recipe import EVALUATION, Recipe
 from touchstone_pipeline.executors.machine import check_gpus
 from touchstone_pipeline.stages.data import datasets_of
@@ -81,6 +82,20 @@ def check_data(recipe: Recipe, home: Path, edition: int) -> None:
                 )
             _check_available(key, name, available, recipe.data.raw)
     _check_judge_is_used(recipe)
+    _check_best_by(recipe, known)
+
+
+def _check_best_by(recipe: Recipe, datasets: list[str]) -> None:
+    if recipe.hooks.best_by == OVERALL:
+        return
+    data = recipe.data
+    validated = validated_tasks(data.raw, [*data.own_tasks, *data.added_tasks], datasets)
+    added = [own.task.id for own in own_tasks_in(None, data.added_tasks)]
+    for stage in recipe.training_stages:
+        settings = recipe.evaluation(tuned=recipe.is_tuned(stage))
+        named = [task.id for task in validated] if recipe.scores_own_tasks(settings) else settings.tasks
+        settings = settings.model_copy(update={"tasks": [*named, *added]})
+        check_best_by(recipe.hooks.best_by, settings, validated, f"the checkpoints of {stage}")
 
 
 def _check_judge_is_used(recipe: Recipe) -> None:

@@ -11,6 +11,7 @@ from touchstone_eval.report.blocks import Block, Chart, Fold, Label, Section, nu
 from touchstone_eval.report.charts import SERIES, draw_differences, marked, panels
 from touchstone_eval.report.contrasts import METHOD_NOTE, delta, part_differences, verdict
 from touchstone_eval.report.scores import all_tasks, task_section
+from touchstone_eval.report.sections.forgetting import change_tables
 from touchstone_eval.report.sources import ReportedStudy
 from touchstone_eval.report.study import StudyOutcome, arms_table
 from touchstone_eval.report.table import Cell, Column, Table, TableLine, columns
@@ -25,6 +26,9 @@ def study_section(studies: Sequence[ReportedStudy], outcomes: Sequence[StudyOutc
             caption = "Each seed (dots) and their mean (bar); then the difference, filled if it is clear."
             height = 1.3 + 0.4 * len(outcome.arms)
             blocks.append(Chart(name, caption, (8.4, height), partial(_draw, outcome), 2 * height))
+        if outcome.general:
+            title = f"{outcome.name}: general ability of each arm against {outcome.baseline}"
+            blocks += change_tables(outcome.general, f"{name}-general", title, "Arm")
         blocks.append(_changes(outcome, name))
         if any(arm.comparison for arm in outcome.arms):
             blocks.append(Fold("By language and by task", [_by_task(study, outcome, name)]))

@@ -40,6 +40,7 @@ def summary_section(sources: Sources, contrasts: Sequence[Contrast]) -> Section:
     best = _best_cards(sources.rivals) if len(sources.rivals) > 2 else []
     # A run's first question is whether training helped, and that of several folders is which is best.
     blocks += [*best, *cards[:_OPEN_CARDS]] if len(sources.main) > 2 else [*cards[:_OPEN_CARDS], *best]
+    blocks += filter(None, (forgetting_line(run, named=len(sources.runs) > 1) for run in sources.runs))
     if rest := cards[_OPEN_CARDS:]:
         blocks.append(Fold(counted(len(rest), "more comparison"), rest))
     return Section("summary", "Summary", blocks)
@@ -58,6 +59,13 @@ def run_status(run: ReportedRun) -> str:
     if run.milestones and not run.final:
         sentences.append(f"The latest scored model, {run.milestones[-1].name}, stands in for the final one.")
     return " ".join(filter(None, sentences))
+
+
+def forgetting_line(run: ReportedRun, *, named: bool = False) -> str:
+    found, final = run.summary.forgetting, run.summary.final
+    if not (found and final and final in found.models):
+        return ""
+    return f"{run.summary.name}: " * named + found.line(final)
 
 
 def score_card(model: ScoredModel, warnings: Sequence[str] = ()) -> Card:

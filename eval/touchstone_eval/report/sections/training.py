@@ -65,7 +65,9 @@ def _score_charts(run: ReportedRun, index: int, named: str) -> list[Chart]:
         return Chart(name, named + caption, (8.4, 3.6), draw, 0.7 + 2.2 * stages, table)
 
     caption = "Strict scores of every scored checkpoint, with the overall 95% interval. "
-    caption += f"The best is chosen on validation rows. {scorer_versions(models) or ''}"
+    caption += (
+        f"The best is chosen by {run.summary.best_by} on validation rows. {scorer_versions(models) or ''}"
+    )
     overall = {name: main_averages()[name] for name in distinct_averages(models)}
     charts = [chart(numbered("scores", index), caption.strip(), overall)]
     types = {kind: kind.capitalize() for b in BENCHMARKS.values() for kind in b.task_types if kind in present}
@@ -96,7 +98,7 @@ def _scores(
             elif title == _OVERALL:
                 axes.vlines(steps, low, high, color=colour, alpha=0.3, linewidth=5)
         if _OVERALL in values:
-            legend |= _validation(axes, entries)
+            legend |= _validation(axes, entries, label(_best_by(run)))
         earlier = ",\nbefore all training" * (stage != next(iter(run.summary.curves), stage))
         origin = f" (0 is the base model{earlier})" * (not run.is_trained(entries[0]))
         _step_axis(axes, label(run.title(stage)), f"Step{origin}")
@@ -104,12 +106,16 @@ def _scores(
     legend_below(figure, list(legend.values()), list(legend))
 
 
-def _validation(axes: Axes, entries: list[EvaluatedModel]) -> dict[str, Line2D]:
+def _best_by(run: ReportedRun) -> str:
+    return main_averages().get(run.summary.best_by, run.summary.best_by)
+
+
+def _validation(axes: Axes, entries: list[EvaluatedModel], name: str) -> dict[str, Line2D]:
     drawn = {}
     points = [(e.step, e.validation_score, e.best) for e in entries if e.validation_score is not None]
     if points:
         steps, scores, _ = zip(*points, strict=True)
-        (drawn["Overall on validation rows"],) = axes.plot(steps, scores, ".--", color="#667085", linewidth=1)
+        (drawn[f"{name} on validation rows"],) = axes.plot(steps, scores, ".--", color="#667085", linewidth=1)
     for step, score, best in points:
         if best:
             (drawn["Best of its stage"],) = axes.plot(step, score, "*", color="#1d2939", markersize=11)
@@ -188,7 +194,7 @@ def _checkpoints(run: ReportedRun, name: str, named: str) -> Table:
     lines = []
     for entry in run.summary.models:
         model = run.scored.get(entry.name)
-        roles = {"best of its stage": entry.best, "final": entry.name == run.summary.final}
+        roles = {entry.role: entry.best, "final": entry.name == run.summary.final}
         roles["pending or failed"] = model is None
         cells: list[Cell] = [
             entry.name,
@@ -202,7 +208,8 @@ def _checkpoints(run: ReportedRun, name: str, named: str) -> Table:
     header = [
         *columns("Model", "Step"),
         Column("Strict overall", bars=True),
-        *columns("Validation", "Note", "Results folder"),
+        *columns("Validation" if _best_by(run) == _OVERALL else f"Validation: {_best_by(run)}"),
+        *columns("Note", "Results folder"),
     ]
     return Table(name, f"{named}Every checkpoint", header, lines, section_name="Stage")
 
