@@ -21,6 +21,7 @@ from touchstone_eval.report.sections.corpus import corpus_section
 from touchstone_eval.report.sections.differences import differences_section
 from touchstone_eval.report.sections.forgetting import forgetting_section
 from touchstone_eval.report.sections.leaderboard import benchmark_sections, leaderboard_section
+from touchstone_eval.report.sections.merging import merging_section
 from touchstone_eval.report.sections.provenance import provenance_section
 from touchstone_eval.report.sections.published import published_section
 from touchstone_eval.report.sections.rows import rows_section
@@ -64,6 +65,7 @@ def write_report(folders: Sequence[Path], out: Path) -> Path:
             *benchmark_sections(sources.models),
             published_section(sources.models),
             training_section(sources),
+            merging_section(sources),
             confusion_section(sources),
             rows_section(sources.models, rows),
             corpus_section(sources.cards),

@@ -9,6 +9,7 @@ import yaml
 
 from touchstone_core.formats.corpus import ORIGIN_COLUMNS, Provenance
 from touchstone_core.formats.lineage import TrainingData
+from touchstone_core.formats.merging import trade_off_in
 from touchstone_core.formats.rows import Language
 from touchstone_core.models import looks_like_path
 from touchstone_core.progress import warn
@@ -182,6 +183,9 @@ def _sentence(finding: Finding) -> str:
 def _stages(run: ReportedRun) -> list[str]:
     lines = []
     for stage, curve in run.summary.curves.items():
+        manifest = run.summary.manifests.get(stage)
+        if manifest and (trade_off := trade_off_in([manifest])):
+            return [*lines, f"- {run.title(stage)}: {markdown_text(trade_off.summary)}"]
         reached = max((record.step for record in curve.records), default=0)
         losses = [record.validation_loss for record in curve.records if record.validation_loss is not None]
         loss = f"; validation loss from {losses[0]:.3f} to {losses[-1]:.3f}" if len(losses) > 1 else ""

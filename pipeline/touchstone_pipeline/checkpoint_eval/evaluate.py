@@ -31,7 +31,7 @@ def evaluate_by_name(run: Run, name: str) -> None:
 
 def _evaluate(model: RunModel) -> None:
     run, stage = model.run, model.run.stages[model.evaluation_stage]
-    settings, save_id = _settings(model), model.save_id
+    settings, save_id = model_settings(model), model.save_id
     splits: list[Split] = ["eval", "validation"] if stage.inputs["validated"] else ["eval"]
     results = evaluate_splits(
         _model(model),
@@ -70,7 +70,7 @@ def _leaks(model: RunModel) -> dict[str, list[str]] | None:
     return seen or None
 
 
-def _settings(model: RunModel) -> EvalSettings:
+def model_settings(model: RunModel) -> EvalSettings:
     run = model.run
     settings = run.recipe.evaluation(tuned=run.recipe.is_tuned(model.stage))
     named = imported_tasks(run.data) if run.recipe.scores_own_tasks(settings) else settings.tasks

@@ -87,21 +87,26 @@ def _rescored(path: Path, stored: Results) -> dict[str, float]:
     return scores
 
 
-def check_best_by(name: str, settings: EvalSettings, validated: Collection[Task], whose: str) -> None:
-    """Refuse a name that would have no validation score. `validated` are the tasks that have such rows."""
+def deciding_tasks(settings: EvalSettings, validated: Collection[Task]) -> dict[str, Task]:
+    """Those that get a score on validation rows. `validated` are the tasks that have such rows."""
     own = {task.id for task in validated if task.is_own}
     asked = {id for each in settings.tasks for id in ([each] if each in own else SUITES.get(each, [each]))}
-    scored = {
+    return {
         task.id: task
         for task in validated
         if task.id in asked
         and may_pick_checkpoints(task, asked)
         and (settings.judge or not task.answer_kind.judged)
     }
+
+
+def check_best_by(name: str, settings: EvalSettings, validated: Collection[Task], whose: str) -> None:
+    """Refuse a name that would have no validation score."""
+    scored = deciding_tasks(settings, validated)
     known = [OVERALL, *average_names(scored), *scored]
     if name not in known:
         # The nearest spelling of a real task would be another task.
-        real = name in TASKS or name in SUITES or name in asked
+        real = name in TASKS or name in SUITES or name in settings.tasks
         raise UserError(
             f"best_by is '{name}', but {whose} get no such score on validation rows. "
             + (f"Choose from: {', '.join(known)}." if real else did_you_mean(name, known))

@@ -58,6 +58,15 @@ def due(folder: Path) -> None:
     evaluate_due(folder)
 
 
+@command.command("merge")
+@_folder
+def merge_models(folder: Path) -> None:
+    from touchstone_pipeline.merging.trials import merge
+    from touchstone_pipeline.run.folder import Run
+
+    merge(Run.open(folder))
+
+
 @command.command("report")
 @_folder
 def write_reports(folder: Path) -> None:

@@ -103,7 +103,7 @@ class Recipe(_WithStages):
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
-        tunes = any(map(self.is_tuned, self.training_stages))
+        tunes = any(TRAINING_STAGES[name].chat_tuned for name in self.training_stages)
         for key in _TEMPLATE_KEYS:
             if tunes and getattr(self.eval, key) not in (None, getattr(self.model, key)):
                 raise ValueError(
@@ -150,6 +150,8 @@ class Recipe(_WithStages):
             key: getattr(self.eval, key) or getattr(self.model, key) for key in _TEMPLATE_KEYS
         }
         if tuned:
+            if any(TRAINING_STAGES[name].brings_template(self) for name in self.training_stages):
+                values["template"] = None
             return EvalSettings.checked(values, "model.template")
         solver = SOLVERS.get(str(self.hooks.untuned.get("method")))
         if solver and solver.by_likelihood:
@@ -184,4 +186,4 @@ class Recipe(_WithStages):
         return [TRAINING_STAGES[each] for each in names[: names.index(name) + 1]] if name in names else []
 
     def is_tuned(self, name: str) -> bool:
-        return any(stage.chat_tuned for stage in self.training_through(name))
+        return any(stage.chat_tuned or stage.brings_template(self) for stage in self.training_through(name))

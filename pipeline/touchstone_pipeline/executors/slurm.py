@@ -31,7 +31,15 @@ REPORT_JOB = "report"
 
 
 def profile_of(recipe: Recipe) -> ClusterProfile:
-    return recipe.cluster or ClusterProfile()
+    """With what stages take from other sections, in use or not: the arms of a study share one profile."""
+    profile = recipe.cluster or ClusterProfile()
+    stages = dict(profile.stages)
+    for stage in TRAINING_STAGES.values():
+        if stage.resources_like:
+            like, own = (stages.get(name, Resources()) for name in (stage.resources_like, stage.resources))
+            values = own.model_dump(exclude_none=True) | ({"nodes": 1} if stage.one_node else {})
+            stages[stage.resources] = like.model_copy(update=values)
+    return profile.model_copy(update={"stages": stages})
 
 
 def _run_profile(run: Run) -> ClusterProfile:

@@ -7,6 +7,8 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from touchstone_core.errors import UserError
 from touchstone_core.formats.summaries import STUDY_SUMMARY_FILE, StudySummary
 from touchstone_core.models import model_fingerprint
@@ -25,6 +27,11 @@ RUN_FILE = "run.json"
 _DIGESTS_FILE = ".file-digests.db"
 
 
+class OtherModel(BaseModel):
+    folder: Path
+    weights: str
+
+
 class RunRecord(Stored):
     """What `run` or `submit` last asked for. Jobs read this, never the config file, which may change."""
 
@@ -32,6 +39,8 @@ class RunRecord(Stored):
 
     config: dict[str, Any]
     base: BaseSource
+    # By the config key that names each.
+    other_models: dict[str, OtherModel] = {}
     stages: dict[str, Stage]
     # The folder with `stages/` and `slurm/`, relative to the run. The runs of a study share the study's.
     home: str = "."
@@ -106,6 +115,12 @@ class Run:
         if (unconverted := self.path(BASE_MODEL) / UNCONVERTED).is_dir():
             return saved_model(unconverted).tokenizer_folder
         return self.base_model()
+
+    def other_model(self, key: str) -> Path:
+        model = self.record.other_models[key]
+        if model_fingerprint(model.folder, self.digests()) != model.weights:
+            raise _changed(model.folder)
+        return model.folder
 
     def model_before(self, stage: str) -> Path:
         """The model that a stage starts from."""

@@ -1,6 +1,6 @@
 """The stage graph. A stage's key digests all that decides its result, the keys of earlier stages included."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -56,6 +56,7 @@ def build_graph(
     digest: Digest,
     edition: int = LATEST_EDITION,
     choose: Callable[[Sequence[Stage]], Stage] = lambda candidates: candidates[-1],
+    other_models: Mapping[str, str] | None = None,
 ) -> dict[str, Stage]:
     """The stages in use, in the table's order, and then the evaluations.
 
@@ -82,7 +83,8 @@ def build_graph(
     model = BASE_MODEL
     for stage in recipe.stage_types:
         settings = stage.settings(recipe) if stage.section else None
-        add(stage.name, stage.revision, settings, stage.inputs(recipe, Upstream(base, model, edition)))
+        upstream = Upstream(base, model, edition, other_models or {})
+        add(stage.name, stage.revision, settings, stage.inputs(recipe, upstream))
         if stage.leaves_model:
             model = stage.name
 

@@ -7,6 +7,7 @@ from touchstone_core.progress import say
 from touchstone_data_prep.hub.listing import origin
 from touchstone_data_prep.hub.preview import Preview
 from touchstone_pipeline.config.recipe import Recipe
+from touchstone_pipeline.executors.slurm import profile_of
 from touchstone_pipeline.run.preflight import absent_inputs, check_fit, check_task_names
 from touchstone_pipeline.stages.base_model import base_shape
 from touchstone_pipeline.stages.record import BuildStage, Cost, Hardware
@@ -75,7 +76,7 @@ def read_sources(recipe: Recipe) -> tuple[list[Preview], list[str]]:
 
 
 def _gpu(recipe: Recipe, stage: str, warnings: list[str]) -> Gpu:
-    named = recipe.cluster.resources(TRAINING_STAGES[stage].resources).gpu_type if recipe.cluster else None
+    named = profile_of(recipe).resources(TRAINING_STAGES[stage].resources).gpu_type
     known = find_gpu(named) if named else A100
     if not known:
         warnings.append(f"The plan knows A100, H100 and H200, and not '{named}'. Its figures are the A100's.")

@@ -8,9 +8,9 @@ from pathlib import Path
 from touchstone_core.errors import UserError, require_extra
 from touchstone_core.models import ModelShape, looks_like_path
 from touchstone_core.progress import warn
-from touchstone_eval.benchmarks import SUITES, TASKS, resolve_tasks
+from touchstone_eval.benchmarks import SUITES, TASKS, benchmark_of, resolve_tasks
 from touchstone_eval.importer.stage import available_tasks, own_tasks_in, validated_tasks
-from touchstone_pipeline.checkpoint_eval.ranking import OVERALL, check_best_by
+from touchstone_pipeline.checkpoint_eval.ranking import OVERALL, check_best_by, deciding_tasks
 from touchstone_pipeline.config.recipe import EVALUATION, Recipe
 from touchstone_pipeline.executors.machine import check_gpus
 from touchstone_pipeline.stages.data import datasets_of
@@ -86,15 +86,24 @@ def check_data(recipe: Recipe, home: Path, edition: int) -> None:
 
 
 def _check_best_by(recipe: Recipe, datasets: list[str]) -> None:
-    if recipe.hooks.best_by == OVERALL:
+    needs = {stage: TRAINING_STAGES[stage].validation_need(recipe) for stage in recipe.training_stages}
+    if recipe.hooks.best_by == OVERALL and not any(needs.values()):
         return
     data = recipe.data
     validated = validated_tasks(data.raw, [*data.own_tasks, *data.added_tasks], datasets)
     added = [own.task.id for own in own_tasks_in(None, data.added_tasks)]
-    for stage in recipe.training_stages:
+    for stage, cure in needs.items():
         settings = recipe.evaluation(tuned=recipe.is_tuned(stage))
         named = [task.id for task in validated] if recipe.scores_own_tasks(settings) else settings.tasks
         settings = settings.model_copy(update={"tasks": [*named, *added]})
+        counted = (
+            benchmark_of(task).counts_in_overall for task in deciding_tasks(settings, validated).values()
+        )
+        if cure and recipe.hooks.best_by == OVERALL and not any(counted):
+            raise UserError(
+                f"{stage} needs an overall score on validation rows, and eval.tasks give none. "
+                f"Add a task that does, such as fpb, set hooks.best_by, or {cure}."
+            )
         check_best_by(recipe.hooks.best_by, settings, validated, f"the checkpoints of {stage}")
 
 

@@ -7,10 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from touchstone_core.errors import UserError
+from touchstone_core.models import locate_model, model_fingerprint
 from touchstone_core.store.fingerprint import FileDigests, fingerprint
 from touchstone_pipeline.checkpoint_eval.ranking import SPLITS
 from touchstone_pipeline.config.recipe import Recipe
-from touchstone_pipeline.run.folder import RUN_FILE, Run, RunRecord
+from touchstone_pipeline.run.folder import RUN_FILE, OtherModel, Run, RunRecord
 from touchstone_pipeline.run.graph import Digest, build_graph
 from touchstone_pipeline.run.kept_base import kept_source
 from touchstone_pipeline.run.outputs import LINKED_STAGES
@@ -31,13 +32,22 @@ def resolve_run(
     """Reads every input, and writes nothing. `queued` says that Slurm has jobs for the recorded stages."""
     versions = versions or Versions.of(home)
     base = kept_source(recipe, folder) or locate_base(recipe.model.base, digests, versions.edition)
-    return _run(recipe, folder, home, base, digests.of_path, versions, queued)
+    found = {key: locate_model(name) for key, name in _other_models(recipe).items()}
+    others = {key: OtherModel(folder=at, weights=model_fingerprint(at, digests)) for key, at in found.items()}
+    return _run(recipe, folder, home, base, others, digests.of_path, versions, queued)
 
 
 def sketch_run(recipe: Recipe, folder: Path, home: Path) -> Run:
     """For dry runs: keys come from the inputs' names, so that no input needs to exist."""
     base = BaseSource(weights=recipe.model.base, tokenizer=recipe.model.base)
-    return _run(recipe, folder, home, base, lambda path, _: str(path), Versions.latest(), queued=False)
+    others = {key: OtherModel(folder=Path(name), weights=name) for key, name in _other_models(recipe).items()}
+    return _run(
+        recipe, folder, home, base, others, lambda path, _: str(path), Versions.latest(), queued=False
+    )
+
+
+def _other_models(recipe: Recipe) -> dict[str, str]:
+    return {key: name for stage in recipe.stage_types for key, name in stage.other_models(recipe).items()}
 
 
 def _run(
@@ -45,6 +55,7 @@ def _run(
     folder: Path,
     home: Path,
     base: BaseSource,
+    others: dict[str, OtherModel],
     digest: Digest,
     versions: Versions,
     queued: bool,
@@ -52,10 +63,12 @@ def _run(
     folder = folder.resolve()
     before = Run.find(folder)
     choose = partial(versions.choose, home=home, before=before, queued=queued)
+    weights = {key: model.weights for key, model in others.items()}
     record = RunRecord(
         config=recipe.model_dump(mode="json"),
         base=base,
-        stages=build_graph(recipe, base, digest, versions.edition, choose),
+        other_models=others,
+        stages=build_graph(recipe, base, digest, versions.edition, choose, weights),
         python=sys.executable,
         home=os.path.relpath(home.resolve(), folder),
         group=before.record.group if before else f"{recipe.name}-{fingerprint(str(folder))[:6]}",

@@ -63,6 +63,7 @@ def _changes(name: str, before: Run, run: Run) -> Iterator[tuple[str, bool]]:
         for key in differing_keys(old.inputs["settings"], new.inputs["settings"]):
             yield f"{name}.{key}", {*old.files.values()} != {*new.files.values()}
     labels = {"template": "model.template", "template_date": "model.template_date", "weights": "model.base"}
+    labels |= {"instruct": "merge.instruct", "validation": "eval", "best_by": "hooks.best_by"}
     for key, label in {"seed": "seed", "added_tasks": "data.added_tasks", **labels}.items():
         if old.inputs.get(key) != new.inputs.get(key):
             yield label, key == "weights"

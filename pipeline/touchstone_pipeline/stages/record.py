@@ -37,6 +37,8 @@ class Upstream:
     model: str
     # The edition of the packaged files that the run began with.
     edition: int
+    # The digests of what the stages' `other_models` name.
+    other_models: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,10 @@ class _Stage(ABC, Generic[SectionT]):
         """Its data by name. What is on the hub is downloaded before any stage starts."""
         return {}
 
+    def other_models(self, recipe: "Recipe") -> Mapping[str, str]:
+        """Models that it reads besides the run's own, by config key. They too are downloaded beforehand."""
+        return {}
+
     def preview(self, recipe: "Recipe") -> Iterator["Preview"]:
         """The first rows of each of its sources."""
         return iter(())
@@ -191,6 +197,9 @@ class TrainingStage(_Stage[SectionT]):
     title: str
     # Its checkpoints, and those of all later stages, are asked as models that follow instructions.
     chat_tuned = False
+    # The section of a cluster profile that fills in what its own leaves out.
+    resources_like: str | None = None
+    one_node = False
 
     @abstractmethod
     def train(self, run: "Run", launch: Launch, holds: Sequence[str]) -> StageCounts:
@@ -201,6 +210,14 @@ class TrainingStage(_Stage[SectionT]):
 
     def check_fit(self, recipe: "Recipe", shape: ModelShape, processes: int) -> None:
         """Refuse batches, layouts and lengths that do not suit the model and the number of processes."""
+
+    def validation_need(self, recipe: "Recipe") -> str | None:
+        """If it cannot finish without a score on validation rows: the setting that does without."""
+        return None
+
+    def brings_template(self, recipe: "Recipe") -> bool:
+        """Whether it makes a chat model of an untuned one, with a template not of the recipe's choice."""
+        return False
 
     def keep_last(self, recipe: "Recipe") -> int | None:
         """How many of the latest checkpoints stay, besides the best. None keeps all."""

@@ -18,6 +18,7 @@ _MODULES = (
     "pretrain",
     "export",
     "sft",
+    "merge",
 )
 
 STAGE_TYPES: dict[str, StageType] = {
