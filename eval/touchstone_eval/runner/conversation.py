@@ -1,7 +1,8 @@
 """One sample of one row, from its first question to its last reply."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields, replace
+from itertools import chain
 
 from touchstone_core.formats.rows import Row
 from touchstone_core.store.fingerprint import fingerprint
@@ -28,10 +29,11 @@ class Conversation:
         found = (journal.find(self.row.id, request) for request in requests for journal in journals)
         return (_answer(reply) for reply in found if reply)
 
-    def resume(self, *journals: Journal[Reply]) -> None:
+    def resume(self, *journals: Journal[Reply], earlier_limit: int | None = None) -> None:
         """Go through the turns that are stored."""
         while not self.finished:
-            answers = (self._model.reusable(self.prompt, answer) for answer in self.stored(*journals))
+            stored = chain(self.stored(*journals), self._ended_within(earlier_limit, journals))
+            answers = (self._model.reusable(self.prompt, answer) for answer in stored)
             if (answer := next(filter(None, answers), None)) is None:
                 return
             self.add(answer)
@@ -65,6 +67,16 @@ class Conversation:
             whole = replace(asker.question(row), follow_ups=follow_ups, sampling=question.sampling)
             self.prompt = self._model.prompt(whole)
         return reply
+
+    def _ended_within(self, limit: int | None, journals: Sequence[Journal[Reply]]) -> Iterator[Answer]:
+        """A reply that ended by itself under a lower limit would end there under this one too."""
+        question = self.prompt.question
+        if limit and limit < question.max_new_tokens:
+            request = self._model.request(
+                replace(self.prompt, question=replace(question, max_new_tokens=limit))
+            )
+            found = (journal.find(self.row.id, request) for journal in journals)
+            yield from (_answer(reply) for reply in found if reply and not reply.reply_cut)
 
     def _request(self, reasoning_cut: bool) -> str:
         """A cut thought holds for its own limit only, so a higher limit asks just those rows again."""

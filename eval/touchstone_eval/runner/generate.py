@@ -86,15 +86,17 @@ class TaskReplies:
             setup=setup,
         )
 
-    def start(self) -> None:
-        """Leave in the folder only the replies that these very prompts would get."""
+    def start(self, earlier_limit: int | None = None) -> None:
+        """Leave in the folder only the replies that these very prompts would get.
+
+        With `earlier_limit`, they include those that ended within that lower `max_new_tokens`."""
         self._journal = Journal(self.assignment.folder / REPLIES_FILE, RepliesHeader, Reply)
         self._turns = Journal(self.assignment.folder / _TURNS_FILE, _TurnsHeader, Reply)
         self._model.learn_from(
             [answer for each in self._conversations for answer in each.stored(self._journal, self._turns)]
         )
         for conversation in self._conversations:
-            conversation.resume(self._journal, self._turns)
+            conversation.resume(self._journal, self._turns, earlier_limit=earlier_limit)
         answered = {(reply.id, reply.sample) for reply in self._journal.records}
         self.rewrite()
         if stored := len(self.replies):

@@ -12,7 +12,7 @@ from touchstone_core.store.locking import exclusive
 from touchstone_eval.backends.model import Answer
 from touchstone_eval.backends.registry import open_model
 from touchstone_eval.kinds.record import Answered
-from touchstone_eval.replies import REPLIES_FILE, Reply
+from touchstone_eval.replies import REPLIES_FILE, Reply, read_replies
 from touchstone_eval.runner.conversation import Conversation
 from touchstone_eval.runner.generate import Assignment, TaskReplies, setup_digest
 from touchstone_eval.runner.rounds import answer_all
@@ -75,7 +75,7 @@ def ask(
     # The arms of a study can want one teacher at once. The later one then pays only for what is left.
     with exclusive(folder, wait=True):
         for each in work:
-            each.start()
+            each.start(_last_limit(each.assignment.folder / REPLIES_FILE))
         say(f"The {role}, {model.name}, is asked for {sum(len(each.waiting) for each in work):,} replies.")
         try:
             with model, noting_progress(lambda: sum(len(each.turns) for each in work)):
@@ -83,6 +83,11 @@ def ask(
         except UserError as error:
             raise UserError(f"distil.{role}: " + str(error).replace("(eval.", f"(distil.{role}.")) from None
         return {each.assignment.task.id: _asked(each, data) for each in work}, folder
+
+
+def _last_limit(replies: Path) -> int | None:
+    """So that a higher limit pays again only for the replies that were cut."""
+    return read_replies(replies)[0].settings["max_new_tokens"] if replies.is_file() else None
 
 
 def _asked(work: TaskReplies, data: Path) -> Asked:

@@ -19,7 +19,7 @@ from touchstone_pipeline.distil.verdicts import BARE, CUT, CUT_THINKING
 _NOTABLE_SHARE = 0.1
 _CURES = {
     TOO_LONG: "Raise mix.max_length; no stored reply is paid for again.",
-    CUT: "Raise distil.teacher.max_new_tokens, and eval.max_new_tokens with it.",
+    CUT: "Raise distil.teacher.max_new_tokens, and eval.max_new_tokens with it. Only these are asked again.",
     CUT_THINKING: "Raise distil.teacher.thinking_tokens.",
     BARE: "Thoughts count only where the teacher shows them and the chat template has a place for them.",
     NO_GOLD: "Those are in the publisher's train file, which `data fetch` gets, or in `columns.program`.",

@@ -232,6 +232,24 @@ def test_no_reply_is_paid_for_twice(project, monkeypatch):
     ]
 
 
+def test_a_higher_token_limit_pays_only_for_the_replies_that_were_cut(project):
+    def respond(request):
+        if len(request.body["messages"]) == 1 and number_of(request) % 2:
+            return "ans = 1 / 0"
+        if 100 * number_of(request) > request.body["max_tokens"] % 1000:
+            return completion("ans = 1", "length")
+        return "ans = {} + {}".format(*figures(request))
+
+    project.server.respond = respond
+    for limit, asked, kept in [(350, range(12), 4), (750, range(4, 12), 8), (950, range(8, 12), 10)]:
+        built = project.build(
+            {"method": "program", "teacher": {"max_new_tokens": limit, "thinking_tokens": 1000}}
+        )
+        assert (set(map(number_of, built.asked)), built.kept) == (set(asked), set(range(kept)))
+    # The first turns that failed were whole, and stand.
+    assert all(len(request.body["messages"]) == 3 for request in built.asked if number_of(request) % 2)
+
+
 def test_a_kill_loses_no_reply(project, tmp_path):
     killed = threading.Event()
 
