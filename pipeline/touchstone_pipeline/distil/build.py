@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from touchstone_core.errors import UserError
+from touchstone_core.formats.corpus import Provenance, origin_counts
 from touchstone_core.progress import say, warn
 from touchstone_data_prep.mix.lengths import TOO_LONG
 from touchstone_data_prep.mix.sources.distilled import write_distilled
@@ -37,6 +38,7 @@ def distil(
 ) -> dict[str, Any]:
     """Replies are kept in `store`. All in `out` can be made again from them at no cost."""
     folders = {}
+    origins: list[Provenance] = []
 
     def answers(role: str, model: AskedModel, *, sampled: bool) -> Iterator[tuple[Lessons, Asked]]:
         if waiting := [each for each in tasks if each.rows]:
@@ -60,6 +62,9 @@ def distil(
         each.take_gold(raw)
     for each, asked in answers("teacher", settings.teacher, sampled=True) if settings.teacher else ():
         each.take_replies(asked)
+        if KEPT in each.card.teacher:
+            source = f"replies of {asked.answered.header.model['name']}"
+            origins = [Provenance(source=source, dataset=None, revision=None, licence="The teacher's terms")]
     for each in tasks:
         each.finish()
 
@@ -86,6 +91,7 @@ def distil(
         "teacher": settings.teacher.model if settings.teacher and usages else None,
         "teacher_requests": sum(usage.requests for usage in usages),
         "teacher_tokens": sum(usage.prompt_tokens + usage.reply_tokens for usage in usages),
+        **origin_counts(origins),
     }
 
 

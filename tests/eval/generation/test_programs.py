@@ -4,9 +4,11 @@ import json
 
 import pytest
 
-from tests.support.api_server import completion, error
+from tests.support.api_server import Response, completion, error
+from tests.support.vllm_environment import vllm_environment
 from touchstone_core.errors import TouchstoneError
 from touchstone_core.formats.rows import Row
+from touchstone_core.models import load_tokenizer
 from touchstone_eval import evaluate, score
 from touchstone_eval.programs.sandbox import run_program
 from touchstone_eval.replies import read_replies
@@ -79,6 +81,26 @@ def test_other_tasks_are_asked_as_usual_and_keep_their_shots(ask, server, fpb):
 def test_a_local_model_gets_its_second_turn(lively_model, data, out):
     evaluate(lively_model, "finqa", data=data, out=out, method="program", max_new_tokens=4, limit=2)
     assert [len(reply.earlier_turns) for reply in read_replies(out / "finqa/replies.jsonl")[1]] == [1, 1]
+
+
+@pytest.mark.slow
+def test_vllm_and_a_completions_api_get_the_same_second_turn(
+    ask, server, tiny_model, data, tmp_path, monkeypatch
+):
+    tokenizer, program = load_tokenizer(tiny_model), "```python\nans = 6 * y\n```"
+    vllm = vllm_environment(tmp_path, monkeypatch, tokenizer.encode(f"{program}<|im_end|>"))
+    out = tmp_path / "vllm"
+    results = evaluate(
+        tiny_model, "finqa", data=data, out=out, method="program", backend="vllm", gpus=1, vllm=vllm
+    )
+    assert results.tasks["finqa"].failed_programs == {"runtime error": 4}
+    calls = map(json.loads, (tmp_path / "calls.jsonl").read_text().splitlines())
+    prompts = sorted(call["ids"] for call in calls if "ids" in call)
+    assert sum(program in text and "NameError" in text for text in map(tokenizer.decode, prompts)) == 4
+
+    server.respond = lambda _: Response(body={"choices": [{"text": program, "finish_reason": "stop"}]})
+    ask("finqa", method="program", api={"tokenizer": str(tiny_model)})
+    assert sorted(request.body["prompt"] for request in server.requests) == prompts
 
 
 def test_results_are_submitted_and_not_programs(ask, server, write_task, out):

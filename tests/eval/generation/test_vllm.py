@@ -2,13 +2,12 @@
 
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support import vllm_stand_in
 from tests.support.api_server import Response
+from tests.support.vllm_environment import vllm_environment
 from touchstone_core.errors import StageFailed, UserError
 from touchstone_core.formats.rows import Row
 from touchstone_core.models import load_tokenizer
@@ -22,36 +21,12 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def through_vllm(tmp_path, monkeypatch, tiny_model, data, fpb):
-    site = tmp_path / "site"
-    files = {
-        "vllm/__init__.py": Path(vllm_stand_in.__file__).read_text(),
-        "vllm/lora/request.py": "from vllm import LoRARequest",
-        "vllm-0.0.1.dist-info/METADATA": "Name: vllm\nVersion: 0.0.1\n",
-    }
-    for name, text in files.items():
-        (site / name).parent.mkdir(parents=True, exist_ok=True)
-        (site / name).write_text(text)
-    # Without site-packages, as in an environment that has nothing of ours.
-    python = tmp_path / "python"
-    python.write_text(f'#!/bin/sh\nPYTHONPATH={site} exec {sys.executable} -S "$@"\n')
-    python.chmod(0o755)
+    vllm = vllm_environment(tmp_path, monkeypatch, load_tokenizer(tiny_model).encode("neutral<|im_end|>"))
     calls = tmp_path / "calls.jsonl"
-    monkeypatch.setenv("VLLM_MEMORY", "4096")
-    monkeypatch.setenv("VLLM_CALLS", str(calls))
-    monkeypatch.setenv("VLLM_REPLY", json.dumps(load_tokenizer(tiny_model).encode("neutral<|im_end|>")))
 
     def run(model=tiny_model, **settings):
         out = tmp_path / "vllm"
-        evaluate(
-            model,
-            "fpb",
-            data=data,
-            out=out,
-            backend="vllm",
-            gpus=2,
-            vllm={"python": str(python)},
-            **settings,
-        )
+        evaluate(model, "fpb", data=data, out=out, backend="vllm", gpus=2, vllm=vllm, **settings)
         return read_replies(out / "fpb" / "replies.jsonl"), list(
             map(json.loads, calls.read_text().splitlines())
         )

@@ -13,7 +13,12 @@ from tests.support.api_server import completion
 from tests.support.environment import wait_until
 from tests.support.runs import start_touchstone
 from tests.support.scored_folders import write_replies
+from tests.support.scripted_models import END, build_scripted_model
+from tests.support.vllm_environment import vllm_environment
 from touchstone_core.errors import UserError
+from touchstone_core.formats.lineage import TrainingData
+from touchstone_core.models import load_tokenizer
+from touchstone_core.store.manifest import read_manifest
 from touchstone_eval import evaluate, score
 from touchstone_eval.results import load_scored
 from touchstone_pipeline.commands.clean import command as clean
@@ -215,6 +220,21 @@ def test_the_teacher_is_asked_only_what_the_student_gets_wrong(project):
     assert len(project.build({"student": {"max_new_tokens": 2}}).kept) == 12
 
 
+@pytest.mark.parametrize("backend", ["transformers", "vllm"])
+def test_a_local_model_teaches_and_the_model_card_will_name_it(project, tmp_path, monkeypatch, backend):
+    program, template = "ans = 100 + 1100", load_tokenizer(project.base).chat_template
+    folder = build_scripted_model(tmp_path / "adder", template, [["\n", program, END]])
+    project.teacher = {"model": str(folder), "backend": backend}
+    if backend == "vllm":
+        reply = load_tokenizer(folder).encode(program + END)
+        project.teacher |= {"gpus": 1, "vllm": vllm_environment(tmp_path, monkeypatch, reply)}
+    built = project.build({"method": "program", "samples": 2, "temperature": 0.1})
+    assert (built.kept, built.fates) == ({0}, {"kept": 1, "right, and not needed": 1, WRONG: 22})
+    assert built.card.teacher[WRONG].reply_tokens == 22 * 2
+    data = TrainingData.of([read_manifest(built.run.path("distil"))])
+    assert [origin.source for origin in data.origins] == ["replies of adder"]
+
+
 def test_no_reply_is_paid_for_twice(project, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", key := "sk-" + "a1B2" * 8)
     first = project.build({"limit": 4})
@@ -325,6 +345,18 @@ def test_the_publishers_programs_are_taught_for_finqa_and_convfinqa(project):
         "convfinqa/train-1/0": "```python\nans = sum([5, 4]) / 2\n```",
     }
     assert all("meta" not in row for row in lines(built.run.data / "finqa/train.jsonl"))
+
+    # FinBen's copy is imported in preference, and has no programs.
+    context = "\n".join([page("a" * 40)["pre_text"][0], "||2020|2019|", "|sales|$ 5|$ 4|", "a" * 40])
+    query = f"Please answer.\nContext: {context}\nQuestion: growth?\nAnswer:"
+    rows = [
+        {"query": query.replace("growth", f"growth {n}" if n else "growth"), "answer": "0.25"}
+        for n in range(3)
+    ]
+    (project.raw / "finqa/flare").mkdir()
+    (project.raw / "finqa/flare/train.json").write_text(json.dumps(rows))
+    built = project.build({"tasks": ["finqa"], "method": "program", "teacher": None})
+    assert built.card.gold_programs == {"kept": 1, "no gold program": 2}
 
 
 def test_real_programs_in_the_publishers_language_give_their_published_answers(project, shared_data):
