@@ -34,12 +34,15 @@ class PretrainJob(BaseModel):
     def identity(self) -> dict[str, Any]:
         """What must stay the same for a run to go on."""
         blend = self.read_blend()
+        data: list[Any] = [blend.content, [(part.name, part.weight) for part in blend.parts]]
+        if blend.pool_share < 1:
+            data.append(blend.pool_share)
         return {
             **self.settings.identity(str),
             "steps": self.settings.total_steps(blend.token_budget),
             "seed": self.seed,
             "model": model_identity(self.base),
-            "data": fingerprint([blend.content, [(part.name, part.weight) for part in blend.parts]]),
+            "data": fingerprint(data),
         }
 
 

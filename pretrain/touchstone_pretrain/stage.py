@@ -137,7 +137,7 @@ def _summary(job: PretrainJob, corpus: Blend) -> dict[str, Any]:
         "final_checkpoint": checkpoint_at(Path(), steps).folder.as_posix(),
         "loss": next((record.loss for record in reversed(records) if record.loss is not None), None),
         "epochs": {
-            part.name: tokens * part.weight / sum(file.tokens for file in part.train)
+            part.name: tokens * part.weight / corpus.pool(part, job.settings.sequence_length)
             for part in corpus.parts
             if part.weight
         },

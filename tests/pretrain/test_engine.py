@@ -21,6 +21,7 @@ from tests.support.pretraining import (
     write_blend,
 )
 from touchstone_core.errors import Paused, TouchstoneError, UserError
+from touchstone_core.formats.corpus import BLEND_FILE, Blend
 from touchstone_core.models import read_model_shape
 from touchstone_core.training.checkpoints import checkpoint_at, complete_checkpoints
 from touchstone_core.training.resume import set_aside_checkpoints
@@ -288,6 +289,27 @@ def test_sources_are_blended_by_weight_from_any_number_of_files(make_job, tmp_pa
     other_seed = read_data(job.model_copy(update={"seed": 2}))
     assert other_seed[0] != batches and other_seed[1] == held_out
     assert len(read_data(changed(job, validation_sequences=2))[1]["few"]) == 2
+
+
+def test_a_proxy_repeats_a_shrunk_pool_and_is_validated_on_the_same_text(make_job, tmp_path):
+    def job_with(name, weights, pool_share):
+        parts = {
+            "large": (weights[0], [documents([160] * 20, 1, range(1, 120))], [documents([50], 2)]),
+            "small": (weights[1], [documents([640], 3, range(120, 250))], [documents([70], 4)]),
+        }
+        (tmp_path / name).mkdir()
+        file = write_blend(tmp_path / name, parts) / BLEND_FILE
+        Blend.load(file).model_copy(update={"pool_share": pool_share}).save(file)
+        return make_job(steps=10).model_copy(update={"blend": file.parent})
+
+    proxy = job_with("proxy", (0.5, 0.5), 0.2)
+    batches, held_out = read_data(proxy)
+    seen = Counter(tuple(sequence) for batch in batches for sequence in batch)
+    # The target would draw 100 sequences of each: one pass over the large source, and five over the small.
+    assert [times for sequence, times in seen.items() if max(sequence) < 120] == [1] * 20
+    assert [times for sequence, times in seen.items() if max(sequence) >= 120] == [5] * 4
+    assert read_data(job_with("other", (0.9, 0.1), 1))[1] == held_out
+    assert job_with("whole", (0.5, 0.5), 1).identity() != proxy.identity()
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,15 @@ class Blend(Stored):
     vocabulary_size: int
     # A digest of the token files' contents. Pretraining refuses to resume when it has changed.
     content: str
+    # The share of each part's training text that is drawn from. Below 1 for a proxy run.
+    pool_share: float = 1
+
+    def pool(self, part: BlendPart, sequence_length: int) -> int:
+        """The training tokens of a part that are drawn from. A shrunk pool holds whole sequences."""
+        tokens = sum(file.tokens for file in part.train)
+        if self.pool_share == 1:
+            return tokens
+        return max(1, round(tokens * self.pool_share / sequence_length)) * sequence_length
 
 
 class SourceCount(BaseModel):

@@ -32,6 +32,8 @@ class BlendSettings(Settings):
     """A factor for each source or pattern, such as `finance-zh/*`. At 0 it is only used for validation."""
     max_repeats: Annotated[float, Operational] = Field(4, gt=0)
     """Warn if a source would be repeated more often than this."""
+    proxy_tokens: int | None = Field(None, ge=1)
+    """Train on only this many tokens, shrinking the sources to repeat as often."""
 
     @field_validator("language_shares")
     @classmethod
@@ -46,8 +48,11 @@ def build_blend(settings: BlendSettings, *, corpus: Path, out: Path) -> dict[str
     if damage := finished.damage(corpus):
         raise UserError(f"{damage}. Build the corpus again.")
     parts = finished.parts
-    weights = _weights(settings, parts)
-    budget = settings.token_budget or sum(part.count.tokens for part in parts if weights[part.name])
+    weights = part_weights(settings, parts)
+    budget = _budget(settings, parts, weights)
+    drawn = settings.proxy_tokens or budget
+    if drawn > budget:
+        raise UserError(f"'proxy_tokens' is {drawn:,}, which is more than the whole budget of {budget:,}.")
     out.mkdir(parents=True, exist_ok=True)
 
     def seen_from_out(files: list[CheckedTokenFile]) -> list[TokenFile]:
@@ -70,13 +75,14 @@ def build_blend(settings: BlendSettings, *, corpus: Path, out: Path) -> dict[str
             )
             for part in parts
         ],
-        token_budget=budget,
+        token_budget=drawn,
+        pool_share=drawn / budget,
         end_of_document_id=finished.vocabulary.end_of_document_id,
         vocabulary_size=finished.vocabulary.size,
         content=fingerprint([[file.digest for file in part.train + part.validation] for part in parts]),
     ).save(out / BLEND_FILE)
 
-    repeats = {part.name: weights[part.name] * budget / part.count.tokens for part in parts}
+    repeats = part_repeats(settings, parts, weights)
     too_often = [name for name, passes in repeats.items() if passes > settings.max_repeats + 1e-9]
     if too_often:
         listed = ", ".join(f"{name} {repeats[name]:,.1f} times" for name in too_often)
@@ -85,15 +91,24 @@ def build_blend(settings: BlendSettings, *, corpus: Path, out: Path) -> dict[str
             "Lower the weight or the token budget, or add text."
         )
     return {
-        "token_budget": budget,
+        "token_budget": drawn,
         "parts": {name: {"weight": weights[name], "repeats": repeats[name]} for name in weights},
         "repeated_too_often": too_often,
     }
 
 
-def _weights(settings: BlendSettings, parts: list[Part]) -> dict[str, float]:
+def _budget(settings: BlendSettings, parts: list[Part], weights: dict[str, float]) -> int:
+    return settings.token_budget or sum(part.count.tokens for part in parts if weights[part.name])
+
+
+def part_repeats(settings: BlendSettings, parts: list[Part], weights: dict[str, float]) -> dict[str, float]:
+    budget = _budget(settings, parts, weights)
+    return {part.name: weights[part.name] * budget / part.count.tokens for part in parts}
+
+
+def part_weights(settings: BlendSettings, parts: list[Part]) -> dict[str, float]:
     """Start from the sizes, then scale domains and languages in turn until both have their shares."""
-    factors = _source_factors(settings, sorted({part.count.source for part in parts}))
+    factors = source_factors(settings, sorted({part.count.source for part in parts}))
     weights = {part.name: part.count.tokens * factors[part.count.source] for part in parts}
     if not (total := sum(weights.values())):
         raise UserError("'source_weights' leaves nothing to train on. Give a source a weight above 0.")
@@ -121,7 +136,7 @@ def _weights(settings: BlendSettings, parts: list[Part]) -> dict[str, float]:
     return weights
 
 
-def _source_factors(settings: BlendSettings, sources: list[str]) -> dict[str, float]:
+def source_factors(settings: BlendSettings, sources: list[str]) -> dict[str, float]:
     """A source's own name counts before a pattern, and a longer pattern before a shorter."""
     factors = dict.fromkeys(sources, 1.0)
     for pattern in sorted(settings.source_weights, key=lambda key: (key in sources, len(key), key)):

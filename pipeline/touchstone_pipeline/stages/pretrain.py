@@ -80,7 +80,8 @@ class PretrainStage(TrainingStage[PretrainSettings]):
 
     def cost(self, recipe: "Recipe", shape: ModelShape, hardware: Hardware) -> Cost:
         settings, mfu = self.settings(recipe), hardware.mfu or _USUAL_MFU
-        budget = BLEND.settings(recipe).token_budget or CORPUS.tokens(recipe)
+        blend = BLEND.settings(recipe)
+        budget = blend.proxy_tokens or blend.token_budget or CORPUS.tokens(recipe)
         estimate = estimate_pretraining(settings, shape, hardware.gpus, max(budget, 1))
         saves = -(-estimate.steps // settings.save_every)
         # Besides the last ones: the best, and the one being written.

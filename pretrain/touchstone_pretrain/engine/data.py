@@ -11,7 +11,7 @@ from megatron.core.datasets.blended_dataset import BlendedDataset
 from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
 from megatron.core.datasets.utils import Split
 
-from touchstone_core.formats.corpus import TokenFile
+from touchstone_core.formats.corpus import BlendPart, TokenFile
 from touchstone_core.store.atomic import atomic_folder
 from touchstone_core.store.fingerprint import fingerprint
 from touchstone_pretrain.engine.token_files import JoinedTokenFiles, index_token_files
@@ -50,6 +50,22 @@ class PackedSequence:
         return cls(tokens[:-1], tokens[1:], torch.ones(length), np.diff([0, *sorted(cuts), length]).tolist())
 
 
+class _Pool:
+    """The first sequences of a shuffled dataset, passed over again and again in a new order each time."""
+
+    def __init__(self, packed: Any, size: int, samples: int, seed: int) -> None:
+        self._packed = packed
+        random = np.random.RandomState(seed % 2**32)
+        self._order = np.concatenate([random.permutation(size) for _ in range(0, samples, size)])
+        self.index_split, self.unique_identifiers = packed.index_split, packed.unique_identifiers
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def __getitem__(self, at: int) -> Any:
+        return self._packed[int(self._order[at])]
+
+
 class Batches:
     def __init__(self, job: PretrainJob) -> None:
         self._job, self._blend = job, job.read_blend()
@@ -82,7 +98,7 @@ class Batches:
         return share, len(chosen)
 
     def _build_index(self, index: Path) -> None:
-        mark = index / fingerprint([self._job.identity(), self._blend.model_dump()])
+        mark = index / fingerprint([self._job.identity(), self._blend.model_dump(exclude_defaults=True)])
         if not mark.exists():
             # Megatron writes its indices in place, so a kill could leave one that looks whole.
             with atomic_folder(index) as scratch:
@@ -106,13 +122,22 @@ class Batches:
             packed.masks_and_position_ids_are_cacheable = False
             return packed
 
+        def source(number: int, part: BlendPart, samples: int) -> Any:
+            if self._blend.pool_share == 1:
+                return dataset(number, Split.train, part.train, samples)
+            length = self._job.settings.sequence_length
+            size = self._blend.pool(part, length) // length
+            return _Pool(
+                dataset(number, Split.train, part.train, size), size, samples, self._job.seed + number
+            )
+
         total = self.steps * self._job.settings.global_batch_size
         parts = list(enumerate(self._blend.parts))
         trained = [(number, part) for number, part in parts if part.weight]
         shares = [part.weight / sum(part.weight for _, part in trained) for _, part in trained]
         # Megatron's blending never runs more than one sequence ahead of a source's share.
         sources = [
-            dataset(number, Split.train, part.train, min(total, int(total * share) + 2))
+            source(number, part, min(total, int(total * share) + 2))
             for (number, part), share in zip(trained, shares, strict=True)
         ]
         train = BlendedDataset(sources, shares, total, self._config(index, self._job.seed))

@@ -44,6 +44,15 @@ def test_the_default_is_one_pass_over_everything(blend, tmp_path):
     assert sum(weights(made).values()) == pytest.approx(1)
 
 
+def test_a_proxy_keeps_the_weights_and_shrinks_the_pools_with_the_budget(blend):
+    whole = blend(general_share=0.5, token_budget=40_000)
+    proxy = blend(general_share=0.5, token_budget=40_000, proxy_tokens=10_000)
+    assert (whole.pool_share, proxy.pool_share, proxy.token_budget) == (1, 0.25, 10_000)
+    assert proxy.parts == whole.parts
+    with pytest.raises(UserError, match="more than the whole budget of 40,000"):
+        blend(token_budget=40_000, proxy_tokens=40_001)
+
+
 def test_domain_and_language_shares_hold_together(blend):
     found = weights(blend(general_share=0.2, language_shares={"zh": 0.5}))
     assert found["general:en"] == pytest.approx(0.2) and found["finance/news:zh"] == pytest.approx(0.5)
