@@ -55,7 +55,7 @@ def stage_models(run: Run, stage: str) -> list[RunModel]:
     steps = {checkpoint.step for checkpoint in scheduled_checkpoints(run.path(stage))}
     which = run.recipe.hooks.checkpoints
     if which != "all":
-        wanted = steps and (which == "last" or stage == run.recipe.training_stages[-1])
+        wanted = steps and which != "none" and (which == "last" or stage == run.recipe.training_stages[-1])
         steps &= {run.final_step(stage)} if wanted else set()
     begun = (
         RunModel(run, stage, found.step) for found in numbered_checkpoints(run.path(evaluation_stage(stage)))

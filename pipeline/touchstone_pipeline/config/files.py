@@ -72,9 +72,13 @@ def changed_recipe(file: Path, changes: Iterable[tuple[str, Any]], source: str, 
         stage, dot, _ = key.partition(".")
         if dot and stage in STAGE_TYPES and values.get(stage, {}) is None:
             raise UserError(f"{source}: {key} is set, but {stage} is null. It would turn the stage on again.")
-        named_cluster = key == "cluster" and isinstance(value, str)
-        values = with_value(values, key, _cluster(value, Path(), edition) if named_cluster else value)
+        values = with_value(values, *with_cluster_read(key, value, edition))
     return Recipe.checked(_with_sample_paths(values, edition), source)
+
+
+def with_cluster_read(key: str, value: Any, edition: int) -> tuple[str, Any]:
+    """The same change, with a profile's keys in place of its name."""
+    return key, _cluster(value, Path(), edition) if key == "cluster" and isinstance(value, str) else value
 
 
 class _WholeProfile(dict[str, Any]):

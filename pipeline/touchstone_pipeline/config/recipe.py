@@ -37,8 +37,8 @@ class BaseModelSettings(Settings):
 
 
 class HookSettings(Settings):
-    checkpoints: Literal["all", "last", "final"] = "all"
-    """Besides the base model, evaluate `all` checkpoints, each stage's `last`, or the `final` model."""
+    checkpoints: Literal["all", "last", "final", "none"] = "all"
+    """Besides the base model, evaluate `all` checkpoints, each stage's `last`, the `final` one or `none`."""
     pick_best: bool = True
     """Also score validation rows, and keep each stage's best checkpoint by them."""
     best_by: str = Field("overall", min_length=1)

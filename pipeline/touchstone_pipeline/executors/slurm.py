@@ -196,6 +196,15 @@ def submit_runs(runs: Sequence[Run]) -> list[Submission]:
     return submit(jobs, _run_profile(runs[0]), slurm_folder(home), redo_completed=redo) if jobs else []
 
 
+def submit_stages(runs: Sequence[Run], stages: Sequence[str]) -> list[Submission]:
+    """Only these stages, which must hold all that they need. Nothing is evaluated or reported."""
+    home = runs[0].home
+    wanted = {name for run in runs for stage in stages for name in job_names(run, stage)}
+    jobs = _distinct(job for run in runs for job in _stage_jobs(run) if job.name in wanted)
+    redo = not active_jobs(home)
+    return submit(jobs, _run_profile(runs[0]), slurm_folder(home), redo_completed=redo) if jobs else []
+
+
 def cancel_runs(runs: Sequence[Run], *, save: bool) -> list[str]:
     """Training is asked to save first: Slurm's grace period is shorter than a large model's step."""
     folder = slurm_folder(runs[0].home)

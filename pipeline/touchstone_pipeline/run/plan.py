@@ -25,7 +25,7 @@ def plan(recipe: Recipe, world_sizes: dict[str, int], mfu: float | None = None) 
     stages: dict[str, dict[str, Any]] = {}
     assumptions: list[str] = []
     for name in recipe.training_stages:
-        hardware = Hardware(world_sizes[name], _gpu(recipe, name, warnings), mfu)
+        hardware = Hardware(world_sizes[name], stage_gpu(recipe, name, warnings), mfu)
         cost = TRAINING_STAGES[name].cost(recipe, shape, hardware)
         builders = [
             each for each in recipe.stage_types if isinstance(each, BuildStage) and each.serves == name
@@ -75,7 +75,7 @@ def read_sources(recipe: Recipe) -> tuple[list[Preview], list[str]]:
     return previews, warnings
 
 
-def _gpu(recipe: Recipe, stage: str, warnings: list[str]) -> Gpu:
+def stage_gpu(recipe: Recipe, stage: str, warnings: list[str]) -> Gpu:
     named = profile_of(recipe).resources(TRAINING_STAGES[stage].resources).gpu_type
     known = find_gpu(named) if named else A100
     if not known:

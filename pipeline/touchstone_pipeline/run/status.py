@@ -36,7 +36,11 @@ def statuses(runs: Sequence[Run], folder: Path) -> list[StageStatus]:
     reported = (folder / REPORT_FILE).is_file() and all(status.state == "completed" for status in found)
     state = "completed" if reported else "not started"
     owner = runs[0].recipe.name if len(runs) == 1 else "study"
-    return [*found, _with_job(StageStatus(owner, "report", state), jobs.get(REPORT_JOB))]
+    found.append(_with_job(StageStatus(owner, "report", state), jobs.get(REPORT_JOB)))
+    if runs[0].recipe.hooks.checkpoints == "none":
+        # A mixture's proxies get no evaluation and no report, which must not look like work left to do.
+        return [each for each in found if each.stage in runs[0].stages or each.state != "not started"]
+    return found
 
 
 def _run_statuses(run: Run, jobs: dict[str, JobState]) -> Iterator[StageStatus]:

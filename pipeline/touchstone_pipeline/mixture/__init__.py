@@ -1,0 +1,1 @@
+"""Choosing the blend from small proxy runs."""
