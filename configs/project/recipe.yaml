@@ -1,5 +1,5 @@
 # Run the commands in this folder: paths start at the working directory.
-# `touchstone show qwen3-0.6b` prints what this recipe inherits, and `touchstone plan recipe.yaml` checks it.
+# `touchstone show recipe.yaml --resolved` adds what it inherits, and `touchstone plan recipe.yaml` checks it.
 extends: qwen3-0.6b
 name: my-model
 cluster: cluster.yaml        # used by `touchstone submit`; `touchstone run` trains on this machine

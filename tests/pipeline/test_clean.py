@@ -82,3 +82,30 @@ def test_a_copy_that_followed_the_links_gets_them_back_and_loses_nothing(resolve
     assert (copy.folder / "sft").resolve() == copy.path("sft")
     clean(copy)
     assert [file.read_text() for file in copy.folder.glob("copies/model-*/notes.txt")] == ["Mine."]
+
+
+def test_a_copy_keeps_a_finished_model_in_sight_whenever_its_config_changes(resolve, tmp_path):
+    first, second = resolve(), resolve("mix.max_length=256")
+    tuned(first)
+    tuned(second)
+    shutil.copytree(first.folder, tmp_path / "copy")
+    shutil.rmtree(first.folder)
+    (tmp_path / "copy").rename(first.folder)
+    for run in (first, second):
+        record_run(run, restart=True)
+        link_outputs(run)
+    kept = {path.resolve() for path in (first.folder / "earlier-models").iterdir()}
+    assert kept == {first.final_model(), second.final_model()}
+
+
+def test_the_copy_of_an_earlier_base_model_stays_and_every_byte_is_shown(resolve):
+    run = resolve()
+    record_run(run)
+    copy = run.folder / "stages" / "model-0123456789ab" / "checkpoint" / "model.safetensors"
+    replies = run.folder / "distil-replies" / "replies.jsonl"
+    for file, size in ((copy, 3_000_000), (replies, 2_000_000)):
+        file.parent.mkdir(parents=True)
+        file.write_bytes(bytes(size))
+    shown = clean(run)
+    assert "3.0 MB" in shown and "2.0 MB" in shown
+    assert copy.is_file() and replies.is_file()

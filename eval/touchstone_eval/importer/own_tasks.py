@@ -124,14 +124,24 @@ class OwnTask:
                 raise UserError(f"{path}: 'sheet.{split}' is set, so name its workbook as 'files.{split}'.")
         return cls(path, task, record)
 
-    def with_all_letters(self) -> "OwnTask":
-        """Where a column lists the options, only the rows say how many labels there are."""
-        if not (column := self.record.columns.option_list) or self.record.labels:
+    def fitted_to_rows(self) -> "OwnTask":
+        """Only the rows say how many options a list has, and whether the answers are the options' texts."""
+        if not self.record.columns.options:
             return self
-        rows = (row for split, path in self.files.items() for row in self._rows(split, path))
-        most = max((len(listed_options(row, column)) for row in rows), default=2)
-        values = self.task.model_dump() | {"labels": list(ascii_uppercase[:most])}
-        return replace(self, task=Task.checked(values, str(self.path)))
+        own, rows = self, [row for split, path in self.files.items() for row in self._rows(split, path)]
+        if (column := self.record.columns.option_list) and not self.record.labels:
+            most = max((len(listed_options(row, column)) for row in rows), default=2)
+            values = self.task.model_dump() | {"labels": list(ascii_uppercase[:most])}
+            own = replace(own, task=Task.checked(values, str(self.path)))
+        # For the whole task: among the ratings AAA, AA and A, the answer A is not the first option.
+        if not self.record.option_answers and any(map(own._answers_by_text, rows)):
+            own = replace(own, record=self.record.model_copy(update={"option_answers": "text"}))
+        return own
+
+    def _answers_by_text(self, row: Record) -> bool:
+        answer = self._answer(row)
+        could_be_other = not answer or label_named(self.task, answer) or _is_whole_number(answer)
+        return not could_be_other and answer in self._options(row).values()
 
     @property
     def files(self) -> dict[Split, Path]:
@@ -210,20 +220,20 @@ class OwnTask:
     def _letter(self, row: Record, answer: str, options: dict[str, str]) -> str:
         """A number could be an option's text or its place, from 0 or from 1, so the record must say which."""
         form = self.record.option_answers
-        if not answer or (not form and label_named(self.task, answer)):
-            return answer
-        if not form and answer.removesuffix(".0").isdecimal():
+        if not form and _is_whole_number(answer) and not label_named(self.task, answer):
             raise row.error(
                 f"the answer is the number {answer[:20]}. Set 'option_answers' to index0, index1 or text."
             )
+        if not form or not answer:
+            return answer
         if form in ("index0", "index1"):
             places = enumerate(options, int(form[-1]))
             named = [letter for place, letter in places if answer in (f"{place}", f"{place}.0")]
         else:
             named = [letter for letter, text in options.items() if text == answer]
-        if form and len(named) != 1:
+        if len(named) != 1:
             raise row.error(f"as {form}, the answer {answer[:60]!r} names {len(named)} options. Correct it.")
-        return named[0] if len(named) == 1 else answer
+        return named[0]
 
     def _draft(self, position: int, row: Record) -> Draft:
         columns = self.record.columns
@@ -251,6 +261,10 @@ class OwnTask:
         instruction = cell(columns.instruction) or self.record.instruction
         key, group = cell(columns.id) or position, cell(columns.group) or None
         return Draft(key, text, answer, row.where, instruction, group, meta)
+
+
+def _is_whole_number(text: str) -> bool:
+    return text.removesuffix(".0").isdecimal()
 
 
 def records_in(raw: Path) -> list[Path]:

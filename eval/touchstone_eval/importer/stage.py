@@ -124,7 +124,7 @@ def _candidates(
         records = [*records_in(raw), *records]
     defined_in: dict[str, Path] = {}
     for path in {path.resolve(): path for path in records}.values():
-        own = OwnTask.load(path).with_all_letters()
+        own = OwnTask.load(path).fitted_to_rows()
         if (other := defined_in.setdefault(own.task.id.casefold(), path)) != path:
             raise UserError(f"{path} and {other} both define the task '{own.task.id}'. Rename one.")
         candidates[own.task.id] = _Candidate(own.task, path.parent, own.origins)

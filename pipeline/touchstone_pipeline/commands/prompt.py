@@ -31,8 +31,11 @@ def command(
     from touchstone_core.progress import printable, say
     from touchstone_eval.prompts.preview import show_prompt
     from touchstone_eval.settings import EvalSettings
+    from touchstone_pipeline.checkpoint_eval.saved_model import saved_model
 
     settings = EvalSettings.checked(given_settings(flags, overrides), "touchstone prompt")
+    if settings.runs_on.local and (folder := Path(model).expanduser()).is_dir():
+        model = str(saved_model(folder.absolute()).tokenizer_folder)
     shown = show_prompt(model, settings, data, task, split, row)
     if as_json:
         print_json(shown.model_dump())

@@ -10,6 +10,8 @@ from touchstone_core.store.manifest import MANIFEST_FILE
 from touchstone_core.training.checkpoints import complete_checkpoints
 from touchstone_pipeline.run.folder import RUN_FILE, Run, is_study, stages_folder
 from touchstone_pipeline.run.outputs import COPIES, EARLIER_MODELS
+from touchstone_pipeline.stages.base_model import UNCONVERTED
+from touchstone_pipeline.stages.record import BASE_MODEL
 from touchstone_pipeline.stages.registry import STAGE_TYPES, TRAINING_STAGES
 
 
@@ -69,6 +71,7 @@ def survey(home: Path) -> list[DiskUsage]:
             if (copies := run.folder / COPIES).is_dir()
         ),
         *spare,
+        usage(home, "all else, such as reports, logs and a teacher's replies", Need.IN_USE),
     ]
 
 
@@ -92,15 +95,21 @@ def _name(folder: Path) -> str:
 
 def _is_data(folder: Path) -> bool:
     stage = STAGE_TYPES.get(_name(folder))
-    return bool(stage and not stage.leaves_model and stage.name not in TRAINING_STAGES)
+    return bool(stage and not _holds_model(folder) and stage.name not in TRAINING_STAGES)
+
+
+def _holds_model(folder: Path) -> bool:
+    """The copy of a base model counts: the run that it came from may have deleted its own."""
+    return any((folder / name).is_dir() for name in ("model", UNCONVERTED))
 
 
 def _contents(folder: Path) -> str:
-    finished, stage = (folder / MANIFEST_FILE).is_file(), STAGE_TYPES.get(_name(folder))
-    parts = ["a finished model"] if stage and stage.leaves_model and finished else []
+    if _name(folder) == BASE_MODEL and _holds_model(folder):
+        return "the base model"
+    parts = ["a finished model"] if _holds_model(folder) else []
     if steps := [f"{checkpoint.step:,}" for checkpoint in complete_checkpoints(folder)]:
         parts.append(f"checkpoints at {', '.join(steps)}")
-    return "; ".join(parts) or ("data" if stage else "replies and scores")
+    return "; ".join(parts) or ("data" if _name(folder) in STAGE_TYPES else "replies and scores")
 
 
 def _cache(folder: Path) -> Path | None:

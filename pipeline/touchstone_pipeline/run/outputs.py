@@ -56,6 +56,8 @@ def _keep_earlier_model(run: Run, target: Path | None) -> None:
     name = run.folder / "model"
     if name.is_symlink() and name.exists() and (model := name.resolve()) != (target and target.resolve()):
         kept = run.folder / EARLIER_MODELS / model.parent.name
+        if kept.is_dir() and not kept.is_symlink():
+            _set_aside_copy(run, kept)
         link(kept, model)
         say(f"The earlier config's model stays at {kept}.")
 

@@ -8,7 +8,7 @@ from touchstone_data_prep.hub.listing import origin
 from touchstone_data_prep.hub.preview import Preview
 from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.executors.slurm import profile_of
-from touchstone_pipeline.run.preflight import absent_inputs, check_fit, check_task_names
+from touchstone_pipeline.run.preflight import absent_inputs, check_fit, check_task_names, left_out
 from touchstone_pipeline.stages.base_model import base_shape
 from touchstone_pipeline.stages.record import BuildStage, Cost, Hardware
 from touchstone_pipeline.stages.registry import TRAINING_STAGES
@@ -21,7 +21,7 @@ def plan(recipe: Recipe, world_sizes: dict[str, int], mfu: float | None = None) 
     shape = base_shape(recipe.model.base)
     check_fit(recipe, shape, world_sizes)
     check_task_names(recipe)
-    warnings = absent_inputs(recipe)
+    warnings = [*absent_inputs(recipe), *left_out(recipe)]
     stages: dict[str, dict[str, Any]] = {}
     assumptions: list[str] = []
     for name in recipe.training_stages:

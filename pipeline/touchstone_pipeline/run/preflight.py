@@ -7,13 +7,14 @@ from pathlib import Path
 
 from touchstone_core.errors import UserError, require_extra
 from touchstone_core.models import ModelShape, looks_like_path
-from touchstone_core.progress import warn
+from touchstone_core.progress import listed, warn
 from touchstone_eval.benchmarks import SUITES, TASKS, benchmark_of, resolve_tasks
 from touchstone_eval.importer.stage import available_tasks, own_tasks_in, validated_tasks
 from touchstone_pipeline.checkpoint_eval.ranking import OVERALL, check_best_by, deciding_tasks
 from touchstone_pipeline.config.recipe import EVALUATION, Recipe
 from touchstone_pipeline.executors.machine import check_gpus
 from touchstone_pipeline.stages.data import datasets_of
+from touchstone_pipeline.stages.mix import STAGE as MIX
 from touchstone_pipeline.stages.registry import STAGE_TYPES, TRAINING_STAGES
 
 _GENERAL_TASKS = "eval.general.tasks"
@@ -60,6 +61,17 @@ def check_task_names(recipe: Recipe) -> None:
     available = available_tasks(raw, records)
     if unseen := [name for name in names if name not in available]:
         resolve_tasks(unseen)
+
+
+def left_out(recipe: Recipe) -> list[str]:
+    """A warning wherever the settings keep a task of the user's out of tuning or evaluation."""
+    warnings = list(MIX.left_out(recipe)) if MIX.in_use(recipe) else []
+    named = recipe.eval.tasks
+    unscored = [own.task.id for own in own_tasks_in(None, recipe.data.own_tasks) if own.task.id not in named]
+    if unscored and not recipe.scores_own_tasks(recipe.eval):
+        cure = f"set eval.tasks to [{', '.join([*named, *unscored])}]"
+        warnings.append(f"Evaluation leaves out the rows of {listed(unscored)}. To score them, {cure}.")
+    return warnings
 
 
 def check_data(recipe: Recipe, home: Path, edition: int) -> None:

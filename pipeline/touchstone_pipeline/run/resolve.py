@@ -14,7 +14,7 @@ from touchstone_pipeline.config.recipe import Recipe
 from touchstone_pipeline.run.folder import RUN_FILE, OtherModel, Run, RunRecord
 from touchstone_pipeline.run.graph import Digest, build_graph
 from touchstone_pipeline.run.kept_base import kept_source
-from touchstone_pipeline.run.outputs import LINKED_STAGES
+from touchstone_pipeline.run.outputs import LINKED_STAGES, link_outputs
 from touchstone_pipeline.run.restart_guard import check_replacement
 from touchstone_pipeline.run.upgrades import Versions
 from touchstone_pipeline.stages.base_model import BaseSource, locate_base
@@ -81,6 +81,13 @@ def check_folder(recipe: Recipe, folder: Path) -> None:
     for key, path in recipe.input_paths():
         if folder.resolve().is_relative_to(path.resolve()):
             raise UserError(f"The output folder {folder} lies inside {key} ({path}). Choose another --out.")
+    base = Path(recipe.model.base).expanduser().absolute()
+    for path in (base, *base.parents):
+        if path.name in (*LINKED_STAGES, "model") and path.parent.resolve() == folder.resolve():
+            raise UserError(
+                f"model.base lies in {folder / path.name}, a link that this run would move to its own new "
+                "model. Choose another --out."
+            )
     if not (folder / RUN_FILE).is_file():
         for name in (*LINKED_STAGES, *SPLITS, "model"):
             if (folder / name).exists():
@@ -100,4 +107,7 @@ def record_runs(runs: Sequence[Run], versions: Versions, *, restart: bool) -> No
                 check_replacement(before, run, restart=restart)
     versions.keep_in(runs[0].home)
     for run in changed:
+        # A copy may have folders for links. Only a link shows which finished model is being replaced.
+        if (model := run.folder / "model").is_dir() and not model.is_symlink():
+            link_outputs(Run.open(run.folder))
         run.record.save(run.folder / RUN_FILE)

@@ -19,7 +19,7 @@ from touchstone_pipeline.executors.slurm import (
 from touchstone_pipeline.run.folder import Run, load_digests
 from touchstone_pipeline.run.kept_base import keep_base, with_kept_base
 from touchstone_pipeline.run.plan import plan
-from touchstone_pipeline.run.preflight import check_data, check_fit, check_this_machine
+from touchstone_pipeline.run.preflight import check_data, check_fit, check_this_machine, left_out
 from touchstone_pipeline.run.resolve import check_folder, record_runs, resolve_run, sketch_run
 from touchstone_pipeline.run.upgrades import Versions, announce_revisions
 from touchstone_pipeline.stages.base_model import TOY_PARAMETERS, base_shape
@@ -87,6 +87,8 @@ def started(
         check_folder(recipe, folder)
         if not on_slurm:
             check_fit(recipe, base_shape(recipe.model.base), local_world_sizes(recipe))
+            for warning in left_out(recipe):
+                warn(warning)
     if on_slurm:
         check_for_cluster(recipes, dry_run=False)
     digests = load_digests(home)

@@ -5,9 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from touchstone_core.errors import UserError
 from touchstone_core.formats.chat import ChatFormat
 from touchstone_core.formats.rows import imported_tasks, load_dataset
-from touchstone_core.progress import warn
+from touchstone_core.progress import listed
 from touchstone_data_prep.hub.preview import Preview, preview_instructions
 from touchstone_data_prep.mix.build import build_mix, check_mix
 from touchstone_data_prep.mix.settings import GeneralSource, MixSettings
@@ -73,7 +74,7 @@ def _with_suites(recipe: "Recipe", settings: MixSettings, wanted: Callable[[str]
 def _joining(recipe: "Recipe") -> list[str]:
     """The user's tasks that `mix.tasks: null` takes. Beside a benchmark, `own_tasks` must be named."""
     own = own_tasks_in(None, recipe.data.added_tasks) if recipe.data.raw else recipe.data.own()
-    return [each.task.id for each in own if "train" in each.files]
+    return [each.task.id for each in own if each.record.files.train]
 
 
 def trained_settings(run: "Run") -> MixSettings:
@@ -112,18 +113,27 @@ class MixStage(BuildStage[MixSettings]):
         shots_only = shots_only_in(recipe)
         settings = _with_suites(recipe, self.settings(recipe), lambda task: task not in shots_only)
         check_mix(settings, shots_only, distils=_distils(recipe))
-        used = {task for stage in recipe.stage_types for _, task in stage.named_tasks(recipe)}
-        tasks = _joining(recipe) if settings.tasks is None else settings.tasks
-        for task in (own.task for own in recipe.data.own() if "train" in own.files):
-            if task.id not in {*tasks, *used}:
-                named = self.settings(recipe).tasks
-                named = [*_TRAINED_SUITES, *tasks] if named is None else named
-                cure = f"set mix.tasks to [{', '.join([*named, task.id])}]"
-            elif task.language not in settings.languages:
-                cure = f"add {task.language} to mix.languages"
-            else:
-                continue
-            warn(f"Tuning leaves out the train rows of {task.id}. To use them, {cure}.")
+        for name in self.settings(recipe).tasks or []:
+            if name in SUITES and name not in (settings.tasks or []) and shots_only.issuperset(SUITES[name]):
+                raise UserError(f"mix.tasks: the suite {name} has no training data, only shots. Remove it.")
+
+    def left_out(self, recipe: "Recipe") -> Iterator[str]:
+        """A warning for each setting that keeps train rows of the user's out of tuning."""
+        settings = self.settings(recipe)
+        named = [*_TRAINED_SUITES * bool(recipe.data.raw), *_joining(recipe)]
+        named = named if settings.tasks is None else settings.tasks
+        used = {*named, *(task for stage in recipe.stage_types for _, task in stage.named_tasks(recipe))}
+        own = {each.task.id: each.task.language for each in recipe.data.own() if each.record.files.train}
+        unnamed = [id for id in own if id not in used]
+        cures = {f"set mix.tasks to [{', '.join([*named, *unnamed])}]": unnamed}
+        for id, language in own.items():
+            if language not in settings.languages:
+                cures.setdefault(f"add {language} to mix.languages", []).append(id)
+            if not settings.weight(id):
+                cures[f"raise mix.weights.{id}"] = [id]
+        for cure, ids in cures.items():
+            if ids:
+                yield f"Tuning leaves out the train rows of {listed(ids)}. To use them, {cure}."
 
     def sources(self, recipe: "Recipe") -> Mapping[str, GeneralSource]:
         return self.settings(recipe).general_by_name

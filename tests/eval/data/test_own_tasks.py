@@ -138,6 +138,12 @@ def test_a_column_may_list_the_options(raw, data, put, name, content, form):
     assert list(get_task("tickets", data).labels) == list("ABCDE")
 
 
+def test_a_text_answer_that_looks_like_a_letter_is_read_like_the_other_answers(raw, data, put):
+    ratings = 'q,a,choices\nX?,A,"[""AAA"", ""A"", ""B""]"\nY?,%s,"[""AAA"", ""A"", ""B""]"\n'
+    assert [row.output for row in import_options(raw, data, put, "a.csv", ratings % "AAA")] == ["B", "A"]
+    assert [row.output for row in import_options(raw, data, put, "a.csv", ratings % "C")] == ["A", "C"]
+
+
 @pytest.mark.parametrize(
     ("cells", "form", "message"),
     [
