@@ -11,6 +11,7 @@ from typing import Protocol
 
 _LINE_SECONDS = 15.0
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_ERASE_LINE = "\r\x1b[2K"
 _bar_in_use = threading.Lock()
 
 
@@ -28,7 +29,11 @@ def one_line(text: str) -> str:
 
 
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    # Another process may have its bar on this line, and will draw it again below.
+    start = _ERASE_LINE if sys.stderr.isatty() else ""
+    # `print` writes the line's end apart, and another process's or thread's line could come between.
+    sys.stderr.write(f"{start}{printable(message)}\n")
+    sys.stderr.flush()
 
 
 def warn(message: str) -> None:

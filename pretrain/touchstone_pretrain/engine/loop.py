@@ -8,6 +8,7 @@ from functools import partial
 import torch.distributed as dist
 
 from touchstone_core.errors import Paused
+from touchstone_core.progress import say
 from touchstone_core.training.log import StepRecord, log_step, start_log
 from touchstone_core.training.schedule import SaveSchedule
 from touchstone_core.training.worker import stop_requested, warn_user
@@ -65,7 +66,7 @@ class _Loop:
             self._save_seconds = state.save_seconds or self._save_seconds
         if is_first():
             devices = f"{dist.get_world_size()} x {device_name()}"
-            print(f"From step {trainer.step} on {devices}. Kernels: {trainer.kernels}.")
+            say(f"From step {trainer.step} on {devices}. Kernels: {trainer.kernels}.")
             start_log(self._job.out, steps, trainer.step)
         if trainer.step == 0:
             self._validate()
@@ -132,4 +133,4 @@ class _Loop:
     def _log(self, record: StepRecord) -> None:
         if is_first():
             log_step(self._job.out, record)
-            print(record.model_dump_json(exclude_none=True))
+            say(record.model_dump_json(exclude_none=True))
