@@ -1,6 +1,7 @@
 """This machine's GPUs, found without importing torch, and how a local run shares them out."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -34,6 +35,21 @@ def check_gpus(local: LocalSettings) -> None:
             f"local.gpus is {local.gpus}, and this machine shows {len(visible_gpus())} GPUs. "
             "Lower it, or set it to null to use what there is."
         )
+
+
+def training_memory_gib(local: LocalSettings) -> float | None:
+    """Of the smallest GPU that trains. None where nvidia-smi does not tell, as for MIG slices."""
+    names = visible_gpus()[: training_processes(local)]
+    if not names:
+        return None
+    query = ["nvidia-smi", "--query-gpu=index,uuid,memory.total", "--format=csv,noheader"]
+    listing = subprocess.run(query, capture_output=True, text=True).stdout
+    sizes = (
+        int(mib) / 1024
+        for index, uuid, mib in re.findall(r"^(\d+), (\S+), (\d+) MiB", listing, re.MULTILINE)
+        if any(name == index or uuid.startswith(name) for name in names)
+    )
+    return min(sizes, default=None)
 
 
 def spare_gpus(local: LocalSettings) -> list[str]:

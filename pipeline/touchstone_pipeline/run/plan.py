@@ -1,13 +1,18 @@
 """What a recipe will take, from its config and its model's dimensions alone."""
 
+from collections.abc import Iterator
+from itertools import filterfalse
 from typing import Any
 
 from touchstone_core.gpus import A100, Gpu, find_gpu
+from touchstone_core.models import ModelShape
 from touchstone_core.progress import say
 from touchstone_data_prep.hub.listing import origin
 from touchstone_data_prep.hub.preview import Preview
 from touchstone_pipeline.config.recipe import Recipe
+from touchstone_pipeline.executors.machine import training_memory_gib, training_processes
 from touchstone_pipeline.executors.slurm import profile_of
+from touchstone_pipeline.run.folder import Run
 from touchstone_pipeline.run.preflight import absent_inputs, check_fit, check_task_names, left_out
 from touchstone_pipeline.stages.base_model import base_shape
 from touchstone_pipeline.stages.record import BuildStage, Cost, Hardware
@@ -33,10 +38,7 @@ def plan(recipe: Recipe, world_sizes: dict[str, int], mfu: float | None = None) 
         stages[name] = _figures(cost, hardware, [each.disk(recipe) for each in builders])
         (warnings if cost.steps is None else assumptions).append(cost.assumption)
         if not stages[name]["fits"][f"{hardware.gpu.memory_gib}gb"]:
-            warnings.append(
-                f"Stage {name} needs about {stages[name]['memory_gb']} GB a GPU, and the {hardware.gpu.name} "
-                f"has {hardware.gpu.memory_gib} GB. {cost.memory_cure}"
-            )
+            warnings.append(_lack_of_memory(name, cost, f"the {hardware.gpu.name}", hardware.gpu.memory_gib))
     requests = {stage.name: most for stage in recipe.stage_types if (most := stage.requests(recipe))}
     assumptions += (
         f"Stage {name} asks for at most {most:,} replies, second tries included. It reuses stored ones."
@@ -59,6 +61,24 @@ def plan(recipe: Recipe, world_sizes: dict[str, int], mfu: float | None = None) 
         ],
         "warnings": list(dict.fromkeys(warnings)),
     }
+
+
+def local_memory_warnings(run: Run, shape: ModelShape) -> Iterator[str]:
+    """For each training stage that is still to run, and that would not fit on this machine's GPUs."""
+    recipe = run.recipe
+    if not (gib := training_memory_gib(recipe.local)):
+        return
+    # The kind of GPU decides only the speed.
+    hardware = Hardware(training_processes(recipe.local), A100)
+    for name in filterfalse(run.finished, recipe.training_stages):
+        cost = TRAINING_STAGES[name].cost(recipe, shape, hardware)
+        if sum(cost.memory.values()) > gib * _GIB:
+            yield _lack_of_memory(name, cost, "one of this machine's", round(gib, 1))
+
+
+def _lack_of_memory(stage: str, cost: Cost, card: str, gib: float) -> str:
+    needed = round(sum(cost.memory.values()) / _GIB, 1)
+    return f"Stage {stage} needs about {needed} GB a GPU, and {card} has {gib:g} GB. {cost.memory_cure}"
 
 
 def read_sources(recipe: Recipe) -> tuple[list[Preview], list[str]]:

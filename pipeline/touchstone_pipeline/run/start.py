@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 from touchstone_core.errors import UserError
@@ -18,7 +19,7 @@ from touchstone_pipeline.executors.slurm import (
 )
 from touchstone_pipeline.run.folder import Run, load_digests
 from touchstone_pipeline.run.kept_base import keep_base, with_kept_base
-from touchstone_pipeline.run.plan import plan
+from touchstone_pipeline.run.plan import local_memory_warnings, plan
 from touchstone_pipeline.run.preflight import check_data, check_fit, check_this_machine, left_out
 from touchstone_pipeline.run.resolve import check_folder, record_runs, resolve_run, sketch_run
 from touchstone_pipeline.run.upgrades import Versions, announce_revisions
@@ -79,6 +80,7 @@ def started(
     check: Callable[[Sequence[Run]], None] | None = None,
 ) -> Iterator[list[Run]]:
     """Check everything, then record the runs and hold `home`'s lock."""
+    shapes = []
     for folder, given in recipes.items():
         recipe = with_kept_base(given, folder)
         if not on_slurm:
@@ -86,7 +88,8 @@ def started(
         check_data(recipe, home, versions.edition)
         check_folder(recipe, folder)
         if not on_slurm:
-            check_fit(recipe, base_shape(recipe.model.base), local_world_sizes(recipe))
+            shapes.append(base_shape(recipe.model.base))
+            check_fit(recipe, shapes[-1], local_world_sizes(recipe))
             for warning in left_out(recipe):
                 warn(warning)
     if on_slurm:
@@ -104,6 +107,8 @@ def started(
             for stage in run.recipe.stage_types:
                 if not run.finished(stage.name):
                     stage.check_base(run)
+        for warning in dict.fromkeys(chain(*map(local_memory_warnings, runs, shapes))):
+            warn(warning)
     with exclusive(home):
         if not on_slurm:
             refuse_active_jobs(home, "which a local run would disturb")
