@@ -19,6 +19,8 @@ from touchstone_core.errors import UserError
 
 # The signals that ask training to save and stop. Some clusters send them to every process of a job step.
 STOP_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM)
+# Idle OpenMP threads spin by default. Where training and evaluation share cores, that is many times slower.
+SHARED_CORES = {"OMP_WAIT_POLICY": "PASSIVE"}
 _PR_SET_PDEATHSIG = 1
 _CAUSE = re.compile(r"Error\b|Exception\b|Signal \d|exitcode")
 

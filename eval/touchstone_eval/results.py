@@ -236,6 +236,12 @@ class Results(Stored):
         """The strict average over whatever was scored: the number to rank checkpoints by."""
         return self.averages["overall"].strict if "overall" in self.averages else None
 
+    @property
+    def caveat(self) -> str | None:
+        """What the import said of every task's rows alike, as it does of a folder with a `partial.txt`."""
+        said = {task.partial for task in self.tasks.values()}
+        return said.pop() if len(said) == 1 else None
+
     def inferred(self, tasks: Iterable[str]) -> float | None:
         """The share of inferred answers, over those of `tasks` that tell it."""
         telling = [(task.inferred, task.n) for id in tasks if (task := self.tasks[id]).inferred is not None]

@@ -15,7 +15,7 @@ from typing import assert_never
 from pydantic import BaseModel
 
 from touchstone_core.errors import Paused, StageFailed, UserError
-from touchstone_core.processes import STOP_SIGNALS, child_process, last_error, usable_cores
+from touchstone_core.processes import SHARED_CORES, STOP_SIGNALS, child_process, last_error, usable_cores
 from touchstone_core.progress import Advance, duration, progress, say
 from touchstone_core.store.atomic import remove_folder, write_text
 from touchstone_core.training.log import read_log
@@ -109,7 +109,7 @@ def _torchrun(launch: Launch) -> list[str]:
 
 def _defaults(launch: Launch) -> dict[str, str]:
     threads = max(1, usable_cores() // launch.processes_per_node)
-    defaults = {"OMP_NUM_THREADS": str(threads), "PYTHONUNBUFFERED": "1"}
+    defaults = {"OMP_NUM_THREADS": str(threads), "PYTHONUNBUFFERED": "1", **SHARED_CORES}
     if launch.master_address.startswith("127.") and sys.platform == "linux":
         defaults["GLOO_SOCKET_IFNAME"] = "lo"
     return defaults

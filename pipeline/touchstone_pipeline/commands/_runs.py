@@ -47,30 +47,6 @@ def requested_run(
     return folder, load_recipe(config, overrides, versions.edition), versions
 
 
-def print_run(run: "Run") -> None:
-    from touchstone_core.formats.summaries import REPORT_FILE
-    from touchstone_eval.results import load_results
-    from touchstone_pipeline.commands._results_table import print_results
-    from touchstone_pipeline.run.outputs import summarise
-
-    summary = summarise(run)
-    final = next((model for model in summary.models if model.name == summary.final), None)
-    if final and final.results:
-        print_results(load_results(run.folder / final.results))
-    losses = []
-    for stage, curve in summary.curves.items():
-        trained = [record.loss for record in curve.records if record.loss is not None]
-        held_out = [record.validation_loss for record in curve.records if record.validation_loss is not None]
-        ends = [f"{values[0]:.4f} -> {values[-1]:.4f}" if values else "-" for values in (trained, held_out)]
-        losses.append([stage, curve.total_steps, *ends])
-    if losses:
-        print_table("Loss", ["stage", "steps", "training", "held out"], losses)
-    print_scores(summary)
-    if summary.final_model:
-        click.echo(f"Model:  {run.folder / 'model'}")
-    click.echo(f"Report: {run.folder / REPORT_FILE}")
-
-
 def print_scores(summary: "RunSummary") -> None:
     rows = [
         [

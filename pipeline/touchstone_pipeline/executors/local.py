@@ -8,6 +8,8 @@ from itertools import takewhile
 from pathlib import Path
 
 from touchstone_core.errors import StageFailed, TouchstoneError, UserError
+from touchstone_core.formats.summaries import RunSummary
+from touchstone_core.processes import SHARED_CORES
 from touchstone_core.progress import say
 from touchstone_pipeline.checkpoint_eval.background import EvaluationQueue
 from touchstone_pipeline.checkpoint_eval.models import pending_models
@@ -25,20 +27,22 @@ from touchstone_pipeline.stages.registry import STAGE_TYPES, TRAINING_STAGES
 _DATA_STAGES = tuple(takewhile(lambda name: name not in TRAINING_STAGES, STAGE_TYPES))
 
 
-def run_locally(runs: Sequence[Run]) -> None:
+def run_locally(runs: Sequence[Run]) -> list[RunSummary]:
     """All data first, so that its faults show early. A failed evaluation is raised when all else is done."""
     for run in runs:
         refresh(run)
         run_stages(run, [name for name in run.stages if name in _DATA_STAGES])
-    queues = []
+    queues, summaries = [], []
     for number, run in enumerate(runs, start=1):
         if len(runs) > 1:
             say(f"Run {number} of {len(runs)}: {run.recipe.name}")
         queues.append(_train_and_evaluate(run))
+        summaries.append(publish(run))
     if is_study(runs[0].home):
         publish_study(runs[0].home)
     for queue in queues:
         queue.raise_for_failures()
+    return summaries
 
 
 def _train_and_evaluate(run: Run) -> EvaluationQueue:
@@ -58,7 +62,6 @@ def _train_and_evaluate(run: Run) -> EvaluationQueue:
     queue.drain()
     for stage in run.recipe.training_stages:
         settle_holds(run, stage)
-    publish(run)
     return queue
 
 
@@ -117,5 +120,5 @@ def _evaluation_queue(run: Run) -> EvaluationQueue:
         command=[python, "-m", "touchstone_pipeline", "job", "eval", str(run.folder)],
         log=run.folder / "logs" / "eval.log",
         attempts=run.recipe.hooks.attempts,
-        environment=os.environ | environment,
+        environment={**SHARED_CORES, **os.environ, **environment},
     )

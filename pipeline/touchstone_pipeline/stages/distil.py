@@ -1,12 +1,13 @@
 """Reasoning and programs that the scorer has checked, as a source of the mix."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from touchstone_core.errors import UserError
 from touchstone_core.models import load_tokenizer, locate_model
 from touchstone_core.progress import warn
+from touchstone_core.training.log import StepRecord
 from touchstone_data_prep.mix.build import free_rows
 from touchstone_data_prep.mix.lengths import Fitter
 from touchstone_data_prep.mix.sources.distilled import DISTIL
@@ -119,6 +120,9 @@ class DistilStage(BuildStage[DistilSettings]):
             store=run.home / REPLIES_FOLDER,
             out=run.path(self.name),
         )
+
+    def outcome(self, counts: StageCounts, log: Sequence[StepRecord]) -> str:
+        return f"made {counts['examples']:,} examples from {sum(counts['rows'].values()):,} rows"
 
     def _fitter(self, run: "Run") -> Fitter:
         """It never shortens: reasoning would then quote figures that the row no longer has."""

@@ -193,6 +193,10 @@ class MergeStage(TrainingStage[MergeSettings]):
         file = run.path(self.name) / LEAKS_FILE
         return Leaks.load(file).rows if file.is_file() else {}
 
+    def outcome(self, counts: StageCounts, log: Sequence[StepRecord]) -> str:
+        missed = TradeOff.model_validate(counts[TRADE_OFF]).misses_limit
+        return f"used the weight {counts['weight']:g}" + ", which misses merge.max_general_loss" * missed
+
     def _merge_in_child(self, run: "Run", launch: Launch) -> None:
         """It frees the GPUs when it ends, and stores its work as it goes, so a stop may simply kill it."""
         from touchstone_pipeline.executors.machine import visible_gpus

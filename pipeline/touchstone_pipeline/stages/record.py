@@ -11,6 +11,7 @@ from touchstone_core.models import ModelShape
 from touchstone_core.settings import Settings
 from touchstone_core.training.checkpoints import Checkpoint
 from touchstone_core.training.launch import Launch
+from touchstone_core.training.log import StepRecord
 from touchstone_data_prep.hub.settings import SourceSettings
 
 if TYPE_CHECKING:
@@ -162,6 +163,11 @@ class _Stage(ABC, Generic[SectionT]):
     def named_tasks(self, recipe: "Recipe") -> Iterator[tuple[str, str]]:
         """The config key and the task's name, for each task that its section names."""
         return iter(())
+
+    def outcome(self, counts: StageCounts, log: Sequence[StepRecord]) -> str:
+        """What came of the finished stage, in a few words that follow its name on a run's last screen."""
+        losses = [record.validation_loss for record in log if record.validation_loss is not None]
+        return f"took held-out loss from {losses[0]:.2f} to {losses[-1]:.2f}" if len(losses) > 1 else ""
 
 
 class BuildStage(_Stage[SectionT]):
