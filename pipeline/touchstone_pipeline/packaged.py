@@ -1,7 +1,7 @@
 """The files that ship with the package, today's and those that earlier runs began with.
 
-The built-in configs, the sample and the list of benchmark datasets make up an edition. Before one of them
-changes, it is copied into `configs/earlier/<edition>/`, which starts the next edition.
+The built-in configs, the sample, the toy and the list of benchmark datasets make up an edition. Before one
+of them changes, it is copied into `configs/earlier/<edition>/`, which starts the next edition.
 """
 
 from functools import cache
@@ -11,6 +11,8 @@ from touchstone_core.progress import say
 
 _PACKAGE = Path(__file__).parent
 SAMPLE = _PACKAGE / "sample"
+# The rows that the quickstart learns. In the sample they would change the tiny model, which is made of it.
+TOY = _PACKAGE / "toy"
 # A wheel carries the configs inside the package; a checkout keeps them at its root.
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1] / "configs"
 _EARLIER = CONFIGS / "earlier"
@@ -33,6 +35,12 @@ def packaged_sample(edition: int) -> Path:
     if copy := earlier_copy("sample", edition):
         say_newer("sample")
     return copy or SAMPLE
+
+
+def packaged_toy(edition: int) -> Path:
+    if copy := earlier_copy("toy", edition):
+        say_newer("toy")
+    return copy or TOY
 
 
 @cache

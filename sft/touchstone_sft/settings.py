@@ -1,7 +1,7 @@
 """The `sft` section of a config."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, JsonValue, field_validator
 
@@ -24,7 +24,7 @@ class SftSettings(Settings):
     global_batch_size: int = Field(default=128, ge=1)
     """Rows in one optimizer step, over all processes."""
     micro_batch_size: Annotated[int, Operational] = Field(default=1, ge=1)
-    """Rows that a process takes at once, on average."""
+    """Rows that a process takes at once, on average; at most its share of a step."""
     epochs: float = Field(default=3, gt=0)
     """Passes over the mix."""
     steps: int | None = Field(default=None, ge=1)
@@ -50,6 +50,11 @@ class SftSettings(Settings):
     @classmethod
     def _check_arguments(cls, arguments: dict[str, JsonValue]) -> dict[str, JsonValue]:
         return {key: checked_argument(key, value) for key, value in arguments.items() if value is not None}
+
+    def on(self, processes: int) -> Self:
+        """With a micro-batch no larger than a process's share of a step."""
+        share = max(1, self.global_batch_size // processes)
+        return self.model_copy(update={"micro_batch_size": min(self.micro_batch_size, share)})
 
     def total_steps(self, rows: int) -> int:
         # Rounded, since 1.1 * 100 is a little over 110 in floating point.

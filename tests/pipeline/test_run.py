@@ -8,7 +8,10 @@ import pytest
 
 from tests.support.environment import is_running, touchstone, wait_until
 from tests.support.runs import modification_times, set_flags, start_touchstone
+from tests.support.toy_rows import ROWS
 from tests.support.wandb_files import read_parts
+from touchstone_core.formats.mix import MIX_CARD_FILE, MixCard
+from touchstone_core.formats.rows import load_rows
 from touchstone_core.formats.summaries import RunSummary
 from touchstone_core.training.checkpoints import complete_checkpoints
 from touchstone_core.training.log import read_log
@@ -41,7 +44,7 @@ def folder(killed_run):
     return killed_run[0]
 
 
-@pytest.mark.parametrize(("stage", "steps"), [("pretrain", 30), ("sft", 40)])
+@pytest.mark.parametrize(("stage", "steps"), [("pretrain", 30), ("sft", 600)])
 def test_a_killed_stage_goes_on_from_its_checkpoint(killed_run, stage, steps):
     folder, saved, _ = killed_run
     kept = {file: time for file, time in saved[stage].items() if "exported" not in file.parent.name}
@@ -55,24 +58,55 @@ def test_a_killed_stage_goes_on_from_its_checkpoint(killed_run, stage, steps):
 def test_the_folder_holds_what_the_real_engines_write(folder):
     assert list((folder / "corpus").rglob("*.idx"))
     assert list((folder / "pretrain" / "checkpoints" / "checkpoint-30").rglob("*.distcp"))
-    shards = (folder / "sft" / "checkpoints" / "checkpoint-40").rglob("bf16_zero_pp_rank_*optim_states.pt")
+    shards = (folder / "sft" / "checkpoints" / "checkpoint-600").rglob("zero_pp_rank_*optim_states.pt")
     assert list(shards)
     assert (folder / "model" / "README.md").is_file()
 
 
-def test_every_checkpoint_is_scored_on_all_task_types_in_both_languages(killed_run):
-    folder, _, done = killed_run
+def test_every_checkpoint_is_scored_on_all_task_types_in_both_languages(folder):
     summary = RunSummary.load(folder / "summary.json")
-    names = ["base", "pretrain-15", "pretrain-30", "sft-20", "sft-40"]
+    names = ["base", "pretrain-15", "pretrain-30", "sft-200", "sft-400", "sft-600"]
     assert summary.finished
     assert [model.name for model in summary.models] == names
     results = {name: load_results(folder / "eval" / name) for name in names}
     assert len({result.model["weights"] for result in results.values()}) == len(names)
-    covered = {(task.type, task.language) for task in results["sft-40"].tasks.values()}
+    covered = {(task.type, task.language) for task in results["sft-600"].tasks.values()}
     assert covered == {(type, language) for type in TASK_TYPES for language in ("en", "zh")}
-    assert (folder / "eval" / "final").resolve() == (folder / "eval" / "sft-40").resolve()
-    assert "fineval-mc" in done.stdout
-    assert "sft-40" in (folder / "report.html").read_text()
+    assert (folder / "eval" / "final").resolve() == (folder / "eval" / "sft-600").resolve()
+    assert "sft-600" in (folder / "report.html").read_text()
+
+
+def test_the_model_learns_every_task_from_rows_that_are_not_the_scored_ones(folder):
+    before, after = (load_results(folder / "eval" / name).tasks for name in ("pretrain-30", "final"))
+    for id, task in after.items():
+        assert before[id].value < 0.5 <= task.value, id
+        assert task.beats_baseline, id
+        assert not task.leaked_rows, id
+    sources = {source.name: source for source in MixCard.load(folder / "mix" / MIX_CARD_FILE).sources}
+    assert {sources[id].train_rows + sources[id].validation_rows for id in after} == {ROWS["train"]}
+
+
+def test_the_model_that_the_user_gets_answers_in_plain_transformers(folder):
+    from transformers import pipeline
+
+    rows = load_rows(folder / "data", "edtsum", "eval")
+    chats = [[{"role": "user", "content": row.prompt}] for row in rows]
+    replies = pipeline("text-generation", str(folder / "model"))(chats, do_sample=False, max_new_tokens=32)
+    answers = [reply["generated_text"][-1]["content"] for (reply,) in replies]
+    assert sum(answer == row.output for answer, row in zip(answers, rows, strict=True)) >= len(rows) / 2
+
+
+def test_the_terminal_and_the_report_say_that_it_has_learnt_a_toy(killed_run):
+    folder, _, done = killed_run
+    assert f"Report: {folder / 'report.html'}" in done.stdout
+    lines = done.stdout.replace(str(folder), "runs/quickstart").splitlines()
+    assert len(lines) < 24
+    assert max(map(len, lines)) <= 80
+    screen = " ".join(done.stdout.split())
+    for id, task in load_results(folder / "eval" / "final").tasks.items():
+        assert f" {id} {task.value:.3f} " in screen
+    assert "has learnt a toy" in screen
+    assert "has learnt a toy" in (folder / "report.html").read_text().partition('id="leaderboard"')[0]
 
 
 def test_wandb_has_each_curve_whole_and_each_checkpoint(folder):
@@ -80,12 +114,19 @@ def test_wandb_has_each_curve_whole_and_each_checkpoint(folder):
     parts = [part for part in read_parts(folder) if part["run"]]
     assert len({part["run"][0]["run_group"] for part in parts}) == 1
     rows = [row for part in parts for row in part["rows"]]
-    assert sorted(row["checkpoint_step"] for row in rows if "checkpoint_step" in row) == [0, 15, 20, 30, 40]
+    assert sorted(row["checkpoint_step"] for row in rows if "checkpoint_step" in row) == [
+        0,
+        15,
+        30,
+        200,
+        400,
+        600,
+    ]
     losses = {}
     for part in parts:
         steps = (row["step"] for row in part["rows"] if "train/loss" in row)
         losses.setdefault(part["run"][0]["run_id"], set()).update(steps)
-    assert sorted(map(sorted, filter(None, losses.values()))) == [list(range(1, 31)), list(range(1, 41))]
+    assert sorted(map(sorted, filter(None, losses.values()))) == [list(range(1, 31)), list(range(1, 601))]
 
 
 def test_a_second_run_redoes_nothing_even_in_a_moved_folder(folder):
@@ -103,7 +144,7 @@ def test_a_second_run_redoes_nothing_even_in_a_moved_folder(folder):
 def test_a_changed_tuning_setting_redoes_only_tuning_and_loses_nothing(folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy", symlinks=True)
     before, old = modification_times(copy / "stages"), {path.name for path in (copy / "stages").iterdir()}
-    flags = set_flags("sft.steps=2", "local.cpu_processes=1", "wandb.mode=disabled")
+    flags = set_flags("sft.steps=2", "wandb.mode=disabled")
     touchstone("run", "quickstart", "--out", copy, *flags)
     new = {path.name.rpartition("-")[0] for path in (copy / "stages").iterdir() if path.name not in old}
     assert new == {"sft", "eval-sft"}

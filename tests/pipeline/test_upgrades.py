@@ -60,8 +60,10 @@ def next_edition(tmp_path, monkeypatch):
         configs = shutil.copytree(packaged.CONFIGS, tmp_path / "configs")
         earlier = configs / "earlier" / str(packaged.LATEST_EDITION)
         shutil.copytree(configs / "recipes", earlier / "recipes")
-        shutil.copytree(packaged.SAMPLE, earlier / "sample")
-        monkeypatch.setattr(packaged, "SAMPLE", shutil.copytree(packaged.SAMPLE, tmp_path / "sample"))
+        for name in ("sample", "toy"):
+            today = getattr(packaged, name.upper())
+            shutil.copytree(today, earlier / name)
+            monkeypatch.setattr(packaged, name.upper(), shutil.copytree(today, tmp_path / name))
         monkeypatch.setattr(packaged, "CONFIGS", configs)
         monkeypatch.setattr(packaged, "_EARLIER", earlier.parent)
         for module in (packaged, upgrades):
@@ -147,6 +149,7 @@ def test_a_run_keeps_its_built_in_recipe_and_sample(start, next_edition, capsys)
     first = half_trained(start())
     next_edition()
     recipe = packaged.CONFIGS / "recipes" / "quickstart.yaml"
+    (packaged.TOY / "partial.txt").write_text("Other words.")
     recipe.write_text(recipe.read_text().replace("steps: 30", "steps: 31"))
     (packaged.SAMPLE / "corpus" / "finance-en" / "more.txt").write_text("Rates rose.")
 
@@ -154,6 +157,7 @@ def test_a_run_keeps_its_built_in_recipe_and_sample(start, next_edition, capsys)
     said = capsys.readouterr().err
     assert "newer built-in recipes/quickstart.yaml" in said
     assert "newer sample" in said
+    assert "newer toy" in said
     upgraded = start(upgrade=True, restart=True)
     assert upgraded.recipe.pretrain.steps == 31
     assert upgraded.stages["model"].key != first.stages["model"].key

@@ -14,7 +14,7 @@ from touchstone_core.formats.mix import MIX_CARD_FILE, MixCard
 from touchstone_core.store.fingerprint import FileDigests, fingerprint
 from touchstone_core.training.launch import Launch
 from touchstone_pipeline.config.files import built_in, find_config, load_recipe, read_config
-from touchstone_pipeline.packaged import LATEST_EDITION, packaged_sample
+from touchstone_pipeline.packaged import LATEST_EDITION, packaged_sample, packaged_toy
 from touchstone_pipeline.run.execute import run_stage
 from touchstone_pipeline.run.resolve import resolve_run
 from touchstone_pipeline.run.upgrades import Versions
@@ -116,6 +116,7 @@ def edition(number):
     parts = configs | {
         "datasets.txt": datasets_of(number),
         "sample": FileDigests().of_path(packaged_sample(number)),
+        "toy": FileDigests().of_path(packaged_toy(number)),
     }
     return {name: fingerprint(part) for name, part in parts.items()}
 

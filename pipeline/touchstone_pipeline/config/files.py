@@ -8,11 +8,17 @@ from touchstone_core.errors import UserError, did_you_mean
 from touchstone_core.overrides import merged, parse_overrides, with_value
 from touchstone_core.reading import read_yaml
 from touchstone_pipeline.config.recipe import Recipe
-from touchstone_pipeline.packaged import CONFIGS, LATEST_EDITION, packaged_config, packaged_sample
+from touchstone_pipeline.packaged import (
+    CONFIGS,
+    LATEST_EDITION,
+    packaged_config,
+    packaged_sample,
+    packaged_toy,
+)
 from touchstone_pipeline.stages.registry import STAGE_TYPES
 
 ConfigKind = Literal["recipes", "clusters", "ablations"]
-_SAMPLE_PREFIX = "${sample}"
+_PACKAGED = {"${sample}": packaged_sample, "${toy}": packaged_toy}
 
 
 def built_in(kind: ConfigKind) -> list[str]:
@@ -73,7 +79,7 @@ def changed_recipe(file: Path, changes: Iterable[tuple[str, Any]], source: str, 
         if dot and stage in STAGE_TYPES and values.get(stage, {}) is None:
             raise UserError(f"{source}: {key} is set, but {stage} is null. It would turn the stage on again.")
         values = with_value(values, *with_cluster_read(key, value, edition))
-    return Recipe.checked(_with_sample_paths(values, edition), source)
+    return Recipe.checked(_with_packaged_paths(values, edition), source)
 
 
 def with_cluster_read(key: str, value: Any, edition: int) -> tuple[str, Any]:
@@ -94,11 +100,12 @@ def _inherit(inherited: dict[str, Any], values: dict[str, Any]) -> dict[str, Any
     return merged(inherited, values) | whole
 
 
-def _with_sample_paths(value: Any, edition: int) -> Any:
+def _with_packaged_paths(value: Any, edition: int) -> Any:
     if isinstance(value, dict):
-        return {key: _with_sample_paths(item, edition) for key, item in value.items()}
+        return {key: _with_packaged_paths(item, edition) for key, item in value.items()}
     if isinstance(value, list):
-        return [_with_sample_paths(item, edition) for item in value]
-    if isinstance(value, str) and value.startswith(_SAMPLE_PREFIX):
-        return str(packaged_sample(edition)) + value.removeprefix(_SAMPLE_PREFIX)
+        return [_with_packaged_paths(item, edition) for item in value]
+    for prefix, folder in _PACKAGED.items():
+        if isinstance(value, str) and value.startswith(prefix):
+            return str(folder(edition)) + value.removeprefix(prefix)
     return value

@@ -45,14 +45,14 @@ class SftStage(TrainingStage[SftSettings]):
         check_folder_name(home)
 
     def check_fit(self, recipe: "Recipe", shape: ModelShape, processes: int) -> None:
-        check_batch(self.name, self.settings(recipe), processes)
+        check_batch(self.name, self.settings(recipe).on(processes), processes)
         check_attention(self.settings(recipe).llamafactory)
         if (length := MIX.settings(recipe).max_length) > (most := shape.max_position_embeddings):
             raise UserError(f"mix.max_length is {length}, and the model reads at most {most}.")
 
     def train(self, run: "Run", launch: Launch, holds: Sequence[str]) -> StageCounts:
         return tune(
-            self.settings(run.recipe),
+            self.settings(run.recipe).on(launch.world_size),
             base=run.model_before(self.name),
             mix=run.path(MIX.name),
             chat=run_chat_format(run),
@@ -69,7 +69,7 @@ class SftStage(TrainingStage[SftSettings]):
         return Leaks.load(run.path(MIX.name) / LEAKS_FILE).rows
 
     def cost(self, recipe: "Recipe", shape: ModelShape, hardware: Hardware) -> Cost:
-        settings, length = self.settings(recipe), MIX.settings(recipe).max_length
+        settings, length = self.settings(recipe).on(hardware.gpus), MIX.settings(recipe).max_length
         estimate = estimate_tuning(settings, shape, hardware.gpus, length, _ROWS)
         speed = estimate_speed(settings, shape, hardware.gpus, length, hardware.gpu, hardware.mfu)
         row_tokens = round(speed.step_tokens / settings.global_batch_size)
