@@ -47,13 +47,13 @@ def flags(command):
 
 def unknown_words(line):
     """The commands and flags in a call of `touchstone` that do not exist."""
-    call = re.search(r"(?:^|with-env |&& )touchstone (.*)", line)
+    call = re.search(r"(?:^ *|with-env |&& |=\S+ )touchstone (.*)", line)
     command, words = touchstone, shlex.split(call[1], comments=True) if call else []
     while words and (inner := subcommands(command)) and not words[0].startswith("-"):
         if words[0] not in inner:
             return words[:1]
         command = inner[words.pop(0)]
-    return [word for word in words if word.startswith("--") and word not in flags(command)]
+    return [word for word in words if word.startswith("--") and word.split("=")[0] not in flags(command)]
 
 
 def all_flags(command):
@@ -76,6 +76,10 @@ def test_links_resolve(page):
     links = re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page))
     links = [page.name + link if link.startswith("#") else link for link in links]
     assert [link for link in links if not resolves(page.parent, link)] == []
+
+
+def test_the_readme_links_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name}" not in prose(PAGES[0])] == []
 
 
 def test_the_source_names_only_pages_that_exist():

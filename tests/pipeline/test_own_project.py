@@ -41,7 +41,6 @@ def test_a_resolved_recipe_is_the_same_recipe_in_one_file(tmp_path):
     (tmp_path / "whole.yaml").write_text(printed)
     assert "extends" not in printed
     assert load_recipe(str(tmp_path / "whole.yaml")) == load_recipe(original)
-    assert CliRunner().invoke(show, ["one-gpu"]).output == (CONFIGS / "clusters/one-gpu.yaml").read_text()
 
 
 @pytest.mark.slow

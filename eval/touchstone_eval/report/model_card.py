@@ -30,7 +30,8 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _LIMITS = (
     "The scores come from fixed benchmark rows and say little about other uses. The model can state wrong "
     "facts and figures, and its output is not financial advice. The licences of the base model and of the "
-    "training data apply to it; many financial datasets forbid commercial use."
+    "training data apply to it; many financial datasets forbid commercial use. This card gives no licence "
+    "for local files, unless the recipe states one."
 )
 _SERVING = """{kind} Below, `MODEL` is this folder, or its name on the hub.
 
@@ -65,9 +66,9 @@ def model_card_text(run: ReportedRun, contrasts: Sequence[Contrast]) -> str:
     # A run that goes on from another says so in its first manifest.
     earlier = next((each.counts for each in manifests if "continues" in each.counts), {})
     base = earlier.get("first_base", config.get("model.base", ""))
-    on_hub = bool(_HUB_NAME.fullmatch(base)) and not looks_like_path(base)
+    parents = [name for name in (base, config.get("merge.instruct") or "") if _is_on_hub(name)]
     # A card gets published, and a local path means nothing to its readers.
-    start = base if on_hub else PurePath(base).name or "a base model"
+    start = base if base in parents else PurePath(base).name or "a base model"
     through = f", by way of {earlier['continues']}," if earlier else ""
     data = TrainingData.of(manifests)
     origins = [*data.origins, *_task_origins(run, data)]
@@ -75,7 +76,8 @@ def model_card_text(run: ReportedRun, contrasts: Sequence[Contrast]) -> str:
         "library_name": "transformers",
         "pipeline_tag": "text-generation",
         "tags": ["finance", "touchstone-gpt"],
-        "base_model": base if on_hub else None,
+        # The hub takes a model with several for their merge.
+        "base_model": parents[0] if len(parents) == 1 else parents,
         "language": _languages(run, data),
         # The hub has one licence a model. The terms of all its sources apply to this one.
         "license": "other",
@@ -106,6 +108,10 @@ def model_card_text(run: ReportedRun, contrasts: Sequence[Contrast]) -> str:
         "\n".join(f"- {markdown_text(f'{name}: {value}')}" for name, value in _provenance(run).items()),
     ]
     return "\n\n".join(part.strip() for part in parts if part) + "\n"
+
+
+def _is_on_hub(name: str) -> bool:
+    return bool(_HUB_NAME.fullmatch(name)) and not looks_like_path(name)
 
 
 def _serving(run: ReportedRun) -> str:

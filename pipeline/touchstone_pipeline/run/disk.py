@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
+from touchstone_core.formats.summaries import STUDY_SUMMARY_FILE
 from touchstone_core.store.atomic import remove_folder
 from touchstone_core.store.manifest import MANIFEST_FILE
 from touchstone_core.training.checkpoints import complete_checkpoints
@@ -71,6 +72,10 @@ def survey(home: Path) -> list[DiskUsage]:
             if (copies := run.folder / COPIES).is_dir()
         ),
         *spare,
+        *(
+            usage(file.parent, "a study, which is cleaned by its own name", Need.IN_USE)
+            for file in home.glob(f"*/{STUDY_SUMMARY_FILE}")
+        ),
         usage(home, "all else, such as reports, logs and a teacher's replies", Need.IN_USE),
     ]
 

@@ -78,7 +78,7 @@ def test_a_runs_mix_tuning_and_evaluations_share_one_date(tiny_model):
     usual, dated = (
         load_recipe("touchstone-gpt-7b", keys) for keys in ([], ["model.template_date=2025-06-01"])
     )
-    chat = run_chat_format(SimpleNamespace(recipe=dated, base_model=lambda: tiny_model))
+    chat = run_chat_format(SimpleNamespace(recipe=dated, base_tokenizer=lambda: tiny_model))
     evaluations = [dated.evaluation(tuned=tuned).identity(str) for tuned in (True, False)]
     assert {chat.date, *(each["template_date"] for each in evaluations)} == {"2025-06-01"}
     upstream = SimpleNamespace(base=SimpleNamespace(tokenizer="t"), model="base")

@@ -15,6 +15,7 @@ from tests.support.reports import (
     write_study,
 )
 from touchstone_core.formats.corpus import Drop
+from touchstone_core.store.manifest import read_manifest, write_manifest
 from touchstone_eval.report.build import write_report
 from touchstone_eval.report.study import study_table
 from touchstone_eval.results import load_results
@@ -56,6 +57,24 @@ def test_an_unfinished_run_says_what_is_lacking(tmp_path, rights, sentence):
     write_report([run], run)
     assert sentence in words(run) and "is unfinished" in words(run)
     assert not (run / "model" / "README.md").exists()
+
+
+@pytest.mark.slow
+def test_the_model_cards_header_reads_as_the_hub_library_expects(tmp_path):
+    from huggingface_hub import ModelCard
+
+    write_manifest(tmp_path, "mix", "key", {}, {}, {"sources": {"fpb": 9, "finfe": 9, "fomc": 0}})
+    config = {"model": {"base": "Qwen/Qwen2-0.5B"}, "merge": {"instruct": "Qwen/Qwen2-0.5B-Instruct"}}
+    rights, manifests = {("base", 0): 20, ("sft", 4): 40}, {"mix": read_manifest(tmp_path)}
+    run = write_run(tmp_path / "run", rights, config=config, manifests=manifests)
+    write_report([run], run)
+    header = ModelCard.load(run / "model" / "README.md").data
+    assert header.base_model == ["Qwen/Qwen2-0.5B", "Qwen/Qwen2-0.5B-Instruct"]
+    assert header.language == ["en", "zh"]
+    assert header.data_licenses.keys() == {"fpb", "finfe"} and "NC-SA" in header.data_licenses["fpb"]
+    scores = {id: task.value for id, task in load_results(run / "eval/sft-4").tasks.items()}
+    shown = {result.dataset_type: result.metric_value for result in header.eval_results}
+    assert shown == pytest.approx(scores, abs=1e-4)
 
 
 def test_a_third_training_stage_shows_in_the_curves_the_summary_and_the_model_card(tmp_path):
