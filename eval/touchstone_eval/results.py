@@ -250,6 +250,9 @@ class Results(Stored):
     def scalars(self) -> dict[str, float]:
         """Every score under a flat name, for curves and trackers."""
         flat = {f"average/{name}": average.strict for name, average in self.averages.items()}
+        for name, average in self.averages.items():
+            if sampled := sum(self.tasks[id].limited for id in average.tasks):
+                flat[f"sampled_tasks/{name}"] = sampled
         for id, task in self.tasks.items():
             if task.limited:
                 flat[f"{id}/sampled_rows"] = task.n

@@ -13,6 +13,16 @@ def test_every_built_in_recipe_loads_and_survives_being_stored(name):
     assert type(recipe).checked(recipe.model_dump(mode="json"), "stored") == recipe
 
 
+@pytest.mark.parametrize("name", ["touchstone-gpt-7b", "touchstone-gpt-7b-public", "qwen3-8b", "qwen2-0.5b"])
+def test_large_recipes_ask_every_checkpoint_the_general_sample_alike(name):
+    recipe = load_recipe(name)
+    base, tuned = (recipe.evaluation(tuned=tuned) for tuned in (False, True))
+    assert recipe.hooks.checkpoints == "all" and base != tuned
+    assert (base.general.tasks, base.general.size(base)) == (["general"], 1000)
+    assert base.general.asking(base) == tuned.general.asking(tuned)
+    assert load_recipe(name, edition=2).eval.general is None
+
+
 def test_the_7b_recipe_has_the_papers_values():
     recipe = load_recipe("touchstone-gpt-7b")
     for stage in (recipe.pretrain, recipe.sft):

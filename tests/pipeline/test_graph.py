@@ -19,6 +19,8 @@ def redone(before, after):
     ("override", "expected"),
     [
         ("eval.limit=2", EVALUATIONS),
+        ("eval.general.rows=1000", EVALUATIONS),
+        ("hooks.best_by=fpb", set()),
         ("hooks.untuned.shots=2", {"eval-base", "eval-pretrain"}),
         ("sft.learning_rate=0.5", TUNED),
         ("mix.keep_leaked=true", {"mix", *TUNED}),

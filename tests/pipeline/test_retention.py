@@ -11,7 +11,7 @@ from touchstone_core.training.checkpoints import checkpoint_at, complete_checkpo
 from touchstone_eval.scoring import SCORER_VERSION
 from touchstone_pipeline.checkpoint_eval.models import RunModel, stage_models
 from touchstone_pipeline.checkpoint_eval.retention import initial_holds, settle_holds
-from touchstone_pipeline.packaged import LATEST_EDITION
+from touchstone_pipeline.packaged import CONFIGS, LATEST_EDITION
 from touchstone_pipeline.run.outputs import summarise
 from touchstone_pipeline.run.preflight import check_data
 
@@ -163,6 +163,14 @@ def test_checkpoints_that_lack_the_named_score_are_all_kept(resolve):
     run = resolve("sft.keep_last=1", "hooks.best_by=fpb")
     leave_checkpoints(run, "sft", [10, 20], initial_holds(run, "sft"))
     assert evaluated(run, 10, reported=0.5, validation=0.5) == [10, 20]
+
+
+@pytest.mark.parametrize("records", ["own_tasks", "added_tasks"])
+def test_a_users_task_may_pick_checkpoints(resolve, tmp_path, records):
+    setting = f"data.{records}=[{CONFIGS}/project/tasks/tickets.yaml]"
+    alone = ["data.raw=null", "mix.tasks=null", "eval.tasks=[touchstone]"] * (records == "own_tasks")
+    for name in ("tickets", "own"):
+        check_data(resolve(setting, *alone, f"hooks.best_by={name}").recipe, tmp_path, LATEST_EDITION)
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,13 @@ class GeneralAbility(BaseModel):
         """A gain on one task does not excuse a loss on another."""
         return any(change.lost for change in (*self.accuracy.values(), *self.bits_per_byte.values()))
 
+    @property
+    def where(self) -> str:
+        """Names the tasks of a loss that neither mean shows, as in ` on mmlu`."""
+        changes = (*self.accuracy.items(), *self.bits_per_byte.items())
+        lost = dict.fromkeys(id for id, change in changes if change.lost)
+        return f" on {', '.join(lost)}" if lost and GENERAL not in lost else ""
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def verdict(self) -> str:
@@ -66,6 +73,10 @@ class Forgetting(BaseModel):
     near_chance: list[str] = []
 
     @property
+    def latest(self) -> str:
+        return list(self.models)[-1]
+
+    @property
     def caveats(self) -> list[str]:
         sizes = ", ".join(f"{id} {rows:,} of {whole:,}" for id, (rows, whole) in self.samples.items())
         chance = (
@@ -74,5 +85,5 @@ class Forgetting(BaseModel):
         return [f"Scored on a sample of rows: {sizes}."] * bool(sizes) + [chance] * bool(self.near_chance)
 
     def line(self, name: str) -> str:
-        """All that a reader must know of one model."""
-        return " ".join([self.models[name].verdict, *self.models[name].notes, *self.caveats])
+        """All that a reader must know of one model, with what may be cut last."""
+        return " ".join([self.models[name].verdict, *self.caveats, *self.models[name].notes])

@@ -147,6 +147,11 @@ def average_score(
     return None if average.paper is None else Number(average.paper, marks=marks, rows=rows)
 
 
+def partial_mark(id: str, task: TaskResult) -> dict[Caveat, str]:
+    """For a figure from the same rows as the task's score."""
+    return {mark: why for mark, why in _row_marks(id, task).items() if mark is Caveat.PARTIAL}
+
+
 def _row_marks(id: str, task: TaskResult) -> dict[Caveat, str]:
     marks = {}
     # A file of predictions does not say how much of the split it covers.

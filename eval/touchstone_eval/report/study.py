@@ -159,7 +159,7 @@ def _general_ability(found: Forgetting, arm: str) -> Conclusion | None:
     ):
         return None
     if ability.lost:
-        return Conclusion("worse", "bad")
+        return Conclusion(f"worse{ability.where}", "bad")
     gained = any(mean.gained for mean in means)
     return Conclusion("better", "good") if gained else Conclusion("no clear difference", "unclear")
 

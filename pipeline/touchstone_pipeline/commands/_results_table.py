@@ -21,6 +21,12 @@ def print_results(results: "Results") -> None:
         header = ["average", "tasks", "strict", "95% interval", "inferred", "paper", "marks"]
         rows = [_average_row(results, name) for name in _distinct_averages(results)]
         print_table("Averages", header, rows)
+    if bits := [
+        [id, cell(task.bits_per_byte), f"{task.n:,} of {task.split_rows:,}" if task.limited else "all"]
+        for id, task in results.tasks.items()
+        if task.bits_per_byte is not None
+    ]:
+        print_table("Gold answers (lower is better)", ["task", "bits per byte", "rows"], bits)
     if results.perplexity:
         texts = [
             [

@@ -48,16 +48,13 @@ def requested_run(
 
 
 def print_scores(summary: "RunSummary") -> None:
-    rows = [
-        [
-            model.name,
-            cell(model.score),
-            cell(model.validation_score),
-            "best of its stage" if model.best else "",
-        ]
-        for model in summary.models
-    ]
-    print_table("Strict overall score", ["model", "reported rows", "validation rows", ""], rows)
+    rows = [[each.name, cell(each.score), cell(each.validation_score), each.role] for each in summary.models]
+    title, validation = "Strict overall score", "validation rows"
+    if limit := summary.config["eval"].get("limit"):
+        title += f", on a sample of up to {limit:,} rows a task"
+    if summary.best_by != "overall":
+        validation = f"{summary.best_by} on {validation}"
+    print_table(title, ["model", "reported rows", validation, ""], rows)
 
 
 def print_dry_run(runs: Sequence["Run"]) -> None:

@@ -46,13 +46,18 @@ def command(
     corrected for the number of tasks. --json lists every row that flipped.
     """
     from touchstone_eval.statistics import compare
+    from touchstone_eval.statistics.forgetting import forgetting
 
     comparison = compare(a, b, metric=metric, allow_different=allow_different)
     regressions = comparison.regressions(tolerance)
+    general = forgetting(a, {"B": b})
     if as_json:
-        print_json({**comparison.document(), "regressions": regressions})
+        added = {"regressions": regressions, "forgetting": general and general.model_dump(mode="json")}
+        print_json({**comparison.document(), **added})
     else:
         _print_differences(comparison, a, b)
+        if general:
+            click.echo(f"With A as the base model. {general.line('B')}")
         _print_flips(comparison, a, b, flips)
     for warning in comparison.warnings:
         say(f"Warning: {warning}")

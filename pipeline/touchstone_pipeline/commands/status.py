@@ -14,7 +14,8 @@ def command(folder: Path, as_json: bool) -> None:
     import os
     from itertools import groupby
 
-    from touchstone_core.progress import duration
+    from touchstone_core.formats.summaries import RUN_SUMMARY_FILE, RunSummary
+    from touchstone_core.progress import duration, printable
     from touchstone_pipeline.run.folder import runs_in
     from touchstone_pipeline.run.status import statuses
 
@@ -36,3 +37,7 @@ def command(folder: Path, as_json: bool) -> None:
             for status in stages
         ]
         print_table(run, ["stage", "job", "state", "step", "loss", "time left", "log"], rows)
+    if (folder / RUN_SUMMARY_FILE).is_file() and (
+        general := RunSummary.load(folder / RUN_SUMMARY_FILE).forgetting
+    ):
+        click.echo(printable(f"{general.latest} against the base model. {general.line(general.latest)}"))

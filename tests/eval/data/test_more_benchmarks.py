@@ -162,6 +162,7 @@ def test_an_exam_is_scored_by_subject_and_stays_out_of_overall(tmp_path):
     assert results.overall == 1 and results.averages["general"].missing == ["mmlu", "gsm8k"]
     touchstone("report", tmp_path)
     assert "CMMLU by subject" in (tmp_path / "report/report.html").read_text()
+    assert '"partial"' in (tmp_path / "report/tables/subjects-cmmlu.csv").read_text()
 
 
 def test_shots_are_of_the_rows_subject_and_gsm8ks_show_their_working(real, tmp_path):

@@ -84,6 +84,7 @@ def test_an_api_answers_the_same_sample_and_says_that_it_has_no_bits(ask, fpb, g
     assert first.tasks["mmlu"].bits_per_byte is None and "No bits per byte" in first.tasks["mmlu"].notes[-1]
     assert first.document()["tasks"]["mmlu"]["limited"] and "sample of 6" in first.tasks["mmlu"].marks
     assert not any("bits" in name for name in first.scalars()) and first.scalars()["mmlu/sampled_rows"] == 4
+    assert [name for name in first.scalars() if "sampled_tasks" in name] == ["sampled_tasks/general"]
     whole = ask("fpb,mmlu", general={"rows": 4})
     assert (whole.tasks["mmlu"].n, whole.tasks["cmmlu"].n) == (6, 4)
 

@@ -12,7 +12,7 @@ from touchstone_core.formats.summaries import EvaluatedModel
 from touchstone_eval.benchmarks import TASKS, benchmark_of
 from touchstone_eval.report.blocks import Block, Chart, Fold, Label, Section, numbered
 from touchstone_eval.report.charts import MARKERS, SERIES, TONES, legend_below, marked, panels
-from touchstone_eval.report.scores import all_tasks, average_score, task_score
+from touchstone_eval.report.scores import all_tasks, average_score, partial_mark, task_score
 from touchstone_eval.report.sources import ReportedRun, ScoredModel, Sources
 from touchstone_eval.report.table import Caveat, Cell, Column, Conclusion, Number, Table, TableLine, columns
 
@@ -28,8 +28,8 @@ def forgetting_section(sources: Sources) -> Section:
     for index, run in enumerate(sources.runs):
         if found := run.summary.forgetting:
             named = f"{run.summary.name}: " if len(sources.runs) > 1 else ""
-            last = list(found.models)[-1]
-            blocks.append(f"{named}{last} against the base model. {found.models[last].verdict}")
+            verdict = found.models[found.latest].verdict
+            blocks.append(f"{named}{found.latest} against the base model. {verdict}")
             blocks += filter(None, [_chart(run, found, numbered("finance-and-general", index), named)])
             title = f"{named}General ability against the base model"
             blocks += change_tables(found, numbered("forgetting", index), title, "Model")
@@ -38,9 +38,13 @@ def forgetting_section(sources: Sources) -> Section:
     return Section("forgetting", "General ability", blocks)
 
 
+def _sample_mark(found: Forgetting) -> dict[Caveat, str]:
+    return {Caveat.PARTIAL: found.caveats[0]} if found.samples else {}
+
+
 def change_tables(found: Forgetting, name: str, title: str, what: str) -> list[Block]:
     """The mean of the general tasks, and on request each of them."""
-    marks = {Caveat.PARTIAL: found.caveats[0]} if found.samples else {}
+    marks = _sample_mark(found)
 
     def cells(change: Change | None) -> list[Cell]:
         if change is None:
@@ -55,7 +59,9 @@ def change_tables(found: Forgetting, name: str, title: str, what: str) -> list[B
     means, tasks, notes = [], [], dict[str, list[str]]()
     for model, ability in found.models.items():
         measures = (ability.bits_per_byte, ability.accuracy)
-        lost = Conclusion("real", "bad") if ability.lost else Conclusion("not shown", "unclear")
+        lost = (
+            Conclusion(f"real{ability.where}", "bad") if ability.lost else Conclusion("not shown", "unclear")
+        )
         row = {id: [c for each in measures for c in cells(each.get(id))] for m in measures for id in m}
         means.append(TableLine([model, lost, *row.pop(GENERAL, cells(None) * 2)]))
         tasks += [TableLine([TASKS[id].title, *figures], model) for id, figures in row.items()]
@@ -81,9 +87,7 @@ def _levels(models: Sequence[ScoredModel]) -> Table | None:
     for model in models:
         for id, task in all_tasks([model]).items():
             if benchmark_of(task).shows_forgetting and (accuracy := task_score(model, id, "strict", models)):
-                sample: dict[Caveat, str] = {
-                    mark: why for mark, why in accuracy.marks.items() if mark is Caveat.PARTIAL
-                }
+                sample = partial_mark(id, task)
                 bits = (
                     "not measured" if task.bits_per_byte is None else Number(task.bits_per_byte, marks=sample)
                 )
@@ -103,9 +107,10 @@ def _chart(run: ReportedRun, found: Forgetting, name: str, named: str) -> Chart 
         "Bits per byte": {id: each.bits_per_byte.get(GENERAL) for id, each in found.models.items()},
         "Accuracy": {id: each.accuracy.get(GENERAL) for id, each in found.models.items()},
     }
+    marks = _sample_mark(found)
     general = {
         measure: dict.fromkeys(base, Number(0, signed=True))
-        | {id: Number(c.delta, c.low, c.high, signed=True) for id, c in by_model.items() if c}
+        | {id: Number(c.delta, c.low, c.high, signed=True, marks=marks) for id, c in by_model.items() if c}
         for measure, by_model in changes.items()
         if any(by_model.values())
     }
@@ -171,4 +176,4 @@ def _ring_losses(
     if not lost:
         return {}
     rings = axes.plot(*zip(*lost, strict=True), "o", ms=11, markerfacecolor="none", color=TONES["bad"])
-    return {"A real loss": rings[0]}
+    return {"A real loss on some task": rings[0]}

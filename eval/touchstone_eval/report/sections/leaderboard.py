@@ -14,6 +14,7 @@ from touchstone_eval.report.scores import (
     has_own_section,
     main_averages,
     metric_name,
+    partial_mark,
     some_tasks,
     task_score,
     task_section,
@@ -194,12 +195,13 @@ def side_by_side(strict: Number | None, paper: Number | None) -> list[Cell]:
 
 def _by_subject(models: Sequence[ScoredModel]) -> Iterator[Table]:
     for id, task in all_tasks(models).items():
-        scored = {m.name: m.results.tasks[id].subjects for m in models if id in m.results.tasks}
+        scored = {m.name: m.results.tasks[id] for m in models if id in m.results.tasks}
         lines = []
-        for subject in sorted({subject for subjects in scored.values() for subject in subjects}):
+        for subject in sorted({subject for each in scored.values() for subject in each.subjects}):
             cells: list[Cell] = [subject.replace("_", " ").capitalize() if subject.isascii() else subject]
-            for score in (subjects.get(subject) for subjects in scored.values()):
-                cells += [number(score.strict), score.n] if score else [None, None]
+            for each in scored.values():
+                score, marks = each.subjects.get(subject), partial_mark(id, each)
+                cells += [Number(score.strict, marks=marks), score.n] if score else [None, None]
             lines.append(TableLine(cells))
         if lines:
             header = [

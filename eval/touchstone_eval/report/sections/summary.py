@@ -42,7 +42,7 @@ def summary_section(sources: Sources, contrasts: Sequence[Contrast]) -> Section:
     best = _best_cards(sources.rivals) if len(sources.rivals) > 2 else []
     # A run's first question is whether training helped, and that of several folders is which is best.
     blocks += [*best, *cards[:_OPEN_CARDS]] if len(sources.main) > 2 else [*cards[:_OPEN_CARDS], *best]
-    blocks += filter(None, (forgetting_line(run, named=len(sources.runs) > 1) for run in sources.runs))
+    blocks += filter(None, (_forgetting_card(run, named=len(sources.runs) > 1) for run in sources.runs))
     if rest := cards[_OPEN_CARDS:]:
         blocks.append(Fold(counted(len(rest), "more comparison"), rest))
     return Section("summary", "Summary", blocks)
@@ -63,11 +63,18 @@ def run_status(run: ReportedRun) -> str:
     return " ".join(filter(None, sentences))
 
 
-def forgetting_line(run: ReportedRun, *, named: bool = False) -> str:
+def forgetting_line(run: ReportedRun) -> str:
     found, final = run.summary.forgetting, run.summary.final
-    if not (found and final and final in found.models):
-        return ""
-    return f"{run.summary.name}: " * named + found.line(final)
+    return found.line(final) if found and final and final in found.models else ""
+
+
+def _forgetting_card(run: ReportedRun, *, named: bool) -> Card | None:
+    if not (found := run.summary.forgetting):
+        return None
+    ability, name = found.models[found.latest], f"{run.summary.name}: " * named + found.latest
+    title = f"{name} has lost general ability" if ability.lost else f"General ability of {name}"
+    tone = Conclusion("worse", "bad") if ability.lost else None
+    return Card(name, title, tone, None, "", [Finding(ability.verdict)], [], [*found.caveats, *ability.notes])
 
 
 def score_card(model: ScoredModel, warnings: Sequence[str] = ()) -> Card:
@@ -119,7 +126,7 @@ def _best_card(ranking: Ranking) -> Card:
     ]
     findings = [Finding("Best first:", order[:_MOST_LINKS], max(0, len(order) - _MOST_LINKS))]
     warnings = [f"{model.name} is not ranked: {reason}." for model, reason in ranking.unranked.items()]
-    if any(model not in ranking.models for model in models):
+    if any(set(m.results.averages[leading_average(m)].tasks) != set(ranking.tasks) for m in ranking.models):
         warnings.append(f"Ranked only on what these models share: {some_tasks(ranking.tasks)}.")
     if not any(task.beats_baseline for task in best.results.tasks.values()):
         warnings.append(f"{best.name} is not clearly above the trivial baseline on any of these tasks.")
