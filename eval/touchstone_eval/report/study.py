@@ -96,6 +96,9 @@ def study_outcome(study: ReportedStudy) -> StudyOutcome:
         name: [model.folder for model in seeds.values()] for name, seeds in study.finished.items() if seeds
     }
     general = forgetting(folders.pop(summary.baseline), folders) if baseline else None
+    for name, ability in general.models.items() if general else ():
+        if len(baseline) == len(folders[name]) == 1:
+            ability.notes.append("With one seed, the intervals leave out the spread over seeds.")
     return StudyOutcome(name=summary.name, baseline=summary.baseline, arms=arms, general=general)
 
 

@@ -8,7 +8,7 @@ from touchstone_eval.report.paper_table import paper_table
 from touchstone_eval.report.sections.forgetting import forgetting_section
 from touchstone_eval.report.sections.summary import summary_section
 from touchstone_eval.report.sources import load_models, load_sources
-from touchstone_eval.report.study import study_table
+from touchstone_eval.report.study import study_outcome, study_table
 from touchstone_eval.report.table import cell_text
 from touchstone_eval.statistics.forgetting import forgetting
 
@@ -47,6 +47,13 @@ def test_a_study_compares_general_ability_over_seeds(tmp_path):
     header, rows = study_table(study)
     assert header[-1] == "General ability (sample)"
     assert [row[-1] for row in rows[1:]] == ["worse", "no clear difference", "worse on mmlu"]
+
+
+def test_a_study_of_one_seed_says_what_its_intervals_leave_out(tmp_path):
+    study = write_study(tmp_path, {"some": [30], "none": [30]})
+    for arm in (0, 1):
+        general_results(study / f"arm-{arm}/seed-0", 30)
+    assert "With one seed" in study_outcome(load_sources([study]).studies[0]).general.line("none")
 
 
 def test_general_tasks_do_not_make_a_ranking_look_incomplete(tmp_path):

@@ -21,7 +21,8 @@ def study_section(studies: Sequence[ReportedStudy], outcomes: Sequence[StudyOutc
     blocks: list[Block] = []
     for index, (study, outcome) in enumerate(zip(studies, outcomes, strict=True)):
         name = numbered("study", index)
-        blocks.append(arms_table(outcome, name))
+        # On the page, general ability has a table of its own.
+        blocks.append(arms_table(outcome.model_copy(update={"general": None}), name))
         if any(arm.scores for arm in outcome.arms):
             caption = "Each seed (dots) and their mean (bar); then the difference, filled if it is clear."
             height = 1.3 + 0.4 * len(outcome.arms)
