@@ -27,4 +27,5 @@ stages:
   corpus: {cpus: 2, memory: 16G, time: "24:00:00", array_limit: 128}  # one process a shard
   pretrain: {nodes: 4, gpus_per_node: 8, cpus: 64, memory: 480G, time: "24:00:00"}
   sft: {nodes: 4, gpus_per_node: 8, cpus: 64, memory: 480G, time: "24:00:00"}
+  rl: {nodes: 1, gpus_per_node: 8, cpus: 64, memory: 480G, time: "24:00:00"}
   eval: {gpus_per_node: 1, cpus: 8, memory: 96G, time: "12:00:00"}

@@ -6,11 +6,21 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from touchstone_eval.frames import rows_frame, scores_frame
     from touchstone_eval.results import Results
+    from touchstone_eval.reward import strict_reward
     from touchstone_eval.runner.evaluation import evaluate
     from touchstone_eval.scoring import score
     from touchstone_eval.statistics import Comparison, compare
 
-__all__ = ["Comparison", "Results", "compare", "evaluate", "rows_frame", "score", "scores_frame"]
+__all__ = [
+    "Comparison",
+    "Results",
+    "compare",
+    "evaluate",
+    "rows_frame",
+    "score",
+    "scores_frame",
+    "strict_reward",
+]
 
 # Imported on first use, so that reading a setting does not load the scorers.
 _HOMES = {
@@ -21,6 +31,7 @@ _HOMES = {
     "rows_frame": "frames",
     "score": "scoring",
     "scores_frame": "frames",
+    "strict_reward": "reward",
 }
 
 

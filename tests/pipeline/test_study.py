@@ -43,6 +43,14 @@ def test_shipped_studies_share_all_that_their_arms_have_in_common(tmp_path, name
     assert len({job.arguments[3] for job in jobs if job.stage == "corpus"}) == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "tunings", "reinforcements"), [("programs", 6, 0), ("distilling", 9, 0), ("rl", 3, 6)]
+)
+def test_the_studies_of_numbers_tune_each_model_once(tmp_path, name, tunings, reinforcements):
+    stages = [job.stage for job in graph_jobs(sketch(name, tmp_path)[2])]
+    assert [stages.count(stage) for stage in ("pretrain", "sft", "rl")] == [0, tunings, reinforcements]
+
+
 def test_a_grid_crosses_the_named_arms_and_the_seeds(tmp_path):
     text = "arms: {a: , b: {sft.steps: 3}}\ngrid: {sft.learning_rate: [0.1, 0.2]}\nseeds: [4, 5]"
     _, trials, _ = sketch(written(tmp_path, text), tmp_path)

@@ -103,7 +103,8 @@ def _run(case):
     import pytest
 
     from tests.support.flash_kernels import use_flash_attention
-    from touchstone_sft.engine import supervisor, tokens, trainer, workflow
+    from touchstone_core.training import supervisor
+    from touchstone_sft.engine import tokens, trainer, workflow
 
     fed = []
 

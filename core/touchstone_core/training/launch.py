@@ -161,5 +161,6 @@ class _Display:
             return
         self._advance = self._advance or self._stack.enter_context(progress(self._stage, total))
         left = f", {duration(last.seconds_left)} left" if last.seconds_left else ""
-        self._advance(last.step - self._step, f"loss {last.loss:.4f}{left}")
+        figure = f"loss {last.loss:.4f}" if last.reward is None else f"reward {last.reward:.3f}"
+        self._advance(last.step - self._step, figure + left)
         self._step = last.step

@@ -28,6 +28,12 @@ class StepRecord(BaseModel):
     seconds_left: float | None = None
     validation_loss: float | None = None
     validation_loss_by_source: dict[str, float] | None = None
+    # Of a step's replies in RL: the means, and the share of groups whose replies all got one reward.
+    reward: float | None = None
+    reply_tokens: float | None = None
+    unparsed_share: float | None = None
+    cut_share: float | None = None
+    no_spread_share: float | None = None
 
 
 def log_file(stage: Path) -> Path:

@@ -164,10 +164,10 @@ def _saved(figure: Figure, **options: Any) -> bytes:
     return buffer.getvalue()
 
 
-def panels(figure: Figure, count: int) -> list[Axes]:
-    """Side by side with one vertical axis, or on a phone one under another."""
+def panels(figure: Figure, count: int, one_scale: bool = True) -> list[Axes]:
+    """Side by side, or on a phone one under another."""
     shape = (count, 1) if figure.get_figwidth() <= PHONE_WIDTH else (1, count)
-    return list(figure.subplots(*shape, sharey=True, squeeze=False).flat)
+    return list(figure.subplots(*shape, sharey=one_scale, squeeze=False).flat)
 
 
 def legend_below(figure: Figure, handles: Sequence[Artist], names: Sequence[str]) -> None:

@@ -122,6 +122,13 @@ def score_task(answered: Answered) -> tuple[TaskResult, list[ScoredRow]]:
     return result, rows
 
 
+def strict_marks(answered: Answered) -> list[Mark]:
+    """The mark of each reply, as `score_task` gives it, without the task's figures."""
+    answered = with_results(answered)
+    scorer = answered.task.answer_kind.scorer(answered)
+    return [_mark(scorer, reply, answered) for reply in answered.replies]
+
+
 def _require_gold(answered: Answered) -> None:
     """An entity task may have rows without entities, and a judge may need no reference."""
     kind, rows = answered.task.answer_kind, answered.replies[:: answered.header.samples]

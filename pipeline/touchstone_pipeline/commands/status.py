@@ -30,7 +30,7 @@ def command(folder: Path, as_json: bool) -> None:
                 status.job or "-",
                 f"{status.state} ({status.detail})" if status.detail else status.state,
                 f"{status.step}/{status.total_steps}" if status.step else "-",
-                cell(status.loss),
+                cell(status.loss) if status.reward is None else f"reward {status.reward:.2f}",
                 duration(status.seconds_left) if status.seconds_left else "-",
                 os.path.relpath(status.log) if status.log else "-",
             ]

@@ -23,7 +23,7 @@ EVALUATION, REPORT = "eval", "report"
 RESOURCE_NAMES = tuple(
     dict.fromkeys([*(stage.resources for stage in STAGE_TYPES.values()), EVALUATION, REPORT])
 )
-_DECODING_KEYS = ("temperature", "top_p", "samples", "thinking")
+_DECODING_KEYS = ("temperature", "top_p", "samples", "thinking", "chain_of_thought")
 _TEMPLATE_KEYS = ("template", "template_date")
 
 

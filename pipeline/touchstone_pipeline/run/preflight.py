@@ -12,7 +12,7 @@ from touchstone_eval.benchmarks import SUITES, TASKS, benchmark_of, resolve_task
 from touchstone_eval.importer.stage import available_tasks, own_tasks_in, validated_tasks
 from touchstone_pipeline.checkpoint_eval.ranking import OVERALL, check_best_by, deciding_tasks
 from touchstone_pipeline.config.recipe import EVALUATION, Recipe
-from touchstone_pipeline.executors.machine import check_gpus
+from touchstone_pipeline.executors.machine import check_gpus, interpreter, visible_gpus
 from touchstone_pipeline.stages.data import datasets_of
 from touchstone_pipeline.stages.mix import STAGE as MIX
 from touchstone_pipeline.stages.registry import STAGE_TYPES, TRAINING_STAGES
@@ -156,6 +156,10 @@ def check_this_machine(recipe: Recipe) -> None:
         # One extra holds what all the stages need.
         require_extra(stage.extra if len(lacking) == 1 else "train", f"Stage {stage.name}", *stage.modules)
     require_extra("models", "A run", "torch", "transformers")
+    for name in recipe.training_stages:
+        TRAINING_STAGES[name].check_python(
+            recipe, [interpreter(recipe.local, name)], gpus=bool(visible_gpus())
+        )
     if EVALUATION not in recipe.local.python:
         for settings in (recipe.evaluation(tuned=True), recipe.evaluation(tuned=False)):
             for model in filter(None, (settings, settings.judge)):

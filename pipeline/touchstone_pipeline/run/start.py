@@ -25,6 +25,7 @@ from touchstone_pipeline.run.resolve import check_folder, record_runs, resolve_r
 from touchstone_pipeline.run.upgrades import Versions, announce_revisions
 from touchstone_pipeline.stages.base_model import TOY_PARAMETERS, base_shape
 from touchstone_pipeline.stages.registry import TRAINING_STAGES
+from touchstone_slurm.profile import Allocation
 
 # Each run's folder, and its recipe.
 Recipes = Mapping[Path, Recipe]
@@ -55,13 +56,26 @@ def check_for_cluster(recipes: Recipes, *, dry_run: bool) -> None:
                 )
                 if not dry_run:
                     raise UserError(warnings[-1])
-            if profile.resources(resources).container:
+            given = profile.resources(resources)
+            if not dry_run:
+                TRAINING_STAGES[stage].check_python(
+                    recipe, _python_from_here(given), gpus=given.gpus_per_node > 0
+                )
+            if given.container:
                 warnings.append(
                     f"Unless its container has sbatch, {stage} cannot submit evaluations, and keeps every "
                     f"checkpoint until it ends: {planned['stages'][stage]['disk_gb_unevaluated']} GB."
                 )
     for warning in dict.fromkeys(warnings):
         warn(warning)
+
+
+def _python_from_here(given: Allocation) -> list[str]:
+    """Empty where only a job has it: in Pyxis's container, or on the path that the job sets up."""
+    if given.container:
+        return [*given.container, given.python]
+    pyxis = any(option.startswith("--container") for option in given.srun_options)
+    return [given.python] if Path(given.python).is_absolute() and not pyxis else []
 
 
 def sketched(recipes: Recipes, home: Path) -> list[Run]:

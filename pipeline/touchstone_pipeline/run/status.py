@@ -26,6 +26,7 @@ class StageStatus:
     step: int | None = None
     total_steps: int | None = None
     loss: float | None = None
+    reward: float | None = None
     seconds_left: float | None = None
     log: str | None = None
 
@@ -56,6 +57,7 @@ def _run_statuses(run: Run, jobs: dict[str, JobState]) -> Iterator[StageStatus]:
         total, records = read_log(run.path(name))
         if last := next((record for record in reversed(records) if record.loss is not None), None):
             status.step, status.total_steps, status.loss = last.step, total, last.loss
+            status.reward = last.reward
             status.seconds_left = None if status.state == "completed" else last.seconds_left
         yield status
     for model in all_models(run):

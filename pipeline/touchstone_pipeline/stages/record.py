@@ -225,6 +225,9 @@ class TrainingStage(_Stage[SectionT]):
         """Whether it makes a chat model of an untuned one, with a template not of the recipe's choice."""
         return False
 
+    def check_python(self, recipe: "Recipe", python: Sequence[str], *, gpus: bool) -> None:
+        """Refuse an environment that cannot train. `python` starts it from here, or is empty."""
+
     def keep_last(self, recipe: "Recipe") -> int | None:
         """How many of the latest checkpoints stay, besides the best. None keeps all."""
         return None

@@ -15,9 +15,11 @@ _MODULES = (
     "leak_search",
     "distil",
     "mix",
+    "rl_rows",
     "pretrain",
     "export",
     "sft",
+    "rl",
     "merge",
 )
 

@@ -20,7 +20,7 @@ from touchstone_core.training.worker import warn_user
 from touchstone_sft.arguments import attention_fallback, llamafactory_arguments
 from touchstone_sft.batches import Batch, deal_by_tokens, deal_in_turn, step_batches
 from touchstone_sft.engine.patches import mend_flash_attention
-from touchstone_sft.engine.supervisor import Supervisor
+from touchstone_sft.engine.supervisor import TuningSupervisor
 from touchstone_sft.engine.tokens import (
     check_rows,
     check_totals,
@@ -127,7 +127,8 @@ def _build_trainer(
         **tokenizers,
     )
     step_tokens = [sum(lengths[row] for row in batch) for batch in batches]
-    trainer.add_callback(Supervisor(job, card, trainer, step_tokens, end_of_turn_id(job.chat, tokenizer)))
+    end_id = end_of_turn_id(job.chat, tokenizer)
+    trainer.add_callback(TuningSupervisor(job, card, trainer, step_tokens, end_id))
     return trainer
 
 

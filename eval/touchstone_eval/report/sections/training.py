@@ -16,6 +16,7 @@ from touchstone_eval.benchmarks import BENCHMARKS
 from touchstone_eval.report.blocks import Block, Chart, Fold, Label, Section, numbered
 from touchstone_eval.report.charts import MARKERS, SERIES, legend_below, marked, panels
 from touchstone_eval.report.scores import average_score, distinct_averages, main_averages
+from touchstone_eval.report.sections.reward import reward_chart
 from touchstone_eval.report.sources import ReportedRun, ScoredModel, Sources, scorer_versions
 from touchstone_eval.report.table import Cell, Column, Number, Table, TableLine, columns, number
 
@@ -29,7 +30,9 @@ def training_section(sources: Sources) -> Section:
         named = f"{run.summary.name}: " if len(sources.runs) > 1 else ""
         blocks += _score_charts(run, index, named)
         blocks += [
-            _loss_chart(numbered(f"loss-{stage}", index), named, run.title(stage), curve)
+            # GRPO's loss stays near zero however well it learns.
+            reward_chart(numbered(f"reward-{stage}", index), named, run.title(stage), curve)
+            or _loss_chart(numbered(f"loss-{stage}", index), named, run.title(stage), curve)
             for stage, curve in run.summary.curves.items()
             if any(record.loss is not None or record.validation_loss is not None for record in curve.records)
         ]

@@ -1,0 +1,153 @@
+"""`strict` as a reward for reinforcement learning: 1 for a wholly right reply, and 0 for any other."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from touchstone_core.errors import UserError
+from touchstone_eval.benchmarks import get_task
+from touchstone_eval.extract.cleaning import without_thinking
+from touchstone_eval.kinds.record import Answered, Mark
+from touchstone_eval.replies import RepliesHeader, Reply
+from touchstone_eval.scoring.one_task import strict_marks
+from touchstone_eval.scoring.programs import with_results
+from touchstone_eval.solvers import solver_for
+from touchstone_eval.task import Task
+
+# In letters and digits beyond the answer's own, which often stands in the prompt.
+_SHORTEST_ECHO = 12
+_SENTENCE_END = re.compile(r"(?:\n|[.!?] |[。！？])\s*(?!(?i:or)\b|或)(?=\S)")
+_OR = re.compile(r"(?i),?\s+or\s+(?:maybe |perhaps )?|或者?是?|还是")
+# Nothing but numbers, as in "12, 13, 14".
+_FIGURES = re.compile(r"[\d\s.,;%$()-]+")
+_NEXT_FIGURE = re.compile(r"\s*(?:\n|;|, )\s*|(?<=[\d%]) +(?=[\d(])")
+
+
+class Verdict(NamedTuple):
+    reward: float
+    unparsed: bool
+    cut: bool
+
+
+def is_checkable(task: Task) -> bool:
+    """Prose has no one right answer, and its scores can be raised by copying."""
+    return not (task.answer_kind.is_prose or task.answer_kind.judged)
+
+
+def verdicts(task: Task, replies: Sequence[Reply], method: str = "generate") -> list[Verdict]:
+    """Stricter than `strict` where training could find a gap: part marks, cut replies, copying, hedging."""
+    if not is_checkable(task):
+        raise UserError(f"The answers of {task.id} are free text, which no rule can mark right or wrong.")
+    answered = _answered(task, replies, solver_for(task, method).name)
+    # Only a program's result is its answer.
+    answers = with_results(answered).replies
+    found = []
+    for reply, answer, mark in zip(replies, answers, strict_marks(answered), strict=True):
+        # Where no entity is due, `strict` takes any unreadable reply for the right answer "".
+        right = mark.score == 1 and bool(mark.answer) and not reply.reply_cut
+        earns = right and not (_echoes(task, answer) or _hedges(task, answer))
+        found.append(Verdict(float(earns), mark.answer is None, reply.reply_cut))
+    return found
+
+
+def _answered(task: Task, replies: Sequence[Reply], method: str) -> Answered:
+    header = RepliesHeader(
+        task=task.id, split="train", row_ids=[], split_rows=0, model={}, settings={"method": method}
+    )
+    numbered = [reply.model_copy(update={"sample": number}) for number, reply in enumerate(replies)]
+    return Answered(task, header, numbered, Path())
+
+
+def _marks(task: Task, row: Reply, texts: Sequence[str]) -> list[Mark]:
+    return strict_marks(
+        _answered(task, [row.model_copy(update={"reply": text}) for text in texts], "generate")
+    )
+
+
+def _echoes(task: Task, reply: Reply) -> bool:
+    """Whether the reply is only a passage of its prompt, or is right only through a copy of the input."""
+    text, options = without_thinking(reply.reply), reply.meta.get("options")
+    option = options.get(reply.gold, "") if isinstance(options, dict) else ""
+    shortest = _SHORTEST_ECHO + len(_bare(f"{reply.gold}{option}"))
+    if len(_bare(text)) >= shortest and _bare(text) in _bare(reply.prompt):
+        return True
+    given = (reply.input or reply.prompt).strip()
+    copied = len(_bare(given)) >= shortest and given in text
+    return copied and _marks(task, reply, [text.replace(given, "\n")])[0].score != 1
+
+
+def _hedges(task: Task, reply: Reply) -> bool:
+    """Whether it ends by offering a wrong answer too. `strict` reads one of them, and that may be right."""
+    text = without_thinking(reply.reply)
+    offered = _OR.split(_SENTENCE_END.split(text)[-1])
+    if len(offered) <= len(_OR.split(reply.gold)):
+        offered = []
+    if not task.answer_kind.list_separator and (figures := _FIGURES.fullmatch(text.rpartition(":")[2])):
+        offered += pieces if len(pieces := _NEXT_FIGURE.split(figures[0].strip())) > 1 else []
+    return any(
+        mark.score != 1 and (mark.answer or piece.strip(" .。") in task.labels)
+        for piece, mark in zip(offered, _marks(task, reply, offered) if offered else [], strict=True)
+    )
+
+
+def _bare(text: str) -> str:
+    return re.sub(r"[\W_]+", "", text.casefold())
+
+
+def strict_reward(
+    prompts: Sequence[str | Sequence[Mapping[str, Any]]],
+    completions: Sequence[str | Sequence[Mapping[str, Any]]],
+    completion_ids: Sequence[Sequence[int]] | None = None,
+    *,
+    task: str | Sequence[str],
+    output: Sequence[object],
+    input: Sequence[str | None] | None = None,
+    meta: Sequence[Mapping[str, Any] | None] | None = None,
+    data: str | Path | None = None,
+    programs: bool = False,
+    stop_ids: Collection[int] = (),
+    **other_columns: Any,
+) -> list[float]:
+    """A reward function in TRL's signature. Prompts and completions are texts or lists of messages.
+
+    `output` (the gold answers), `input` and `meta` are columns of imported rows. `task` is one id, or a
+    column of them, and `data` the imported folder that holds a task of your own. With `programs`, a reply
+    to a numeric task is run. With `stop_ids`, a reply that ends in none of them was cut, and earns nothing.
+    """
+    if stop_ids and completion_ids is None:
+        raise UserError("strict_reward needs completion_ids to see which replies end in one of stop_ids.")
+    count = len(completions)
+    tasks = [task] * count if isinstance(task, str) else task
+    columns = {"prompts": prompts, "task": tasks, "output": output, "input": input, "meta": meta}
+    for name, column in (columns | {"completion_ids": completion_ids}).items():
+        if column is not None and (isinstance(column, str) or len(column) != count):
+            raise UserError(f"strict_reward needs a list of {count} for '{name}': one for each completion.")
+    by_task: dict[str, dict[int, Reply]] = defaultdict(dict)
+    for index, id in enumerate(tasks):
+        by_task[id][index] = Reply(
+            id=str(index),
+            prompt=_text(prompts[index]),
+            input=(input[index] if input else None) or "",
+            reply=_text(completions[index]),
+            gold=str(output[index]),
+            # A table of rows from several tasks fills the keys that a row lacks with None.
+            meta={key: value for key, value in ((meta and meta[index]) or {}).items() if value is not None},
+            reply_cut=bool(stop_ids and completion_ids and not {*completion_ids[index][-1:]} & {*stop_ids}),
+        )
+    rewards: dict[int, float] = {}
+    for id, replies in by_task.items():
+        found = verdicts(_task(id, data), list(replies.values()), "program" if programs else "generate")
+        rewards |= {index: verdict.reward for index, verdict in zip(replies, found, strict=True)}
+    return [rewards[index] for index in range(count)]
+
+
+@cache
+def _task(id: str, data: str | Path | None) -> Task:
+    return get_task(id, Path(data) if data else None)
+
+
+def _text(turns: str | Sequence[Mapping[str, Any]]) -> str:
+    return turns if isinstance(turns, str) else turns[-1].get("content") or ""

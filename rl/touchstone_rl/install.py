@@ -1,0 +1,73 @@
+"""Whether an interpreter has the engines that RL was written for. As a module, it prints what is wrong."""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import NoReturn
+
+from touchstone_core.errors import UserError
+from touchstone_core.progress import warn
+
+# `engine/patches.py` overrides private methods of this TRL. None takes any version.
+VERSIONS = {"trl": "1.13.0", "deepspeed": "0.19.9", "datasets": None, "torch": None, "transformers": None}
+VLLM_VERSION = "0.19.1"
+_UNFIT = 3
+
+
+def prefer_own_libraries() -> None:
+    """`./with-env` installs TRL there, apart from the older one that LlamaFactory needs."""
+    sys.path.insert(0, str(Path(sys.prefix) / "trl"))
+
+
+def problems(*, gpus: bool) -> str:
+    """Empty if this interpreter is fit."""
+    return ", and ".join(_differences(gpus))
+
+
+def _differences(gpus: bool) -> Iterator[str]:
+    for name, wanted in (VERSIONS | ({"vllm": VLLM_VERSION} if gpus else {})).items():
+        try:
+            found = version(name).partition("+")[0]
+        except PackageNotFoundError:
+            yield f"it lacks {name}"
+        else:
+            if wanted not in (None, found):
+                yield f"it has {name} {found} and not {wanted}"
+
+
+def check_install(python: Sequence[str], *, gpus: bool) -> None:
+    """A login node may be unable to start what a job can, so that only warns."""
+    probe = ["-m", "touchstone_rl.install", *["--gpus"] * gpus]
+    if python and shutil.which(python[0]):
+        done = subprocess.run([*python, *probe], capture_output=True, text=True)
+        if done.returncode == 0:
+            return
+        if done.returncode == _UNFIT:
+            refuse(python[-1], done.stdout.strip().rpartition("\n")[2], gpus=gpus)
+        if "No module named" in done.stderr:
+            refuse(python[-1], "it lacks this release of touchstone-gpt", gpus=gpus)
+    warn(
+        "The environment of stage rl cannot be checked from here, and a fault in it would show only after "
+        f"the earlier training. Run `python {' '.join(probe)}` in it: it prints nothing if all is well."
+    )
+
+
+def refuse(python: str, problem: str, *, gpus: bool) -> NoReturn:
+    vllm = f" vllm=={VLLM_VERSION}" * gpus
+    raise UserError(
+        f"Stage rl cannot run under {python}: {problem}. In the project's folder, run `uv venv rl-env && "
+        f"uv pip install -p rl-env -e '.[rl]'{vllm}`. Then set local.python.rl, or for Slurm "
+        f"cluster.stages.rl.python, to the full path of rl-env/bin/python."
+        + " On a CPU, ./with-env is enough."
+        * (not gpus)
+    )
+
+
+if __name__ == "__main__":
+    prefer_own_libraries()
+    if found := problems(gpus="--gpus" in sys.argv):
+        print(found)
+        sys.exit(_UNFIT)
