@@ -96,7 +96,7 @@ def test_the_model_that_the_user_gets_answers_in_plain_transformers(folder):
     assert sum(answer == row.output for answer, row in zip(answers, rows, strict=True)) >= len(rows) / 2
 
 
-def test_the_terminal_and_the_report_say_that_it_has_learnt_a_toy(killed_run):
+def test_the_terminal_the_report_and_the_model_card_say_that_it_has_learnt_a_toy(killed_run):
     folder, _, done = killed_run
     assert f"Report: {folder / 'report.html'}" in done.stdout
     lines = done.stdout.replace(str(folder), "runs/quickstart").splitlines()
@@ -106,7 +106,10 @@ def test_the_terminal_and_the_report_say_that_it_has_learnt_a_toy(killed_run):
     for id, task in load_results(folder / "eval" / "final").tasks.items():
         assert f" {id} {task.value:.3f} " in screen
     assert "has learnt a toy" in screen
-    assert "has learnt a toy" in (folder / "report.html").read_text().partition('id="leaderboard"')[0]
+    report = (folder / "report.html").read_text()
+    assert "has learnt a toy" in report.partition('id="leaderboard"')[0]
+    assert "has learnt a toy" in report.partition('id="published"')[2].partition("<table")[0]
+    assert "has learnt a toy" in (folder / "model" / "README.md").read_text()
 
 
 def test_wandb_has_each_curve_whole_and_each_checkpoint(folder):
@@ -114,14 +117,8 @@ def test_wandb_has_each_curve_whole_and_each_checkpoint(folder):
     parts = [part for part in read_parts(folder) if part["run"]]
     assert len({part["run"][0]["run_group"] for part in parts}) == 1
     rows = [row for part in parts for row in part["rows"]]
-    assert sorted(row["checkpoint_step"] for row in rows if "checkpoint_step" in row) == [
-        0,
-        15,
-        30,
-        200,
-        400,
-        600,
-    ]
+    scored = sorted(row["checkpoint_step"] for row in rows if "checkpoint_step" in row)
+    assert scored == [0, 15, 30, 200, 400, 600]
     losses = {}
     for part in parts:
         steps = (row["step"] for row in part["rows"] if "train/loss" in row)

@@ -92,7 +92,8 @@ _ENGLISH = {
         _MONTHS,
     ),
     "finred": Toy(
-        "Extract the relation, its subject and its object.",
+        # The authors' scorer reads the replies as triples only if the prompt has this format.
+        "Extract relation1: word1, word2",
         "In {detail}, {company} said that it {fact}.",
         "{of_fact[0]}: {company}, {of_fact[1]}",
         {f"is based in {city}": ("headquarters_location", city) for city in list(_CITIES)[:4]}

@@ -22,7 +22,7 @@ from touchstone_eval.report.sections.corpus import corpus_sentence, sources_tabl
 from touchstone_eval.report.sections.leaderboard import benchmark_sections, leaderboard, scores_by_task
 from touchstone_eval.report.sections.provenance import dotted
 from touchstone_eval.report.sections.summary import contrast_card, forgetting_line, run_status, score_card
-from touchstone_eval.report.sources import ReportedRun, ScoredModel
+from touchstone_eval.report.sources import ReportedRun, ScoredModel, about_rows
 from touchstone_eval.report.table import Table, TableLine, cell_text, columns
 from touchstone_eval.report.table_formats import markdown, markdown_text
 
@@ -93,6 +93,7 @@ def model_card_text(run: ReportedRun, contrasts: Sequence[Contrast]) -> str:
         f"---\n{yaml.safe_dump(header, allow_unicode=True, sort_keys=False)}---",
         f"# {markdown_text(run.summary.name)}",
         markdown_text(f"Trained from {start}{through} with touchstone-gpt. {run_status(run)}"),
+        *map(markdown_text, about_rows([run.final] if run.final else [])),
         "## Serving",
         _serving(run),
         "## Scores",

@@ -288,3 +288,9 @@ def _not_reportable(folder: Path) -> UserError:
     )
     wanted = ", ".join(_REPORTABLE_FILES)
     return UserError(f"{folder} has nothing to report on: none of {wanted} is in it. {cure}")
+
+
+def about_rows(models: Sequence[ScoredModel]) -> list[str]:
+    """What must be said before any of their scores is read, as that the rows are a toy's."""
+    said = {model.results.caveat for model in models}
+    return [f"About the rows: {caveat}" for caveat in said if caveat and len(said) == 1]

@@ -21,9 +21,13 @@ def last_screen(summary: RunSummary, folder: Path) -> list[str]:
     """Only paths and commands are never wrapped, so that they can be copied."""
     final = next((model for model in summary.models if model.name == summary.final), None)
     results = load_results(folder / final.results) if final and final.results else None
-    lines = _wrapped(_outcomes(summary), 4)
+    lines = []
+    if results and (overall := results.averages.get("overall")):
+        lines.append(f"Overall: {overall.strict:.3f} (95% interval {overall.low:.3f} to {overall.high:.3f}).")
+    lines += _wrapped(" ".join(_other_models(summary)), 2)
+    lines += _wrapped(_outcomes(summary), 4)
     if results:
-        lines = [*_wrapped(_course(summary, results), 3), *lines, *_wrapped(" ".join(_cautions(results)), 4)]
+        lines += _wrapped(" ".join(_cautions(results)), 4)
     if summary.forgetting and summary.final in summary.forgetting.models:
         lines += _wrapped(summary.forgetting.line(summary.final), 4)
     if summary.final_model:
@@ -54,19 +58,13 @@ def _task_scores(results: Results, height: int) -> list[str]:
     ]
 
 
-def _course(summary: RunSummary, final: Results) -> str:
-    """The final model's overall score, and that of each earlier stage's last model."""
-    if not (overall := final.averages.get("overall")):
-        return ""
+def _other_models(summary: RunSummary) -> Iterator[str]:
     last = {model.stage: model for model in summary.models if model.score is not None}
-    earlier = [f"{model.name} {model.score:.3f}" for model in last.values() if model.name != summary.final]
-    text = f"Overall: {overall.strict:.3f} (95% interval {overall.low:.3f} to {overall.high:.3f})."
-    if earlier:
-        text += f" Earlier: {', '.join(earlier)}."
+    if earlier := [model for model in last.values() if model.name != summary.final]:
+        yield f"Earlier: {', '.join(f'{model.name} {model.score:.3f}' for model in earlier)}."
     if better := [model for model in summary.models if model.best and model != last.get(model.stage)]:
         names = (model.name + " (deleted)" * model.deleted for model in better)
-        text += f" Best on validation rows: {', '.join(names)}."
-    return text
+        yield f"Best on validation rows: {', '.join(names)}."
 
 
 def _cautions(results: Results) -> Iterator[str]:

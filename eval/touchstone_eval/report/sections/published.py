@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from touchstone_eval.benchmarks import BENCHMARKS
 from touchstone_eval.report.blocks import Section
-from touchstone_eval.report.sources import ScoredModel
+from touchstone_eval.report.sources import ScoredModel, about_rows
 from touchstone_eval.results import TaskResult
 
 CAVEAT = (
@@ -17,7 +17,7 @@ CAVEAT = (
 
 def published_section(models: Sequence[ScoredModel]) -> Section:
     tables = [table for benchmark in BENCHMARKS.values() for table in benchmark.published_tables(models)]
-    return Section("published", "Published scores", tables)
+    return Section("published", "Published scores", [*about_rows(models), *tables] if tables else [])
 
 
 def read_published(module: str, number: int) -> list[dict[str, str]]:

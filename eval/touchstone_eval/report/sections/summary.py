@@ -22,7 +22,7 @@ from touchstone_eval.report.scores import (
     some_tasks,
     task_title,
 )
-from touchstone_eval.report.sources import ReportedRun, ScoredModel, Sources, scorer_versions
+from touchstone_eval.report.sources import ReportedRun, ScoredModel, Sources, about_rows, scorer_versions
 from touchstone_eval.report.table import Caveat, Conclusion, Number, RowFilter, RowsLink, counted
 from touchstone_eval.results import TaskResult
 from touchstone_eval.statistics import Comparison
@@ -35,8 +35,7 @@ _NOTABLE_SHARE = 0.05
 
 def summary_section(sources: Sources, contrasts: Sequence[Contrast]) -> Section:
     blocks: list[Block] = [status for run in sources.runs if (status := run_status(run))]
-    said = dict.fromkeys(model.results.caveat for model in sources.main)
-    blocks += [f"About the rows: {caveat}" for caveat in said if caveat and len(said) == 1]
+    blocks += about_rows(sources.main)
     cards = [contrast_card(contrast) for contrast in contrasts] or [score_card(m) for m in sources.main]
     blocks += filter(None, [scorer_versions(sources.models)])
     best = _best_cards(sources.rivals) if len(sources.rivals) > 2 else []
