@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from itertools import pairwise
 
 import click
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from tests.support.environment import REPOSITORY
 from touchstone_core.settings import nested_settings
 from touchstone_pipeline.cli import touchstone
+from touchstone_pipeline.config.files import load_recipe
 from touchstone_pipeline.config.recipe import Recipe
 
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
@@ -108,6 +110,14 @@ def test_config_keys_exist(page):
     named = re.findall(rf"(?:^|--set '?)((?:{sections})\.\w+)(?![\w/])", "\n".join(code(page)), re.MULTILINE)
     keys = [key for key in named if not re.search(r"\.(yaml|jsonl?|md|py|safetensors)$", key)]
     assert [key for key in keys if not is_key(*key.split("."))] == []
+
+
+def test_each_answer_changes_the_tutorials_recipe_into_a_valid_one():
+    calls = [shlex.split(line) for line in code(REPOSITORY / "docs/how-to.md") if " run recipe.yaml" in line]
+    assert calls
+    for words in calls:
+        overrides = [value for flag, value in pairwise(words) if flag == "--set"]
+        load_recipe(str(REPOSITORY / "configs/project/recipe.yaml"), overrides)
 
 
 @each_page

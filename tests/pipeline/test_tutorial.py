@@ -132,6 +132,8 @@ def test_a_megatron_checkpoint_is_scored_and_starts_a_run_that_outlives_it(added
     (checkpoint,) = complete_checkpoints(added.path("pretrain"))
     shutil.rmtree(checkpoint.folder / "exported")
     assert "never searched" not in evaluate(checkpoint.folder).stderr
+    flags = ["--model", str(checkpoint.folder), "--data", "runs/trial/data", "--task", "news"]
+    assert UNSEEN in CliRunner().invoke(touchstone, ["prompt", *flags]).stdout
     assert leaked("scores") == ["eval-1", "eval-2", "eval-3"]
 
     overrides = [*ADDED, f"model.base={checkpoint.folder}", "pretrain=null", "eval.perplexity=null"]
@@ -145,7 +147,7 @@ def test_a_megatron_checkpoint_is_scored_and_starts_a_run_that_outlives_it(added
     assert leaked(run.path("eval-base") / "checkpoint-0/eval") == leaked("scores")
 
 
-def test_a_tuning_checkpoint_and_an_adapter_start_runs_that_outlive_them(added):
+def test_a_tuning_checkpoint_and_an_adapter_start_runs_that_outlive_them(added, capsys):
     import torch
     from peft import LoraConfig, get_peft_model
     from transformers import AutoModelForCausalLM
@@ -158,6 +160,9 @@ def test_a_tuning_checkpoint_and_an_adapter_start_runs_that_outlive_them(added):
     adapted.save_pretrained(adapter)
     (adapter / ".base").symlink_to(tuned.absolute())
     runs = [start(f"runs/{base.name}", *ADDED, f"model.base={base}") for base in (tuned, adapter)]
+    assert "model.base is a tuned model" in capsys.readouterr().err
+    start("runs/alike", *ADDED, f"model.base={tuned}", "hooks.untuned={}")
+    assert "model.base is a tuned model" not in capsys.readouterr().err
     expected = weights(tuned)
     shutil.rmtree("runs/trial")
     for run in runs:

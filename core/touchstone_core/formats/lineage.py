@@ -42,3 +42,5 @@ class Lineage(Stored):
     # The tasks that all of its training data was compared with, each with a digest of its files.
     checked: dict[str, str]
     data: TrainingData
+    # Whether its own run tuned it to follow instructions.
+    tuned: bool = False

@@ -97,5 +97,8 @@ def _outcomes(summary: RunSummary) -> str:
 
 def _next_step(summary: RunSummary, folder: str) -> str:
     if summary.config["model"]["base"] == TINY:
+        # Only a project of the user's own does without benchmark data.
+        if not summary.config["data"]["raw"]:
+            return "Then run your recipe with a real model.base."
         return "To train a real model: touchstone init my-project"
     return f"For a table: touchstone table {folder}"

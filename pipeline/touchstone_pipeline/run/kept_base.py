@@ -4,7 +4,7 @@ from pathlib import Path
 
 from touchstone_core.errors import UserError
 from touchstone_core.formats.lineage import LINEAGE_FILE
-from touchstone_core.progress import say
+from touchstone_core.progress import say, warn
 from touchstone_core.store.atomic import atomic_folder
 from touchstone_core.store.fingerprint import FileDigests
 from touchstone_core.training.checkpoints import Checkpoint, checkpoints_folder
@@ -38,6 +38,11 @@ def keep_base(run: Run) -> None:
     if lineage:
         data = run.recipe.data
         warn_of_unchecked(lineage, available_tasks(data.raw, [*data.own_tasks, *data.added_tasks]))
+        if lineage.tuned and run.recipe.hooks.untuned:
+            warn(
+                "model.base is a tuned model, and hooks.untuned asks it like an untuned one. That may "
+                "overstate this run's gains. To ask all models alike, pass --set 'hooks.untuned={}'."
+            )
 
 
 def kept_source(recipe: Recipe, folder: Path) -> BaseSource | None:

@@ -79,7 +79,7 @@ def _lineage(current: Run, folder: Path, model: Path) -> Lineage | None:
     leaks = [(run.data, seen) for each in trained if (seen := TRAINING_STAGES[each].leaks(run))]
     # The tasks that each part of its training data was compared with.
     checked = [earlier.checked] if earlier else []
-    if any(TRAINING_STAGES[each].chat_tuned for each in trained):
+    if tuned := any(TRAINING_STAGES[each].chat_tuned for each in trained):
         checked.append(_tasks(run.data))
     if CORPUS.name in run.stages:
         cleaned = BENCHMARK_DATA in run.stages[CORPUS.name].needs
@@ -101,6 +101,7 @@ def _lineage(current: Run, folder: Path, model: Path) -> Lineage | None:
         leaked=leaked,
         checked={id: files for id, files in checked[0].items() if all(c.get(id) == files for c in checked)},
         data=TrainingData.of(manifests),
+        tuned=tuned,
     )
 
 
