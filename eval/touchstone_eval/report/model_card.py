@@ -188,7 +188,7 @@ def _sentence(finding: Finding) -> str:
 
 
 def _stages(run: ReportedRun) -> list[str]:
-    lines = []
+    lines: list[str] = []
     for stage, curve in run.summary.curves.items():
         manifest = run.summary.manifests.get(stage)
         if manifest and (trade_off := trade_off_in([manifest])):

@@ -4,6 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+# mergekit holds a whole shard in memory before it writes it.
+SHARD_BYTES = 5 * 10**9
+
 
 @dataclass(frozen=True)
 class Method:

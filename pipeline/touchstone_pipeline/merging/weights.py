@@ -20,7 +20,7 @@ from touchstone_core.models import read_model_config, read_model_shape
 from touchstone_core.progress import progress
 from touchstone_core.store.atomic import atomic_folder, write_json
 from touchstone_pipeline.checkpoint_eval.model_copies import TOKENIZER_FILES, model_files
-from touchstone_pipeline.merging.methods import METHODS
+from touchstone_pipeline.merging.methods import METHODS, SHARD_BYTES
 from touchstone_pipeline.merging.settings import MergeSettings
 
 _GENERATION = "generation_config.json"
@@ -38,7 +38,7 @@ def write_merged(
     arguments = METHODS[settings.method].arguments(weight, settings.density)
     names, vocabulary = loaders[1].index.tensor_paths, read_model_shape(trained).vocab_size
     with atomic_folder(out) as folder, progress(f"Merging at {weight:g}", len(names)) as advance:
-        writer = TensorWriter(str(folder))
+        writer = TensorWriter(str(folder), SHARD_BYTES)
         for name in names:
             tensors = [
                 each.get_tensor(name, aliases=_TIED.get(name), raise_on_missing=False) for each in loaders

@@ -1,6 +1,8 @@
 """Merging with mergekit, at the weight that does best on validation rows."""
 
+import math
 import os
+import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -24,7 +26,7 @@ from touchstone_core.training.worker import stop_file, stop_requested
 from touchstone_eval.settings import GeneralSettings
 from touchstone_pipeline.checkpoint_eval.model_copies import copy_model
 from touchstone_pipeline.merging import kinship
-from touchstone_pipeline.merging.methods import METHODS
+from touchstone_pipeline.merging.methods import METHODS, SHARD_BYTES
 from touchstone_pipeline.merging.settings import MergeSettings
 from touchstone_pipeline.stages.base_model import base_shape
 from touchstone_pipeline.stages.record import (
@@ -45,8 +47,6 @@ if TYPE_CHECKING:
 
 INSTRUCT, CANDIDATES = "merge.instruct", "candidates"
 _TRIALS = "trials"
-# mergekit holds a whole shard before it writes it.
-_SHARD_BYTES = 5 * 10**9
 
 
 @dataclass(frozen=True)
@@ -128,6 +128,16 @@ class MergeStage(TrainingStage[MergeSettings]):
         """Before its weights are downloaded."""
         if instruct := self.settings(recipe).instruct:
             kinship.check_dimensions(base_shape(recipe.model.base), locate_model(instruct, weights=False))
+
+    def check_python(self, recipe: "Recipe", python: Sequence[str], *, gpus: bool) -> None:
+        """On Slurm it takes evaluation's interpreter, which has no other need of mergekit."""
+        if python and shutil.which(python[0]):
+            probe = subprocess.run([*python, "-c", "import mergekit"], capture_output=True, text=True)
+            if "No module named" in probe.stderr:
+                raise UserError(
+                    f"Stage merge cannot run under {python[-1]}, which lacks mergekit. Install the extra "
+                    "`merge` there, or set local.python.merge, or for Slurm cluster.stages.merge.python."
+                )
 
     def check_base(self, run: "Run") -> None:
         if self.settings(run.recipe).chooses and self.name not in run.recipe.local.python:
@@ -224,6 +234,9 @@ class MergeStage(TrainingStage[MergeSettings]):
                     advance(done - before, f"models; {log_tail(log, earlier)[-1][:100]}")
         if process.returncode == UserError.exit_code:
             raise UserError(last_error(log).removeprefix("Error: "))
+        if process.returncode < 0:
+            why = f"signal {-process.returncode} ended it. If memory ran out, see `touchstone plan`."
+            raise StageFailed(self.name, why, log)
         if process.returncode:
             raise StageFailed(self.name, last_error(log).removeprefix("Error: "), log)
 
@@ -233,7 +246,7 @@ class MergeStage(TrainingStage[MergeSettings]):
         size = shape.parameters * (2 if getattr(trained, "precision", None) == "bf16" else 4)
         disk = size * min(2, len(settings.weights))
         main_memory = 4 * shape.embedding_parameters * METHODS[settings.method].copies + min(
-            size, _SHARD_BYTES
+            size, SHARD_BYTES
         )
         return Cost(
             steps=1,
@@ -243,10 +256,9 @@ class MergeStage(TrainingStage[MergeSettings]):
             disk=disk,
             disk_unevaluated=disk,
             assumption=(
-                f"Merging takes about {main_memory / 2**30:.0f} GB of main memory, and as long as it takes "
-                f"to evaluate {len(planned_trials(settings))} models on validation rows. One model of "
-                f"{size / 2**30:.1f} GB stays."
-                + " The Instruct model is downloaded besides."
+                f"Merging takes about {math.ceil(main_memory / 2**30)} GB of main memory. Its time is left "
+                f"out: it evaluates {len(planned_trials(settings))} models on validation rows."
+                + " The Instruct model needs disk besides."
                 * bool(settings.instruct)
             ),
             memory_cure="Give it several GPUs, and set eval.backend to vllm.",

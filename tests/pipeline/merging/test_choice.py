@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from touchstone_pipeline.packaged import SAMPLE
 from touchstone_pipeline.run.plan import plan
 from touchstone_pipeline.run.preflight import check_data
 from touchstone_pipeline.run.start import sketched
+from touchstone_pipeline.stages.merge import STAGE
 from touchstone_pipeline.stages.tiny_model import tiny_dimensions
 
 INSTRUCT = ["merge.method=instruct", "merge.instruct=Qwen/Qwen2-7B-Instruct"]
@@ -113,6 +115,20 @@ def test_tasks_without_validation_rows_allow_only_a_single_weight(tmp_path):
     check_data(load_recipe(SMALL, [*flags, "merge.weights=0.5"]), tmp_path, edition=3)
     with pytest.raises(UserError, match=r"give merge\.weights one weight"):
         check_data(load_recipe(SMALL, flags), tmp_path, edition=3)
+
+
+def test_an_interpreter_without_mergekit_is_refused():
+    recipe = load_recipe(SMALL, ["merge={}"])
+    STAGE.check_python(recipe, [sys.executable], gpus=False)
+    with pytest.raises(UserError, match="lacks mergekit"):
+        STAGE.check_python(recipe, [sys.executable, "-I", "-S"], gpus=False)
+
+
+def test_it_merges_what_the_last_training_left(resolve):
+    run = resolve("merge={}", "rl={}")
+    assert run.model_before("merge") == run.path("rl") / "model"
+    assert "rl" in run.stages["merge"].inputs["stages"]
+    assert run.final_model() == run.path("merge") / "model"
 
 
 def model(folder, seed=0, noise=0.0, vocab=("a", "b"), added=(("<end>", 2),), template="{{ 1 }}", **config):

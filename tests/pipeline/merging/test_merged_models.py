@@ -134,6 +134,31 @@ def test_bf16_is_rounded_once_and_untied_or_padded_embeddings_keep_their_rows(ti
     )
 
 
+def test_models_in_unlike_bf16_shards_give_one_that_transformers_loads(tiny_model, tmp_path, monkeypatch):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    from touchstone_pipeline.checkpoint_eval.model_copies import copy_model
+    from touchstone_pipeline.merging import kinship, weights
+
+    def loaded(folder):
+        return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)
+
+    models = [tmp_path / name for name in ("base", "trained", "instruct")]
+    for seed, folder in enumerate(models):
+        whole = tuned(tiny_model, tmp_path / str(seed), seed)
+        loaded(whole).save_pretrained(folder, max_shard_size=50_000 + 20_000 * seed)
+    kinship.check_weights(models[0], models[2])
+    monkeypatch.setattr(weights, "SHARD_BYTES", 60_000)
+    settings = MergeSettings(method="instruct", instruct="it")
+    weights.write_merged(settings, 0.5, models, tmp_path / "out", chat_from=tiny_model)
+    copy_model(tmp_path / "out", tmp_path / "copy")
+    assert all(len(list(folder.glob("*.safetensors"))) > 1 for folder in (*models, tmp_path / "copy"))
+    base, own, instruct = (loaded(folder).float().state_dict() for folder in models)
+    expected = {name: (own[name] + 0.5 * (instruct[name] - base[name])).bfloat16() for name in base}
+    torch.testing.assert_close(loaded(tmp_path / "copy").state_dict(), expected, rtol=0, atol=0)
+
+
 def test_a_tensor_that_another_model_lacks_is_refused(tiny_model, tmp_path):
     trained = tuned(
         tiny_model, tmp_path / "a", 1, lambda weights: weights | {"extra": weights[EMBEDDINGS] + 1}
