@@ -89,7 +89,7 @@ def recipe(raw, arm, precision):
             "zero_stage": 0,
             "gradient_checkpointing": False,
             "global_batch_size": 8,
-            "micro_batch_size": 4,
+            "micro_batch_size": 2,
             "epochs": 3,
             "learning_rate": 2e-4,
         },
