@@ -105,4 +105,7 @@ def last_error(log: Path) -> str:
         return f"{error.strerror}: {log.parent}"
     lines = log_tail(log)
     telling = [line for line in lines if _CAUSE.search(line) and "ChildFailedError" not in line]
-    return (telling or lines)[-1][:500]
+    cause = (telling or lines)[-1][:500]
+    if "Signal 9 (SIGKILL)" in cause:
+        return "a process was killed (SIGKILL), as happens when the machine or the job runs out of memory."
+    return cause
