@@ -19,8 +19,14 @@ from touchstone_eval.task import Task
 
 # In letters and digits beyond the answer's own, which often stands in the prompt.
 _SHORTEST_ECHO = 12
-_SENTENCE_END = re.compile(r"(?:\n|[.!?] |[。！？])\s*(?!(?i:or)\b|或)(?=\S)")
-_OR = re.compile(r"(?i),?\s+or\s+(?:maybe |perhaps )?|或者?是?|还是")
+_ELSE = r"(?:or(?: maybe| perhaps)?|(?:but|though|although) (?:it (?:could|might|may)(?: also)? be|possibly))"
+_ELSE_ZH = r"或者?是?|还是|但?也可能是"
+_SENTENCE_END = re.compile(rf"(?i)(?:\n|[.!?] |[。！？])\s*(?!{_ELSE}\b|{_ELSE_ZH})(?=\S)")
+_OR = re.compile(rf"(?i),?\s+{_ELSE}\s+|，?(?:{_ELSE_ZH})")
+# As in "neutral, without any positive or negative word".
+_DENIAL = re.compile(r"(?i)(?:\b(?:not?|without|neither|than|lacks?)|n't) \w|不|没有|无|未")
+# Before each of the cues that our prompts ask for.
+_STATEMENT = re.compile(r"(?i)(?=(?:the answer is|答案)[:：])")
 # Nothing but numbers, as in "12, 13, 14".
 _FIGURES = re.compile(r"[\d\s.,;%$()-]+")
 _NEXT_FIGURE = re.compile(r"\s*(?:\n|;|, )\s*|(?<=[\d%]) +(?=[\d(])")
@@ -80,17 +86,21 @@ def _echoes(task: Task, reply: Reply) -> bool:
 
 
 def _hedges(task: Task, reply: Reply) -> bool:
-    """Whether it ends by offering a wrong answer too. `strict` reads one of them, and that may be right."""
+    """Whether it offers a wrong answer too. `strict` reads one of them, and that may be right."""
     text = without_thinking(reply.reply)
-    offered = _OR.split(_SENTENCE_END.split(text)[-1])
-    if len(offered) <= len(_OR.split(reply.gold)):
-        offered = []
+    choices = _OR.split(_SENTENCE_END.split(text)[-1])
+    offers = [_STATEMENT.split(text)[1:]]
+    if len(choices) > len(_OR.split(reply.gold)) and not any(map(_DENIAL.search, choices[:-1])):
+        offers.append(choices)
     if not task.answer_kind.list_separator and (figures := _FIGURES.fullmatch(text.rpartition(":")[2])):
-        offered += pieces if len(pieces := _NEXT_FIGURE.split(figures[0].strip())) > 1 else []
-    return any(
-        mark.score != 1 and (mark.answer or piece.strip(" .。") in task.labels)
-        for piece, mark in zip(offered, _marks(task, reply, offered) if offered else [], strict=True)
-    )
+        offers.append(_NEXT_FIGURE.split(figures[0].strip()))
+    return any(_right_and_wrong(task, reply, pieces) for pieces in offers if len(pieces) > 1)
+
+
+def _right_and_wrong(task: Task, row: Reply, pieces: Sequence[str]) -> bool:
+    marked = zip(pieces, _marks(task, row, pieces), strict=True)
+    answers = [mark for piece, mark in marked if mark.answer or piece.strip(" .。") in task.labels]
+    return {mark.score == 1 for mark in answers} == {True, False}
 
 
 def _bare(text: str) -> str:

@@ -1,5 +1,7 @@
 """The reward is `strict`, less what training could exploit."""
 
+import csv
+
 import pytest
 
 from touchstone_core.errors import UserError
@@ -23,7 +25,10 @@ def reward(task, reply, gold, given="What is it?", **options):
         ("fpb", NEWS, "positive", "Positive."),
         ("fpb", NEWS, "positive", f'"{NEWS}"\nThe answer is: positive'),
         ("fpb", NEWS, "positive", "<think>negative or neutral?</think>positive"),
+        ("fpb", NEWS, "neutral", "It is neutral, without any positive or negative word."),
+        ("fpb", NEWS, "neutral", "Neutral.\nIt leaves open whether that is positive or negative."),
         ("finqa", REPORT, "94", "94"),
+        ("finqa", REPORT, "94", "The answer is: 94\nLet me check: 80 + 14.\nThe answer is: 94"),
         ("finqa", REPORT, "94", "It is 80 or 90 at first sight.\n80 + 14 = 94\nThe answer is: 94"),
         ("finqa", REPORT, "0.175", "14 / 80 = 0.175, or 17.5%"),
         ("finqa", REPORT, "1234.5", "$1,234.5"),
@@ -55,6 +60,10 @@ def test_a_right_answer_earns_one(task, given, gold, reply):
         ("finqa", REPORT, "94", "80 or 94"),
         ("finqa", REPORT, "94", "It is 80. Or maybe 94."),
         ("finqa", REPORT, "94", "The answer is 94 or 80."),
+        ("finqa", REPORT, "94", "The answer is 94, but it could be 80."),
+        ("finqa", REPORT, "94", "The answer is: 80\nThe answer is: 94"),
+        ("cpa", "哪项正确？", "A", "答案：B\n答案：A"),
+        ("cpa", "哪项正确？", "A", "答案是A，但也可能是B。"),
         ("finqa", REPORT, "94", "92, 93, 94"),
         ("finqa", REPORT, "94", "92\n93\n94"),
         ("finqa", REPORT, "94", "94 (80)"),
@@ -66,6 +75,20 @@ def test_a_right_answer_earns_one(task, given, gold, reply):
 )
 def test_wrong_copied_listed_hedged_and_partly_right_answers_earn_nothing(task, given, gold, reply):
     assert reward(task, reply, gold, given) == 0
+
+
+@pytest.mark.slow
+def test_a_real_models_right_answers_are_not_taken_for_hedges(shared_data):
+    """It names its label first, and often goes on with "no positive or negative sentiment"."""
+    file = shared_data / "model-outputs" / "fpb" / "Qwen2-72B-Instruct_26_01_2025.csv"
+    rows = csv.DictReader(file.open(encoding="utf-8", newline=""))
+    right = [
+        row["llm_responses"]
+        for row in rows
+        if row["actual_labels"] == "1" and row["llm_responses"].strip().startswith("NEUTRAL\n")
+    ]
+    assert len(right) > 200
+    assert [reply for reply in right if not reward("fpb", reply, "neutral")] == []
 
 
 def test_a_cut_reply_earns_nothing():

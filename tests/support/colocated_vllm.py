@@ -3,7 +3,7 @@
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import torch
 
@@ -31,7 +31,9 @@ class LLM:
         from transformers import AutoModelForCausalLM
 
         assert enable_sleep_mode
-        self._model, self._context = AutoModelForCausalLM.from_pretrained(model), max_model_len
+        # Under ZeRO-3, transformers would shard this copy too.
+        with patch("transformers.integrations.deepspeed._hf_deepspeed_config_weak_ref", None):
+            self._model, self._context = AutoModelForCausalLM.from_pretrained(model), max_model_len
         worker = SimpleNamespace(model_runner=SimpleNamespace(model=self))
         self.llm_engine = SimpleNamespace(model_executor=SimpleNamespace(driver_worker=worker))
 

@@ -52,6 +52,9 @@ def _run_all(job):
         from tests.support.colocated_vllm import install
 
         install()
+    # Here, as it sets variables that must outlast the first case.
+    import touchstone_rl.engine.patches  # noqa: F401
+
     dist.init_process_group("gloo")
     for case in job.cases:
         out, first = case.job.out, dist.get_rank() == 0

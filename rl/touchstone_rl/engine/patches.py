@@ -2,7 +2,6 @@
 
 import os
 import random
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -28,7 +27,7 @@ class Trainer(GRPOTrainer):  # type: ignore[misc]
     """Its prompts are the numbers of `questions`, and what a step draws depends on no earlier draw."""
 
     def __init__(
-        self, questions: Questions, steps: Sequence[Sequence[int]], shuffle_rewards: bool, **arguments: Any
+        self, questions: Questions, steps: list[list[int]], shuffle_rewards: bool, **arguments: Any
     ) -> None:
         self._questions, self._step_prompts, self._shuffle_rewards = questions, steps, shuffle_rewards
         super().__init__(**arguments)
