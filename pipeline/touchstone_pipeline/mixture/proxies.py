@@ -172,6 +172,10 @@ class Proxies:
                     _link_folder(source, copy)
 
 
+def is_proxy(recipe: Recipe) -> bool:
+    return recipe.hooks.checkpoints == "none" and bool(BLEND.settings(recipe).proxy_tokens)
+
+
 def _tokenizer(model: str) -> Any:
     if model == TINY:
         return TINY

@@ -10,6 +10,7 @@ from touchstone_core.training.log import read_log
 from touchstone_data_prep.hub.download import LISTINGS
 from touchstone_pipeline.checkpoint_eval.models import all_models
 from touchstone_pipeline.executors.slurm import REPORT_JOB, evaluation_job, job_names, slurm_folder
+from touchstone_pipeline.mixture.proxies import COMMON_STAGES, OWN_STAGES, is_proxy
 from touchstone_pipeline.run.execute import STAGE_LOCK
 from touchstone_pipeline.run.folder import Run
 from touchstone_slurm import JobState, job_states
@@ -38,9 +39,13 @@ def statuses(runs: Sequence[Run], folder: Path) -> list[StageStatus]:
     state = "completed" if reported else "not started"
     owner = runs[0].recipe.name if len(runs) == 1 else "study"
     found.append(_with_job(StageStatus(owner, "report", state), jobs.get(REPORT_JOB)))
-    if runs[0].recipe.hooks.checkpoints == "none":
-        # A mixture's proxies get no evaluation and no report, which must not look like work left to do.
-        return [each for each in found if each.stage in runs[0].stages or each.state != "not started"]
+    if is_proxy(runs[0].recipe):
+        # Its other stages never run, and must not look like work left to do.
+        return [
+            each
+            for each in found
+            if each.stage in (*COMMON_STAGES, *OWN_STAGES) or each.state != "not started"
+        ]
     return found
 
 
