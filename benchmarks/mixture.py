@@ -24,7 +24,7 @@ from touchstone_pipeline.run.upgrades import Versions
 from touchstone_pipeline.stages.tiny_model import build_tiny_model
 
 DATA = Path(os.environ.get("TOUCHSTONE_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
-RUNS, PARAMETERS, TOKENS, LIMIT = 20, 100_000, 400_000, 0.02
+RUNS, PARAMETERS, TOKENS, LIMIT = 30, 100_000, 400_000, 0.02
 # The general share and the English share.
 UNSEEN = [(0.2, 0.5), (0.1, 0.75), (0.45, 0.3), (0.65, 0.6)]
 
@@ -35,6 +35,7 @@ def write_target(corpus, out):
         texts = (file.read_text()[:4000] for file in files)
         build_tiny_model(texts, out / "base", vocab_size=2048)
     config = {
+        "seed": 100,
         "model": {"base": str(out / "base")},
         "data": {"raw": "${sample}/benchmark"},
         "corpus": {"paths": [str(corpus)], "decontaminate": False, "validation_share": 0.05, "shards": 1},

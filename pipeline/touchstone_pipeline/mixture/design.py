@@ -19,6 +19,8 @@ from touchstone_data_prep.corpus.read.discovery import discover
 from touchstone_data_prep.corpus.settings import CorpusSettings
 
 Array = NDArray[np.float64]
+# A domain, a language and a group of sources, each empty unless it varies.
+Cell = tuple[str, str, str]
 
 _LANGUAGE_RANGE = (0.1, 0.9)
 # A source's weight is tried from this many times less to this many times more.
@@ -42,13 +44,13 @@ class Space:
         return bool(self.general) + len(self.languages[1:]) + len(self.groups)
 
     @property
-    def most_cells(self) -> int:
+    def possible_cells(self) -> list[Cell]:
         """Only the corpus knows how many of them hold text."""
         ungrouped = bool(self.factors.keys() - {name for names in self.groups.values() for name in names})
         kinds = max(2 if self.general else 1, len(self.groups) + ungrouped)
-        return kinds * max(1, len(self.languages))
+        return [("", language, str(kind)) for language in self.languages or [""] for kind in range(kinds)]
 
-    def cell(self, count: SourceCount) -> tuple[str, ...]:
+    def cell(self, count: SourceCount) -> Cell:
         """The text of one cell keeps its proportions, so the fit needs only each cell's share."""
         group = next((group for group, names in self.groups.items() if count.source in names), "")
         return (count.domain if self.general else "", count.language if self.languages else "", group)
@@ -83,6 +85,13 @@ class Space:
         # Python keeps this stream the same in every version, so an upgrade designs the same study.
         random = Random(0)
         return np.array([sorted(levels, key=lambda _: random.random()) for _ in range(self.axes)]).T
+
+
+def kin_of(cells: Sequence[Cell]) -> list[list[int]]:
+    """The places of each language's cells, where the languages vary and it has several."""
+    languages = sorted({cell[1] for cell in cells} - {""})
+    places = ([at for at, cell in enumerate(cells) if cell[1] == language] for language in languages)
+    return [each for each in places if len(each) > 1]
 
 
 def space_of(

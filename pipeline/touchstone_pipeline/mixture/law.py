@@ -1,8 +1,10 @@
 """A held-out loss as a function of the mixture, with its uncertainty and its check.
 
 A mixture is a row: each cell's share of the tokens, and last how much of the text is repeated.
+`kin` lists the cells of each language that has several, as such cells stand in for one another.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,6 +13,8 @@ from scipy.optimize import least_squares
 from scipy.special import stdtrit
 
 from touchstone_pipeline.mixture.design import Array
+
+Kin = Sequence[Sequence[int]]
 
 CONFIDENCE = 0.95
 # Runs beyond the law's parameters, which measure its error.
@@ -24,16 +28,18 @@ _SMALL_SHARE = 0.01
 _RANK_TOLERANCE = 1e-9
 
 
+@dataclass(frozen=True)
 class _Bent:
-    """`w . shares + v . log(shares)`, for a few cells.
+    """`w . shares + v . log(shares) + u . log(the languages' shares)`, for a few cells.
 
     Along one share a loss is steep at both ends, and rises again where text is repeated. An exponential can
     do neither. With many cells this form fits small models better, but ranks large ones worse.
     """
 
-    @staticmethod
-    def parameters(cells: int) -> int:
-        return 2 * cells
+    kin: Kin
+
+    def parameters(self, cells: int) -> int:
+        return 2 * cells + len(self.kin)
 
     def at(self, parameters: Array, mixtures: Array) -> tuple[Array, Array]:
         """The losses, and their derivatives by the parameters."""
@@ -44,7 +50,9 @@ class _Bent:
         return np.asarray(np.linalg.lstsq(self._columns(mixtures), losses, rcond=_RANK_TOLERANCE)[0])
 
     def _columns(self, mixtures: Array) -> Array:
-        return np.hstack([mixtures[:, :-1], np.log(mixtures[:, :-1] + _SMALL_SHARE)])
+        shares = mixtures[:, :-1]
+        totals = [shares[:, cells].sum(axis=1) for cells in self.kin]
+        return np.hstack([shares, np.log(np.column_stack([shares, *totals]) + _SMALL_SHARE)])
 
 
 class _Exponential:
@@ -71,12 +79,12 @@ class _Exponential:
         return np.asarray(solved.x)
 
 
-def _form(cells: int) -> _Bent | _Exponential:
-    return _Bent() if cells <= _FEW_CELLS else _Exponential()
+def _form(cells: int, kin: Kin) -> _Bent | _Exponential:
+    return _Bent(kin) if cells <= _FEW_CELLS else _Exponential()
 
 
-def parameter_count(cells: int) -> int:
-    return _form(cells).parameters(cells)
+def parameter_count(cells: int, kin: Kin) -> int:
+    return _form(cells, kin).parameters(cells)
 
 
 @dataclass(frozen=True)
@@ -89,8 +97,8 @@ class Law:
     freedom: int
 
     @classmethod
-    def fit(cls, mixtures: Array, losses: Array) -> Self:
-        form = _form(mixtures.shape[1] - 1)
+    def fit(cls, mixtures: Array, losses: Array, kin: Kin = ()) -> Self:
+        form = _form(mixtures.shape[1] - 1, kin)
         parameters = form.solve(mixtures, losses)
         fitted, slopes = form.at(parameters, mixtures)
         _, sizes, directions = np.linalg.svd(slopes, full_matrices=False)
@@ -116,10 +124,12 @@ class Law:
         return np.asarray(fitted[:, None] + slopes @ self.spread @ errors)
 
 
-def left_out_predictions(mixtures: Array, losses: Array) -> Array:
+def left_out_predictions(mixtures: Array, losses: Array, kin: Kin = ()) -> Array:
     """Each run's loss, as a fit to all the others predicts it."""
     others = ~np.eye(len(losses), dtype=bool)
-    return np.concatenate([Law.fit(mixtures[kept], losses[kept]).predict(mixtures[~kept]) for kept in others])
+    return np.concatenate(
+        [Law.fit(mixtures[kept], losses[kept], kin).predict(mixtures[~kept]) for kept in others]
+    )
 
 
 def explained(losses: Array, predictions: Array) -> float:

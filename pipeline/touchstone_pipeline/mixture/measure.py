@@ -15,7 +15,7 @@ from touchstone_core.store.manifest import MANIFEST_FILE, Manifest
 from touchstone_data_prep.corpus.blend import BlendSettings, part_repeats, part_weights
 from touchstone_data_prep.corpus.layout import Corpus, Layout, Part
 from touchstone_data_prep.corpus.settings import Domain
-from touchstone_pipeline.mixture.design import Array, Space
+from touchstone_pipeline.mixture.design import Array, Cell, Space
 from touchstone_pipeline.run.folder import Run
 from touchstone_pipeline.stages.blend import STAGE as BLEND
 from touchstone_pipeline.stages.corpus import STAGE as CORPUS
@@ -33,7 +33,7 @@ class Blends:
     parts: list[Part]
 
     @cached_property
-    def cells(self) -> list[tuple[str, ...]]:
+    def cells(self) -> list[Cell]:
         """Those that are trained on, which are the same at every point."""
         # The target may give some text no share, which the proxies would give one.
         free: dict[str, Any] = {"general_share": None} if self.space.general else {}

@@ -1,6 +1,7 @@
 """The proxies, the fit and its check in one picture."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,7 +15,7 @@ from touchstone_pipeline.mixture.measure import DOMAINS, Blends
 from touchstone_pipeline.mixture.result import MixtureResult, Proxy, fit_laws, shares_in
 
 _MEASURED, _CHOSEN = SERIES[:2]
-_LIMIT = {"color": "black", "linestyle": "--", "linewidth": 1, "label": "limit"}
+_LIMIT: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1, "label": "limit"}
 
 
 def write_plot(result: MixtureResult, blends: Blends, path: Path) -> None:

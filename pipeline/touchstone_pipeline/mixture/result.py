@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from touchstone_core.store.stored import Stored
-from touchstone_pipeline.mixture.design import Array
+from touchstone_pipeline.mixture.design import Array, kin_of
 from touchstone_pipeline.mixture.law import (
     LEAST_EXPLAINED,
     SPARE_RUNS,
@@ -78,7 +78,7 @@ def starting_loss(general: float, vocabulary: int) -> float | None:
 
 def fit_laws(blends: Blends, proxies: Sequence[Proxy]) -> dict[str, Law]:
     mixtures, losses = _measured(blends, proxies)
-    return {domain: Law.fit(mixtures, losses[domain]) for domain in DOMAINS}
+    return {domain: Law.fit(mixtures, losses[domain], kin_of(blends.cells)) for domain in DOMAINS}
 
 
 def _measured(blends: Blends, proxies: Sequence[Proxy]) -> tuple[Array, dict[str, Array]]:
@@ -111,11 +111,12 @@ def conclude(
     def refused(why: str) -> MixtureResult:
         return result.model_copy(update={"refusal": why})
 
-    if len(finished) < (needed := parameter_count(len(blends.cells)) + SPARE_RUNS):
+    kin = kin_of(blends.cells)
+    if len(finished) < (needed := parameter_count(len(blends.cells), kin) + SPARE_RUNS):
         return refused(f"{len(finished)} proxies finished, and the fit needs {needed}.")
     mixtures, losses = _measured(blends, proxies)
     for domain in DOMAINS:
-        predicted = left_out_predictions(mixtures, losses[domain])
+        predicted = left_out_predictions(mixtures, losses[domain], kin)
         result.explained[domain] = explained(losses[domain], predicted)
         for proxy, loss in zip(finished, predicted.tolist(), strict=True):
             proxy.predicted[domain] = loss

@@ -8,7 +8,7 @@ from typing import Any
 from touchstone_core.errors import UserError
 from touchstone_core.progress import warn
 from touchstone_pipeline.executors.slurm import cluster_world_sizes
-from touchstone_pipeline.mixture.design import Array, Space
+from touchstone_pipeline.mixture.design import Array, Space, kin_of
 from touchstone_pipeline.mixture.law import SPARE_RUNS, parameter_count
 from touchstone_pipeline.mixture.measure import Blends, corpus_parts, held_out_losses, misrepeated_share
 from touchstone_pipeline.mixture.proxies import Proxies
@@ -33,7 +33,8 @@ class MixtureStudy:
 
     @cached_property
     def points(self) -> Array:
-        parameters = parameter_count(self.space.most_cells)
+        cells = self.space.possible_cells
+        parameters = parameter_count(len(cells), kin_of(cells))
         runs = self.runs or _RUNS_A_PARAMETER * parameters
         if runs < parameters + SPARE_RUNS:
             raise UserError(f"--runs {runs} is too few: this fit needs {parameters + SPARE_RUNS} or more.")

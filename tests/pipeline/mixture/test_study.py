@@ -75,6 +75,15 @@ def test_the_recommendation_keeps_the_limit_and_the_repeat_cap(space):
     assert 3.28 < made_up_losses(general_share(chosen.blend))["general"] <= 3.2 * 1.05
 
 
+def test_the_fit_sees_that_general_text_stands_in_for_finance_text_of_its_language():
+    blends = Blends(SPACES[1], BlendSettings(), PARTS)
+    points, proxies = designed(SPACES[1], 30)
+    for proxy in proxies:
+        own, other = blends.mixture(proxy.blend)[0][:4].reshape(2, 2)
+        proxy.losses["finance"] = np.mean((own + 0.8 * other) ** -0.2)
+    assert conclude(blends, points, proxies, 0.5, None).explained["finance"] > 0.99
+
+
 def test_a_limit_that_only_too_many_repeats_would_keep_is_refused():
     blends = Blends(GENERAL, BlendSettings(token_budget=1000, max_repeats=1.2), PARTS)
     result = conclude(blends, *designed(GENERAL, 12), 0.05, 3.2)
