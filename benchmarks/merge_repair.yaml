@@ -25,7 +25,7 @@ eval:
   tasks: [fpb]
   limit: 200
   max_new_tokens: 24
-  general: {tasks: [mmlu, gsm8k], rows: 24, shots: 0}
+  general: {tasks: [mmlu, gsm8k], rows: 24, shots: 0, max_new_tokens: 24}
 hooks:
   checkpoints: last
   pick_best: false

@@ -185,6 +185,8 @@ class GeneralSettings(Settings):
     """The size of each task's fixed sample."""
     shots: int = Field(5, ge=0)
     """Answered examples before each question."""
+    max_new_tokens: int | None = Field(None, ge=1)
+    """The longest solution to GSM8K, by default the task's limit. `eval.max_new_tokens` does not apply."""
 
     @field_validator("tasks", mode="before")
     @classmethod
@@ -212,6 +214,8 @@ class GeneralSettings(Settings):
 
     def asking(self, settings: "EvalSettings") -> "EvalSettings":
         """One way for every model, tuned or not: a change of prompt would pass for a change of ability."""
+        # A limit that suits a label would cut every worked solution, and hide a loss.
+        settings = settings.model_copy(update={"max_new_tokens": self.max_new_tokens})
         if not settings.runs_on.local:
             return settings
         running = ModelSettings.model_fields.keys() - {"template", "template_date", "thinking"}

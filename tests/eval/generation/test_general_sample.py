@@ -15,7 +15,7 @@ from touchstone_eval.results import load_results, load_scored
 from touchstone_eval.runner.gold_answers import validation_bits_per_byte
 from touchstone_eval.settings import EvalSettings
 
-SETTINGS = {"general": {"rows": 4, "shots": 1}, "max_new_tokens": 3}
+SETTINGS = {"general": {"rows": 4, "shots": 1, "max_new_tokens": 3}, "max_new_tokens": 3}
 
 
 def gold_text(task, number):
@@ -59,6 +59,11 @@ def bits_by_transformers(folder):
         return model(ids, labels=labels).loss.item() * (ids.shape[1] - len(asked)) / math.log(2)
 
     return bits
+
+
+def test_a_limit_for_short_answers_does_not_cut_worked_solutions():
+    settings = EvalSettings.checked({"general": {}, "max_new_tokens": 24}, "test")
+    assert settings.general.asking(settings).max_new_tokens is None
 
 
 def test_each_subject_gets_its_share_and_a_larger_sample_keeps_a_smaller():

@@ -28,8 +28,7 @@ def forgetting_section(sources: Sources) -> Section:
     for index, run in enumerate(sources.runs):
         if found := run.summary.forgetting:
             named = f"{run.summary.name}: " if len(sources.runs) > 1 else ""
-            verdict = found.models[found.latest].verdict
-            blocks.append(f"{named}{found.latest} against the base model. {verdict}")
+            blocks.append(f"{named}{found.latest} against the base model. {found.line(found.latest)}")
             blocks += filter(None, [_chart(run, found, numbered("finance-and-general", index), named)])
             title = f"{named}General ability against the base model"
             blocks += change_tables(found, numbered("forgetting", index), title, "Model")
