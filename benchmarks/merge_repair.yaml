@@ -19,11 +19,11 @@ sft:
   keep_last: 1
 merge:
   weights: [0.25, 0.5, 0.75, 1]
-  max_general_loss: 0.1
   rows: 100
 eval:
   tasks: [fpb]
-  limit: 200
+  limit: 500
+  # It also cuts GSM8K's solutions, so only the general bits per byte mean anything.
   max_new_tokens: 24
   general: {tasks: [mmlu, gsm8k], rows: 24, shots: 0, max_new_tokens: 24}
 hooks:

@@ -23,6 +23,10 @@ class Trial(Stored):
     bits_per_byte: float | None = None
     # None for a model that is only there to compare with.
     weight: float | None = None
+    # Whether it is the trained model as it was.
+    unmerged: bool = False
+    # Whether it was asked in another way than the merged models, as an untuned model may be.
+    asked_otherwise: bool = False
 
 
 class TradeOff(BaseModel):
@@ -46,13 +50,23 @@ class TradeOff(BaseModel):
 
     @property
     def best(self) -> Trial | None:
-        """The best score within the limit, where a tie goes to the smaller loss. Else the smallest loss."""
+        """With a limit, the best score within it. Without, the least loss that costs no clear score."""
+        merged = [trial for trial in self.trials if trial.weight is not None]
+        if not (allowed := list(filter(self.allows, merged))):
+            return min(merged, key=_bits, default=None)
+        top = max(allowed, key=lambda trial: (trial.score, -_bits(trial)))
+        if self.max_general_loss is not None or not top.bits_per_byte:
+            return top
+        return min((trial for trial in merged if trial.score >= min(top.score, top.interval[0])), key=_bits)
 
-        def merit(trial: Trial) -> tuple[bool, float, float]:
-            allowed = self.allows(trial)
-            return allowed, trial.score * allowed, -(trial.bits_per_byte or 0)
+    @property
+    def unmerged(self) -> Trial | None:
+        """If its score can be compared with a merged model's."""
+        return next((trial for trial in self.trials if trial.unmerged and not trial.asked_otherwise), None)
 
-        return max((trial for trial in self.trials if trial.weight is not None), key=merit, default=None)
+    @property
+    def costs_score(self) -> bool:
+        return bool(self.best and self.unmerged and self.best.score < self.unmerged.interval[0])
 
     @property
     def weight(self) -> float:
@@ -71,16 +85,31 @@ class TradeOff(BaseModel):
     def verdict(self) -> str:
         if not self.best:
             return f"The recipe gives the weight {self.weight:g}."
-        best = f"The weight {self.weight:g} has the best {self.score_name} score on validation rows"
+        if self.best.unmerged:
+            return f"{self._reason(self.best)} That leaves the model unmerged."
+        scores = f" It scores {self.best.score:.3f}"
+        if self.unmerged:
+            below = "clearly below" if self.costs_score else "against"
+            scores += f", {below} the unmerged model's {self.unmerged.score:.3f}"
+        return f"{self._reason(self.best)}{scores}."
+
+    def _reason(self, best: Trial) -> str:
+        weight, score = f"The weight {self.weight:g}", f"{self.score_name} score on validation rows"
+        if not best.bits_per_byte:
+            return f"{weight} has the best {score}. Without eval.general, general ability took no part."
         if self.max_general_loss is None:
-            return f"{best}."
+            return f"{weight} has the least general loss among those whose {score} is near the best."
         limit = f"within {100 * self.max_general_loss:g}% of the {self.trials[0].name}'s"
         if not self.misses_limit:
-            return f"{best}, among those whose general bits per byte are {limit}."
+            return f"{weight} has the best {score}, among those whose general bits per byte are {limit}."
         return (
-            f"No weight keeps general bits per byte {limit}. The weight {self.weight:g} is taken, as it "
-            f"comes closest, at {self.general_loss(self.best):+.1%}."
+            f"No weight keeps general bits per byte {limit}. {weight} is taken, as it "
+            f"comes closest, at {self.general_loss(best):+.1%}."
         )
+
+
+def _bits(trial: Trial) -> float:
+    return trial.bits_per_byte or 0
 
 
 def trade_off_in(manifests: Iterable[Manifest]) -> TradeOff | None:

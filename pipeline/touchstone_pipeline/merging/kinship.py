@@ -59,9 +59,15 @@ def check_weights(base: Path, instruct: Path) -> None:
     ours, theirs = dict(_matrices(base)), dict(_matrices(instruct))
     if lacking := sorted(ours.keys() - theirs.keys()):
         raise _refusal(f"{instruct} lacks {lacking[0]}, or holds it in another type than a float.")
-    names = sorted(ours)[:: max(1, len(ours) // 8)]
-    samples = [(_sample(*ours[name]), _sample(*theirs[name])) for name in names]
-    correlations = [np.corrcoef(a[: len(b)], b[: len(a)])[0, 1] for a, b in samples]
+
+    def samples(name: str) -> tuple[np.ndarray, np.ndarray]:
+        a, b = _sample(*ours[name]), _sample(*theirs[name])
+        return a[: len(b)], b[: len(a)]
+
+    # A base model's tokenizer often has a chat template too.
+    if ours and all(np.array_equal(*samples(name)) for name in ours):
+        raise _refusal(f"{instruct} has the base model's own weights.")
+    correlations = [np.corrcoef(*samples(name))[0, 1] for name in sorted(ours)[:: max(1, len(ours) // 8)]]
     if correlations and not (middle := np.median(correlations)) >= _LEAST_CORRELATION:
         raise _refusal(f"its weights are unrelated to the base model's (correlation {middle:.2f}).")
 

@@ -16,8 +16,8 @@ class MergeSettings(Settings):
         [0.25, 0.5, 0.75, 1], min_length=1
     )
     """The weights to choose from. A single one is taken without validation."""
-    max_general_loss: float | None = Field(0.02, ge=0, lt=1)
-    """The share by which general bits per byte may rise; null for no limit."""
+    max_general_loss: float | None = Field(None, ge=0, lt=1)
+    """Take the best score among the weights that raise general bits per byte by at most this share."""
     rows: int = Field(500, ge=1)
     """The most validation rows of each task."""
     instruct: str | None = Field(None, min_length=1)

@@ -15,7 +15,7 @@ from touchstone_pipeline.checkpoint_eval.ranking import score_by
 from touchstone_pipeline.merging.weights import write_merged
 from touchstone_pipeline.run.folder import Run
 from touchstone_pipeline.run.graph import BASE
-from touchstone_pipeline.stages.merge import CANDIDATES, INSTRUCT, STAGE, planned_trials
+from touchstone_pipeline.stages.merge import CANDIDATES, INSTRUCT, STAGE, PlannedTrial, planned_trials
 
 
 def merge(run: Run) -> None:
@@ -45,17 +45,18 @@ def merge(run: Run) -> None:
         if not (file := planned.file(out)).is_file():
             weight = planned.weight
             model, stage = others[planned.id] if weight is None else (candidate(weight), STAGE.name)
-            _measure(run, model, stage, planned.name, weight, file.parent).save(file)
+            _measure(run, model, stage, planned, file.parent).save(file)
         so_far = STAGE.trade_off(run)
+        # A later score can bring one of these back, and it is then merged again.
         for beaten in {trial.weight for trial in so_far.trials if trial.weight} - {so_far.weight}:
             remove_folder(folder(beaten))
     copy_model(candidate(STAGE.trade_off(run).weight), checkpoint_at(out, 1).folder)
 
 
-def _measure(run: Run, model: Path, stage: str, name: str, weight: float | None, out: Path) -> Trial:
+def _measure(run: Run, model: Path, stage: str, planned: PlannedTrial, out: Path) -> Trial:
     merging, best_by = STAGE.settings(run.recipe), run.recipe.hooks.best_by
-    tasks = model_settings(RunModel(run, STAGE.name)).tasks
-    changes = {"tasks": tasks, "limit": merging.rows, "perplexity": None}
+    as_merged = model_settings(RunModel(run, STAGE.name))
+    changes = {"tasks": as_merged.tasks, "limit": merging.rows, "perplexity": None}
     asked = model_settings(RunModel(run, stage)).model_copy(update=changes)
     (results,) = evaluate_splits(model, asked, data=run.data, outs={"validation": out / "scores"}).values()
     if (score := score_by(results, best_by)) is None:
@@ -68,4 +69,12 @@ def _measure(run: Run, model: Path, stage: str, name: str, weight: float | None,
     interval = results.tasks[best_by].interval if best_by in results.tasks else None
     if not interval:
         interval = results.averages[best_by].low, results.averages[best_by].high
-    return Trial(name=name, weight=weight, score=score, interval=interval, bits_per_byte=bits)
+    return Trial(
+        name=planned.name,
+        weight=planned.weight,
+        unmerged=planned.unmerged,
+        asked_otherwise=asked != as_merged.model_copy(update=changes),
+        score=score,
+        interval=interval,
+        bits_per_byte=bits,
+    )

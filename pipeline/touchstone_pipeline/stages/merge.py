@@ -54,6 +54,7 @@ class PlannedTrial:
     id: str
     name: str
     weight: float | None = None
+    unmerged: bool = False
 
     def file(self, stage: Path) -> Path:
         return stage / _TRIALS / self.id / "trial.json"
@@ -67,10 +68,10 @@ def planned_trials(settings: MergeSettings) -> list[PlannedTrial]:
     same = METHODS[settings.method].unmerged_weight
     return [
         PlannedTrial(*first),
-        *([] if same in settings.weights else [PlannedTrial("unmerged", "unmerged model")]),
+        *([] if same in settings.weights else [PlannedTrial("unmerged", "unmerged model", unmerged=True)]),
         *(
-            PlannedTrial(f"weight-{weight}", f"weight {weight:g}" + " (unmerged)" * (weight == same), weight)
-            for weight in settings.weights
+            PlannedTrial(f"weight-{w}", f"weight {w:g}" + " (unmerged)" * (w == same), w, w == same)
+            for w in settings.weights
         ),
     ]
 
@@ -110,9 +111,8 @@ class MergeStage(TrainingStage[MergeSettings]):
         return Inputs([upstream.model, BASE_MODEL, BENCHMARK_DATA], files=judge, values=values)
 
     def named_tasks(self, recipe: "Recipe") -> Iterator[tuple[str, str]]:
-        if self.measures_general(recipe):
-            for task in (recipe.eval.general or GeneralSettings()).tasks:
-                yield "merge.max_general_loss, unless it is null, needs general tasks", task
+        if self.measures_general(recipe) and not recipe.eval.general:
+            yield from (("merge.max_general_loss", task) for task in GeneralSettings().tasks)
 
     def check_fit(self, recipe: "Recipe", shape: ModelShape, processes: int) -> None:
         settings = self.settings(recipe)
@@ -186,7 +186,7 @@ class MergeStage(TrainingStage[MergeSettings]):
         trade_off = self.trade_off(run)
         if lineage:
             trade_off.instruct = lineage.model
-        (warn if trade_off.misses_limit else say)(trade_off.verdict)
+        (warn if trade_off.misses_limit or trade_off.costs_score else say)(trade_off.verdict)
         counts = {"weight": trade_off.weight, TRADE_OFF: trade_off.model_dump(mode="json")}
         return counts | (lineage.data.model_dump() if lineage else {})
 
@@ -204,8 +204,10 @@ class MergeStage(TrainingStage[MergeSettings]):
         return Leaks.load(file).rows if file.is_file() else {}
 
     def outcome(self, counts: StageCounts, log: Sequence[StepRecord]) -> str:
-        missed = TradeOff.model_validate(counts[TRADE_OFF]).misses_limit
-        return f"used the weight {counts['weight']:g}" + ", which misses merge.max_general_loss" * missed
+        found = TradeOff.model_validate(counts[TRADE_OFF])
+        faults = ["misses merge.max_general_loss"] * found.misses_limit
+        faults += ["scores clearly below the unmerged model"] * found.costs_score
+        return f"used the weight {counts['weight']:g}" + f", which {' and '.join(faults)}" * bool(faults)
 
     def _merge_in_child(self, run: "Run", launch: Launch) -> None:
         """It frees the GPUs when it ends, and stores its work as it goes, so a stop may simply kill it."""

@@ -28,7 +28,14 @@ INSTRUCT = ["merge.method=instruct", "merge.instruct=Qwen/Qwen2-7B-Instruct"]
 def trade_off(limit, *points):
     """The base model has 1 bit per byte, and a better score than any merge."""
     trials = [
-        Trial(name="base model", weight=weight, score=score, interval=(0, 1), bits_per_byte=bits)
+        Trial(
+            name="base model",
+            weight=weight,
+            unmerged=weight == 1,
+            score=score,
+            interval=(score - 0.03, score + 0.03),
+            bits_per_byte=bits,
+        )
         for weight, score, bits in [(None, 0.99, 1.0), *points]
     ]
     weights = [point[0] for point in points]
@@ -38,16 +45,23 @@ def trade_off(limit, *points):
 @pytest.mark.parametrize(
     ("limit", "weight", "said"),
     [
-        (None, 1, "best overall score"),
+        (None, 0.5, "near the best. It scores 0.800, against the unmerged model's 0.820."),
+        (0.9, 1, "leaves the model unmerged"),
         (0.3, 0.5, "within 30% of the base model's"),
-        (0.04, 0.25, "within 4%"),
+        (0.04, 0.25, "clearly below the unmerged model's 0.820"),
         (0, 0.25, "No weight keeps general bits per byte within 0%"),
     ],
 )
-def test_the_best_score_within_the_limit_wins_and_a_tie_goes_to_the_smaller_loss(limit, weight, said):
+def test_only_a_limit_gives_up_score_for_general_ability(limit, weight, said):
     found = trade_off(limit, (0.25, 0.6, 1.01), (0.5, 0.8, 1.05), (0.75, 0.8, 1.2), (1, 0.82, 1.6))
     assert (found.weight, found.misses_limit) == (weight, limit == 0)
     assert said in found.verdict
+    assert found.costs_score == (weight == 0.25)
+
+
+def test_without_general_tasks_the_best_score_wins():
+    found = trade_off(None, (0.25, 0.8, None), (0.5, 0.81, None))
+    assert found.weight == 0.5 and "general ability took no part" in found.verdict
 
 
 def test_a_score_of_nothing_within_the_limit_beats_any_beyond_it():
@@ -98,7 +112,7 @@ def test_the_7b_recipe_plans_two_candidates_and_one_node_of_an_evaluation(tmp_pa
         (["merge.density=0.2"], "only method 'ties'"),
         (["merge.weights=[50]"], "merge.weights.0"),
         (["merge={}", "sft=null", "pretrain=null"], "no trained model"),
-        (["merge={}"], "merge.max_general_loss.*general has no files"),
+        (["merge.max_general_loss=0.02"], "merge.max_general_loss.*general has no files"),
     ],
 )
 def test_a_merge_that_cannot_work_is_refused_before_training(overrides, message, tmp_path):
@@ -111,7 +125,7 @@ def test_a_merge_that_cannot_work_is_refused_before_training(overrides, message,
 def test_tasks_without_validation_rows_allow_only_a_single_weight(tmp_path):
     (tmp_path / "raw" / "fpb").mkdir(parents=True)
     shutil.copy(SAMPLE / "benchmark" / "fpb" / "test.jsonl", tmp_path / "raw" / "fpb")
-    flags = [f"data.raw={tmp_path / 'raw'}", "eval.tasks=[fpb]", "sft=null", "merge.max_general_loss=null"]
+    flags = [f"data.raw={tmp_path / 'raw'}", "eval.tasks=[fpb]", "sft=null", "merge={}"]
     check_data(load_recipe(SMALL, [*flags, "merge.weights=0.5"]), tmp_path, edition=3)
     with pytest.raises(UserError, match=r"give merge\.weights one weight"):
         check_data(load_recipe(SMALL, flags), tmp_path, edition=3)
@@ -168,6 +182,7 @@ def check(base, instruct):
         ({"added": [("<new>", 8)], "vocab_size": 16}, "no embedding for its token '<new>'"),
         ({"template": None}, "no chat template"),
         ({"seed": 1}, "unrelated"),
+        ({}, "the base model's own weights"),
     ],
 )
 def test_an_instruct_model_of_another_base_is_refused(other, message, tmp_path):

@@ -193,7 +193,14 @@ def test_a_stopped_stage_goes_on_and_its_choice_is_the_runs_model(tiny_model, tm
 
     from touchstone_pipeline.merging import trials
 
-    run = run_after_training(tiny_model, tmp_path, "sft", "pretrain=null", "merge.weights=[0.25, 0.5, 0.75]")
+    run = run_after_training(
+        tiny_model,
+        tmp_path,
+        "sft",
+        "pretrain=null",
+        "merge.weights=[0.25, 0.5, 0.75]",
+        "merge.max_general_loss=0.02",
+    )
     leaked = load_rows(run.data, "fpb", "eval")[0].id
     Leaks(rows={"fpb": [leaked]}).save(run.path("mix") / LEAKS_FILE)
     out, written, write = run.path("merge"), [], trials.write_merged
@@ -248,6 +255,7 @@ def test_a_pretrained_model_becomes_a_chat_model_with_the_instruct_models_templa
 
     assert asked("weight-0.5") == asked("instruct")
     assert (asked("instruct")[0], asked("unmerged")[0]) == ("tokenizer", "plain")
+    assert [trial.asked_otherwise for trial in STAGE.trade_off(run).trials] == [False, True, False, False]
     model = checkpoint_at(run.path("merge"), 1).folder
     assert (model / template.name).read_text().startswith("Be brief.")
     assert json.loads((model / "generation_config.json").read_text())["eos_token_id"] == [2, 7, 0]

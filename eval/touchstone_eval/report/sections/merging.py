@@ -11,6 +11,8 @@ from touchstone_eval.report.charts import SERIES, TONES, legend_below
 from touchstone_eval.report.sources import Sources
 from touchstone_eval.report.table import Cell, Column, Number, Table, TableLine, columns, number
 
+_OTHERWISE = "asked in another way"
+
 
 def merging_section(sources: Sources) -> Section:
     blocks: list[Block] = []
@@ -33,6 +35,7 @@ def _table(trade_off: TradeOff, name: str, named: str) -> Table:
     for trial in trade_off.trials:
         loss = trade_off.general_loss(trial)
         roles = {"chosen": trial == trade_off.best, "over the limit": not trade_off.allows(trial)}
+        roles[_OTHERWISE] = trial.asked_otherwise
         cells: list[Cell] = [
             trial.name,
             Number(trial.score, *trial.interval),
@@ -46,7 +49,12 @@ def _table(trade_off: TradeOff, name: str, named: str) -> Table:
         Column(f"Strict {trade_off.score_name}", bars=True),
         *columns("General bits per byte", "General loss, %", "Note"),
     ]
-    notes = ["These rows chose the weight, so they flatter it. Quote the scores on the reported rows."]
+    notes = [
+        "These rows chose the weight, so they flatter it. Quote the scores on the reported rows.",
+        *["Near the best means within the best score's 95% interval."] * (trade_off.max_general_loss is None),
+        *[f"General loss is counted from the {trade_off.trials[0].name}."]
+        * bool(trade_off.trials[0].bits_per_byte),
+    ]
     return Table(name, f"{named}Each weight on validation rows", header, lines, notes)
 
 
@@ -62,7 +70,8 @@ def _draw(trade_off: TradeOff, figure: Figure, label: Label) -> None:
                 f"{trial.weight:g}", (loss, trial.score), xytext=(6, -11), textcoords="offset points"
             )
         else:
-            legend[f"The {trial.name}"] = axes.plot(loss, trial.score, "s", color=colour, ms=5)[0]
+            name = f"The {trial.name}" + f", {_OTHERWISE}" * trial.asked_otherwise
+            legend[name] = axes.plot(loss, trial.score, "s", color=colour, ms=5)[0]
         if trial == trade_off.best:
             legend["Chosen"] = axes.plot(loss, trial.score, "*", color="#1d2939", ms=12)[0]
     if trade_off.max_general_loss is not None:
