@@ -19,14 +19,14 @@ from touchstone_eval.task import Task
 
 # In letters and digits beyond the answer's own, which often stands in the prompt.
 _SHORTEST_ECHO = 12
-_ELSE = r"(?:or(?: maybe| perhaps)?|(?:but|though|although) (?:it (?:could|might|may)(?: also)? be|possibly))"
+_ELSE = r"(?:(?:or |but )?(?:maybe|perhaps|possibly)|or|(?:but|though) it (?:could|might|may)(?: also)? be)"
 _ELSE_ZH = r"或者?是?|还是|但?也可能是"
 _SENTENCE_END = re.compile(rf"(?i)(?:\n|[.!?] |[。！？])\s*(?!{_ELSE}\b|{_ELSE_ZH})(?=\S)")
 _OR = re.compile(rf"(?i),?\s+{_ELSE}\s+|，?(?:{_ELSE_ZH})")
 # As in "neutral, without any positive or negative word".
 _DENIAL = re.compile(r"(?i)(?:\b(?:not?|without|neither|than|lacks?)|n't) \w|不|没有|无|未")
-# Before each of the cues that our prompts ask for.
-_STATEMENT = re.compile(r"(?i)(?=(?:the answer is|答案)[:：])")
+# Before each announcement of an answer.
+_STATEMENT = re.compile(r"(?i)(?=the answer is\b|\banswer:|\\boxed|答案[:：是为])")
 # Nothing but numbers, as in "12, 13, 14".
 _FIGURES = re.compile(r"[\d\s.,;%$()-]+")
 _NEXT_FIGURE = re.compile(r"\s*(?:\n|;|, )\s*|(?<=[\d%]) +(?=[\d(])")
@@ -54,7 +54,9 @@ def verdicts(task: Task, replies: Sequence[Reply], method: str = "generate") -> 
     for reply, answer, mark in zip(replies, answers, strict_marks(answered), strict=True):
         # Where no entity is due, `strict` takes any unreadable reply for the right answer "".
         right = mark.score == 1 and bool(mark.answer) and not reply.reply_cut
-        earns = right and not (_echoes(task, answer) or _hedges(task, answer))
+        earns = right and not (
+            _echoes(task, answer) or _hedges(task, answer) or _fits_both(task, answer, mark)
+        )
         found.append(Verdict(float(earns), mark.answer is None, reply.reply_cut))
     return found
 
@@ -101,6 +103,17 @@ def _right_and_wrong(task: Task, row: Reply, pieces: Sequence[str]) -> bool:
     marked = zip(pieces, _marks(task, row, pieces), strict=True)
     answers = [mark for piece, mark in marked if mark.answer or piece.strip(" .。") in task.labels]
     return {mark.score == 1 for mark in answers} == {True, False}
+
+
+def _fits_both(task: Task, reply: Reply, mark: Mark) -> bool:
+    """`strict` takes "down 5" for 5 and for -5, and "yes, 5" for either. Such a reply is never wrong."""
+    if not (task.answer_kind.computable and re.fullmatch(r"-?[\d.]+%?", mark.gold)):
+        return False
+    for rival in (f"-{mark.gold}".removeprefix("--"), "yes", "no"):
+        said, gold = _marks(task, reply.model_copy(update={"gold": rival}), [reply.reply, reply.gold])
+        if said.score == 1 and gold.score != 1:
+            return True
+    return False
 
 
 def _bare(text: str) -> str:

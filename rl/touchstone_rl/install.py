@@ -14,6 +14,8 @@ from touchstone_core.progress import warn
 # `engine/patches.py` overrides private methods of this TRL. None takes any version.
 VERSIONS = {"trl": "1.13.0", "deepspeed": "0.19.9", "datasets": None, "torch": None, "transformers": None}
 VLLM_VERSION = "0.19.1"
+# As in the lock file, with which the tests run.
+_TESTED_WITH = "accelerate==1.11.0 transformers==5.6.0"
 _UNFIT = 3
 
 
@@ -59,7 +61,7 @@ def refuse(python: str, problem: str, *, gpus: bool) -> NoReturn:
     vllm = f" vllm=={VLLM_VERSION}" * gpus
     raise UserError(
         f"Stage rl cannot run under {python}: {problem}. In the project's folder, run `uv venv rl-env && "
-        f"uv pip install -p rl-env -e '.[rl]'{vllm}`. Then set local.python.rl, or for Slurm "
+        f"uv pip install -p rl-env -e '.[rl]'{vllm} {_TESTED_WITH}`. Then set local.python.rl, or for Slurm "
         f"cluster.stages.rl.python, to the full path of rl-env/bin/python."
         + " On a CPU, ./with-env is enough."
         * (not gpus)

@@ -22,6 +22,7 @@ WORKER_ENVIRONMENT = {
     **dict.fromkeys(("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"), "expandable_segments:False"),
 }
 _PROCESSES_FILE = "processes.json"
+_MOSTLY_FLAT = 0.9
 
 
 class _Processes(Stored):
@@ -75,8 +76,11 @@ def finish_job(job: RlJob) -> dict[str, Any]:
     steps, records = read_log(job.out)
     rewards, tenth = [record.reward or 0.0 for record in records], max(1, steps // 10)
     flat = fmean(record.no_spread_share or 0.0 for record in records)
-    if flat == 1:
-        warn(f"No group's replies ever differed in reward ({fmean(rewards):.2f}), so RL has taught nothing.")
+    if flat >= _MOSTLY_FLAT:
+        warn(
+            f"In {flat:.0%} of the groups all replies had one reward ({fmean(rewards):.2f} on average), so "
+            "RL had little to learn from. The rows are too hard, or the model knows them from tuning."
+        )
     return {
         "steps": steps,
         "replies": steps * job.settings.global_batch_size,

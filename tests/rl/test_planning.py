@@ -96,10 +96,11 @@ def test_the_recipe_fits_its_cards_and_rl_has_a_job_after_tuning(tmp_path):
 
 
 def test_it_warns_when_evaluation_asks_in_another_way(tmp_path, capsys):
-    STAGE.check(load_recipe(SMALL, ["rl.method=program", "eval.method=program"]), tmp_path)
+    STAGE.check(load_recipe("numbers-7b", []), tmp_path)
     assert not capsys.readouterr().err
-    STAGE.check(load_recipe(SMALL, ["rl.method=program"]), tmp_path)
-    assert "eval.method is generate" in capsys.readouterr().err
+    STAGE.check(load_recipe(SMALL, ["rl.method=program", "rl.max_new_tokens=17"]), tmp_path)
+    warned = capsys.readouterr().err
+    assert "eval.method is generate" in warned and "eval.max_new_tokens" in warned
 
 
 @pytest.mark.slow
@@ -130,6 +131,13 @@ class TestRows:
         _, tasks = build("rl.max_length=400", "rl.limit=4")
         dropped = {"in an evaluation split": 1, "longer than rl.max_length": 1, "beyond rl.limit": 2}
         assert (tasks["sums"]["read"], tasks["sums"]["dropped"], len(tasks["sums"]["ids"])) == (8, dropped, 4)
+
+    def test_no_row_that_the_mix_holds_out_is_asked(self, build):
+        run, tasks = build("mix.tasks=[sums]", "mix.held_out_share=0.4")
+        run_stages(run, ["mix"])
+        held = {json.loads(line)["id"] for line in (run.path("mix") / "validation.jsonl").open()}
+        assert {id for id in held if id.startswith("sums:")} and tasks["sums"]["ids"]
+        assert not held & {f"sums:{id}" for id in tasks["sums"]["ids"]}
 
     def test_a_suite_gives_the_tasks_that_can_be_checked_and_a_named_one_must_be(self, build):
         _, tasks = build("rl.tasks=touchstone", "rl.max_new_tokens=8")

@@ -33,6 +33,7 @@ def reward(task, reply, gold, given="What is it?", **options):
         ("finqa", REPORT, "0.175", "14 / 80 = 0.175, or 17.5%"),
         ("finqa", REPORT, "1234.5", "$1,234.5"),
         ("finqa", REPORT, "-94", "(94)"),
+        ("finqa", REPORT, "0", "0"),
         (
             "ner",
             "Ann Lee joined Acme Holdings",
@@ -64,6 +65,14 @@ def test_a_right_answer_earns_one(task, given, gold, reply):
         ("finqa", REPORT, "94", "The answer is: 80\nThe answer is: 94"),
         ("cpa", "哪项正确？", "A", "答案：B\n答案：A"),
         ("cpa", "哪项正确？", "A", "答案是A，但也可能是B。"),
+        ("finqa", REPORT, "94", "Maybe 80. Maybe 94."),
+        ("finqa", REPORT, "94", "94, possibly 80"),
+        ("finqa", REPORT, "94", "The answer is 80. The answer is 94."),
+        ("finqa", REPORT, "94", "Answer: 80\nAnswer: 94"),
+        ("finqa", REPORT, "94", r"\boxed{80} \boxed{94}"),
+        ("finqa", REPORT, "94", "down 94"),
+        ("finqa", REPORT, "-94", "a decrease of 94"),
+        ("finqa", REPORT, "94", "yes 94"),
         ("finqa", REPORT, "94", "92, 93, 94"),
         ("finqa", REPORT, "94", "92\n93\n94"),
         ("finqa", REPORT, "94", "94 (80)"),
@@ -99,16 +108,17 @@ def test_a_cut_reply_earns_nothing():
 
 def test_programs_are_run_for_numbers_and_other_tasks_are_read():
     programs = ["ans = 80 + 14", "ans = 80", "ans = 94 / 0", "ans = [93, 94]", "print(94"]
+    programs += ["ans = [True, 94]", "ans = 'down 94'"]
     replies = [*(f"```python\n{program}\n```" for program in programs), "The answer is 94", "positive"]
     earned = strict_reward(
-        prompts=[[{"role": "user", "content": REPORT}]] * 7,
+        prompts=[[{"role": "user", "content": REPORT}]] * 9,
         completions=[[{"role": "assistant", "content": reply}] for reply in replies],
-        task=["finqa"] * 6 + ["fpb"],
-        output=[94] * 6 + ["positive"],
+        task=["finqa"] * 8 + ["fpb"],
+        output=[94] * 8 + ["positive"],
         programs=True,
         trainer_state=None,
     )
-    assert earned == [1, 0, 0, 0, 0, 0, 1]
+    assert earned == [1, *[0] * 7, 1]
 
 
 def test_mistakes_are_named():

@@ -60,6 +60,7 @@ def cases(killed, tmp_path_factory):
             Case(job=variant(job, folder / "unbroken")),
             Case(job=variant(job, folder / "shuffled", shuffle_rewards=True)),
             Case(job=variant(job, folder / "vllm", **short), vllm=True),
+            Case(job=variant(job, folder / "garbled", **short), vllm=True, garbled=True),
             Case(job=variant(hopeless, folder / "hopeless", **short | {"steps": 5})),
             Case(job=variant(job, folder / "deepspeed", **deepspeed)),
             Case(job=variant(job, folder / "stopped", **deepspeed), stop_after=1),
@@ -138,7 +139,12 @@ def test_it_warns_when_no_group_has_any_spread(killed, cases, capsys):
     assert "100% of the replies cut" in warning.read_text()
     assert not list((cases / "shuffled" / "logs").glob("*.warning"))
     finish_job(variant(STAGE.job(killed.run), cases / "hopeless", steps=5))
-    assert "RL has taught nothing" in capsys.readouterr().err
+    assert "In 100% of the groups" in capsys.readouterr().err
+
+
+def test_it_stops_at_once_when_vllm_writes_with_other_weights(cases):
+    assert all(record.vllm_gap < 1e-3 for record in read_log(cases / "vllm")[1])
+    assert outcome(cases / "garbled")["error"] == "TouchstoneError" and not read_log(cases / "garbled")[1]
 
 
 def test_it_does_not_resume_on_another_number_of_processes(killed, cases):

@@ -27,6 +27,9 @@ def SamplingParams(*, n, temperature, max_tokens, logprobs, stop_token_ids, **ne
 
 
 class LLM:
+    # Makes it write with other weights than it is given.
+    garbles = False
+
     def __init__(self, model, max_model_len, enable_sleep_mode, **_):
         from transformers import AutoModelForCausalLM
 
@@ -39,7 +42,7 @@ class LLM:
 
     def load_weights(self, weights):
         for name, weight in weights:
-            self._model.get_parameter(name).data.copy_(weight)
+            self._model.get_parameter(name).data.copy_(weight.roll(1) if self.garbles else weight)
 
     def sleep(self, level):
         for weight in self._model.parameters():

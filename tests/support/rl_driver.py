@@ -22,6 +22,7 @@ class Case(BaseModel):
     stop_after: int | None = None
     # TRL's own vLLM code runs, on the stand-in.
     vllm: bool = False
+    garbled: bool = False
 
 
 class Cases(BaseModel):
@@ -78,6 +79,7 @@ def _run(case):
     # isort: split
     from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
+    from tests.support.colocated_vllm import LLM
     from touchstone_core.training import supervisor
 
     fed = []
@@ -103,6 +105,7 @@ def _run(case):
         mock.patch.object(supervisor, "log_step", log_then_stop),
         mock.patch.object(workflow.Trainer, "_compute_loss", note_batch),
         mock.patch.object(workflow, "grpo_arguments", arguments),
+        mock.patch.object(LLM, "garbles", case.garbled),
     ):
         try:
             workflow.train(case.job)

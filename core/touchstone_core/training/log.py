@@ -34,6 +34,8 @@ class StepRecord(BaseModel):
     unparsed_share: float | None = None
     cut_share: float | None = None
     no_spread_share: float | None = None
+    # The mean distance between vLLM's log-probability of a token that it drew, and the trainer's.
+    vllm_gap: float | None = None
 
 
 def log_file(stage: Path) -> Path:

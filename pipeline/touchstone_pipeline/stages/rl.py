@@ -46,6 +46,10 @@ class RlStage(TrainingStage[RlSettings]):
         for key in _PROMPT_KEYS:
             if (ours := getattr(trained, key)) != (theirs := getattr(recipe.eval, key)):
                 warn(f"RL asks with {key} {ours}, and eval.{key} is {theirs}: it is scored on other prompts.")
+        for key in ("max_new_tokens", "thinking_tokens"):
+            ours, theirs = getattr(trained, key), getattr(recipe.eval, key)
+            if ours != theirs and (None in (ours, theirs) or ours > theirs):
+                warn(f"Evaluation may cut replies that RL rewards. Give eval.{key} the value of rl.{key}.")
 
     def check_python(self, recipe: "Recipe", python: Sequence[str], *, gpus: bool) -> None:
         check_install(python, gpus=gpus)

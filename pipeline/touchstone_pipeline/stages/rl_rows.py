@@ -7,20 +7,14 @@ from typing import TYPE_CHECKING, Any
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import imported_tasks, load_dataset, load_rows
 from touchstone_core.progress import progress, say, warn
-from touchstone_data_prep.mix.examples import Example
-from touchstone_data_prep.mix.leaks import LeakIndex
+from touchstone_data_prep.mix.build import free_rows
+from touchstone_data_prep.mix.settings import MixSettings
 from touchstone_eval.benchmarks import SUITES, benchmark_of, own_tasks, resolve_tasks
 from touchstone_eval.settings import EvalSettings
 from touchstone_eval.task import Task
-from touchstone_pipeline.stages.mix import template_inputs
-from touchstone_pipeline.stages.record import (
-    BASE_MODEL,
-    BENCHMARK_DATA,
-    BuildStage,
-    Inputs,
-    StageCounts,
-    Upstream,
-)
+from touchstone_pipeline.stages.mix import STAGE as MIX
+from touchstone_pipeline.stages.mix import run_chat_format, shots_only_in, template_inputs, trained_settings
+from touchstone_pipeline.stages.record import BuildStage, Inputs, StageCounts, Upstream
 from touchstone_rl.settings import Asking
 
 if TYPE_CHECKING:
@@ -28,8 +22,7 @@ if TYPE_CHECKING:
     from touchstone_pipeline.run.folder import Run
 
 RL = "rl"
-_LEAKED, _UNCHECKABLE = "in an evaluation split", "no answer that can earn a reward"
-_TOO_LONG = "longer than rl.max_length"
+_UNCHECKABLE, _TOO_LONG = "no answer that can earn a reward", "longer than rl.max_length"
 
 
 def asking_of_rl(recipe: "Recipe") -> Asking:
@@ -75,9 +68,12 @@ class RlRowsStage(BuildStage[Any]):
     extra, modules = "data", ("transformers", "ahocorasick")
 
     def inputs(self, recipe: "Recipe", upstream: Upstream) -> Inputs:
-        asked = {"asking": asking_of_rl(recipe).identity(str), **template_inputs(recipe)}
-        values = {"tokenizer": upstream.base.tokenizer, **asked}
-        return Inputs([BENCHMARK_DATA], also_needs=[BASE_MODEL], values=values)
+        mix = MIX.row_inputs(recipe, upstream)
+        values = {**mix.values, "asking": asking_of_rl(recipe).identity(str)}
+        # The mix decides which rows are held out. Its general sources have no say.
+        if MIX.in_use(recipe):
+            values["mix"] = MIX.settings(recipe).model_copy(update={"general": []}).identity(str)
+        return Inputs(mix.after, mix.also_needs, values=values)
 
     def build(self, run: "Run") -> StageCounts:
         from touchstone_eval.backends.local.model_files import ModelFiles
@@ -87,23 +83,27 @@ class RlRowsStage(BuildStage[Any]):
 
         asking, settings = asking_of_rl(run.recipe), as_evaluation(run.recipe)
         askers = [Asker(task, run.data, settings) for task in _tasks(asking.tasks, run.data)]
-        encoder, index = ModelFiles(run.base_model()).encoder(settings), LeakIndex(run.data)
+        encoder = ModelFiles(run.base_model()).encoder(settings)
+        free = free_rows(
+            trained_settings(run) if MIX.in_use(run.recipe) else MixSettings(tasks=[]),
+            [asker.task.id for asker in askers],
+            data=run.data,
+            tokenizer=run.base_model(),
+            chat=run_chat_format(run),
+            seed=run.recipe.seed,
+            shots_only=shots_only_in(run.recipe),
+        )
         reply_tokens = max(asker.max_new_tokens for asker in askers) + asking.thinking_tokens * encoder.thinks
         room, longest, tasks = min(asking.max_length, encoder.context_tokens) - reply_tokens, 0, {}
         for asker in askers:
             id = asker.task.id
-            rows = load_rows(run.data, id, "train")
+            read, allowed = free[id].counts.read, {example.id for example in free[id].examples}
+            rows = [row for row in load_rows(run.data, id, "train") if row.id in allowed]
             golds = verdicts(asker.task, [reply_to(row, row.output) for row in rows])
-            kept, dropped = [], Counter[str]()
-            with progress(f"RL's rows of {id}", len(rows)) as advance:
+            kept, dropped = [], Counter(free[id].counts.dropped)
+            with progress(f"RL's rows of {id}", len(rows), quiet_when_quick=True) as advance:
                 for row, gold in zip(rows, golds, strict=True):
-                    turns = [
-                        {"role": "user", "content": row.prompt},
-                        {"role": "assistant", "content": row.output},
-                    ]
-                    if index.find(Example(row.id, turns, row.input, row.id)):
-                        dropped[_LEAKED] += 1
-                    elif not gold.reward:
+                    if not gold.reward:
                         dropped[_UNCHECKABLE] += 1
                     # A shortened prompt may have lost the figures that the answer needs.
                     elif (tokens := len(encoder.encode(encoder.render(asker.question(row))))) > room:
@@ -119,13 +119,13 @@ class RlRowsStage(BuildStage[Any]):
                     f"{reply_tokens:,} of the {asking.max_length:,} tokens of rl.max_length."
                 )
             ids = [row.id for row in sample_rows(kept, asking.limit, seed=0)]
-            tell = warn if len(kept) < len(rows) / 2 else say
+            tell = warn if len(kept) < read / 2 else say
             tell(
-                f"RL asks {len(ids):,} of {id}'s {len(rows):,} train rows."
+                f"RL asks {len(ids):,} of {id}'s {read:,} train rows."
                 + f" Dropped: {reasons}." * bool(reasons)
             )
             dropped["beyond rl.limit"] = len(kept) - len(ids)
-            tasks[id] = TaskRows(read=len(rows), dropped=+dropped, ids=ids)
+            tasks[id] = TaskRows(read=read, dropped=+dropped, ids=ids)
         RlRows(tasks=tasks, reply_tokens=reply_tokens, prompt_tokens=longest).save(
             run.path(self.name) / ROWS_FILE
         )

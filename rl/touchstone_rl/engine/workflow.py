@@ -14,7 +14,7 @@ from touchstone_rl.engine.patches import Trainer
 from datasets import Dataset
 from trl import GRPOConfig
 
-from touchstone_core.errors import Paused
+from touchstone_core.errors import Paused, TouchstoneError
 from touchstone_core.models import load_tokenizer, read_model_shape
 from touchstone_core.training.checkpoints import complete_checkpoints
 from touchstone_core.training.supervisor import Supervisor
@@ -25,6 +25,8 @@ from touchstone_rl.estimate import vllm_bytes
 from touchstone_rl.job import Questions, RlJob
 
 _FLAT_STEPS = 5
+# Far more than rounding to bf16 explains.
+_WIDEST_VLLM_GAP = 0.5
 
 
 def train(job: RlJob) -> None:
@@ -82,6 +84,13 @@ class _RlSupervisor(Supervisor):
     _flat_steps = 0
 
     def figures(self, step: int, logs: dict[str, float], seconds: float) -> dict[str, float]:
+        gap = logs.get("sampling/sampling_logp_difference/mean")
+        if gap is not None and gap > _WIDEST_VLLM_GAP:
+            raise TouchstoneError(
+                f"At step {step} vLLM's log-probabilities are {gap:.2f} a token from the trainer's, so it is "
+                "not running the model that is trained. Nothing was saved from this step. Check that RL's "
+                "environment has the versions in docs/rl.md, and that its vLLM supports this model."
+            )
         self._flat_steps = self._flat_steps + 1 if logs["frac_reward_zero_std"] == 1 else 0
         if self._first and self._flat_steps == _FLAT_STEPS:
             warn_user(
@@ -97,4 +106,5 @@ class _RlSupervisor(Supervisor):
             "unparsed_share": logs["unparsed_share"],
             "cut_share": logs["cut_share"],
             "no_spread_share": logs["frac_reward_zero_std"],
+            **({} if gap is None else {"vllm_gap": gap}),
         }
