@@ -1,4 +1,4 @@
-"""Overtrain SmolLM2-135M on FPB, and see how much of what it forgets a merge brings back.
+"""Overtrain SmolLM2-135M-Instruct on FPB, and see how much of what it forgets a merge brings back.
 
     python benchmarks/merge_repair.py --raw RAW --out DIR [--set KEY=VALUE]
 

@@ -23,8 +23,8 @@ merge:
 eval:
   tasks: [fpb]
   limit: 500
-  # It also cuts GSM8K's solutions, so only the general bits per byte mean anything.
   max_new_tokens: 24
+  # GSM8K's solutions are cut short, so only the bits per byte mean anything.
   general: {tasks: [mmlu, gsm8k], rows: 24, shots: 0, max_new_tokens: 24}
 hooks:
   checkpoints: last
