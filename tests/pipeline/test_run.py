@@ -82,6 +82,8 @@ def test_the_model_learns_every_task_from_rows_that_are_not_the_scored_ones(fold
         assert before[id].value < 0.5 <= task.value, id
         assert task.beats_baseline, id
         assert not task.leaked_rows, id
+    # Asked in another template, this model scores 0.30. With two of its matrices swapped, it scores 0.77.
+    assert sum(task.value for task in after.values()) / len(after) > 0.9
     sources = {source.name: source for source in MixCard.load(folder / "mix" / MIX_CARD_FILE).sources}
     assert {sources[id].train_rows + sources[id].validation_rows for id in after} == {ROWS["train"]}
 
