@@ -8,7 +8,7 @@ from pathlib import Path
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import Row
 from touchstone_core.progress import say
-from touchstone_core.store.locking import exclusive
+from touchstone_core.store.locking import exclusive, is_locked
 from touchstone_eval.backends.model import Answer
 from touchstone_eval.backends.registry import open_model
 from touchstone_eval.kinds.record import Answered
@@ -73,16 +73,23 @@ def ask(
         for task, settings, rows in questions
     ]
     # The arms of a study can want one teacher at once. The later one then pays only for what is left.
-    with exclusive(folder, wait=True):
+    if is_locked(folder):
+        say(f"Another run is asking the {role}. Waiting, to use its replies in {folder}.")
+    # Its replies count as this job's progress too, or Slurm's time limit would end the wait for good.
+    with noting_progress(lambda: _stored_bytes(folder)), exclusive(folder, wait=True):
         for each in work:
             each.start(_last_limit(each.assignment.folder / REPLIES_FILE))
         say(f"The {role}, {model.name}, is asked for {sum(len(each.waiting) for each in work):,} replies.")
         try:
-            with model, noting_progress(lambda: sum(len(each.turns) for each in work)):
+            with model:
                 answer_all(work, model, common)
         except UserError as error:
             raise UserError(f"distil.{role}: " + str(error).replace("(eval.", f"(distil.{role}.")) from None
         return {each.assignment.task.id: _asked(each, data) for each in work}, folder
+
+
+def _stored_bytes(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.glob("*/*.jsonl"))
 
 
 def _last_limit(replies: Path) -> int | None:

@@ -81,7 +81,7 @@ class Lessons:
     def take_replies(self, teacher: Asked) -> None:
         settings, verdicts = self._settings, mark_replies(teacher.answered)
         if settings.drop_guesses:
-            flag_guesses(verdicts, settings.samples, teaches_thoughts=self._fitter.teaches_reasoning)
+            flag_guesses(verdicts, teacher.answered, teaches_thoughts=self._fitter.teaches_reasoning)
         for verdict in verdicts:
             # Some APIs think, and do not show it.
             if settings.method == "thinking" and not verdict.reply.reasoning:

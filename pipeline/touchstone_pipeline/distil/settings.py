@@ -46,7 +46,7 @@ class DistilSettings(Settings):
     replies_per_row: int = Field(1, ge=1)
     """The most right replies that are taught for one row."""
     drop_guesses: bool = True
-    """Drop bare answers, programs that only state their result, and labels that most samples miss."""
+    """Drop bare or hedged answers, programs that state their result, and labels that most samples miss."""
 
     @field_validator("tasks", mode="before")
     @classmethod

@@ -8,10 +8,13 @@ from dataclasses import dataclass
 from touchstone_eval.kinds.record import Answered
 from touchstone_eval.programs.outcome import Outcome
 from touchstone_eval.replies import Reply
+from touchstone_eval.reward import verdicts as rewards
+from touchstone_eval.scoring.one_task import strict_marks
 from touchstone_eval.scoring.programs import with_results
 
 WRONG, CUT, CUT_THINKING = "wrong", "cut at the limit", "cut while thinking"
 BARE, CONSTANT, CHANCE = "no reasoning", "only states its result", "a label that most samples miss"
+EVASIVE = "hedges, echoes or gives no answer"
 # In UTF-8, beyond the answer itself: about 7 English words or 13 Chinese characters.
 _LEAST_REASONING_BYTES = 40
 _NUMBER = re.compile(r"\d+(?:\.\d+)?|\.\d+")
@@ -32,19 +35,13 @@ class Verdict:
 
 
 def mark_replies(answered: Answered) -> list[Verdict]:
-    scored = with_results(answered)
-    kind = answered.task.answer_kind
-    scorer, verdicts = kind.scorer(scored), []
-    for reply, result in zip(answered.replies, scored.replies, strict=True):
-        outcome, mark = scored.outcome(reply), scorer.mark(result.reply, result)
-        unanswered = {
+    scored, kind, verdicts = with_results(answered), answered.task.answer_kind, []
+    for reply, mark in zip(answered.replies, strict_marks(answered), strict=True):
+        outcome, right = scored.outcome(reply), mark.score == 1
+        flaws = {
             "withheld by the provider": reply.filtered,
             CUT_THINKING: reply.reasoning_cut,
             f"failed program: {outcome and outcome.cause}": outcome and outcome.cause,
-        }
-        right = mark.score == 1 and not any(unanswered.values())
-        flaws = {
-            **unanswered,
             # Even where its answer is right, it would teach the student to stop in mid-sentence.
             CUT: reply.reply_cut,
             WRONG: not right,
@@ -55,12 +52,19 @@ def mark_replies(answered: Answered) -> list[Verdict]:
     return verdicts
 
 
-def flag_guesses(verdicts: list[Verdict], samples: int, *, teaches_thoughts: bool) -> None:
+def flag_guesses(verdicts: list[Verdict], answered: Answered, *, teaches_thoughts: bool) -> None:
     right = Counter(verdict.reply.id for verdict in verdicts if verdict.right)
-    for verdict in (verdict for verdict in verdicts if not verdict.flaw):
+    sound, header = [verdict for verdict in verdicts if not verdict.flaw], answered.header
+    # What RL would not reward is not taught either.
+    earned = (
+        rewards(answered.task, [each.reply for each in sound], header.settings["method"]) if sound else []
+    )
+    for verdict, reward in zip(sound, earned, strict=True):
         reply = verdict.reply
         taught = reply.reply + reply.reasoning * teaches_thoughts
-        if verdict.guessable and 2 * right[reply.id] <= samples:
+        if not reward.reward:
+            verdict.flaw = EVASIVE
+        elif verdict.guessable and 2 * right[reply.id] <= header.samples:
             verdict.flaw = CHANCE
         elif verdict.outcome:
             verdict.flaw = CONSTANT if states_its_result(verdict.outcome, reply.prompt) else None

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
@@ -18,11 +19,12 @@ from tests.support.vllm_environment import vllm_environment
 from touchstone_core.errors import UserError
 from touchstone_core.formats.lineage import TrainingData
 from touchstone_core.models import load_tokenizer
+from touchstone_core.store.locking import exclusive
 from touchstone_core.store.manifest import read_manifest
 from touchstone_eval import evaluate, score
 from touchstone_eval.results import load_scored
 from touchstone_pipeline.commands.clean import command as clean
-from touchstone_pipeline.distil.verdicts import BARE, CHANCE, CONSTANT, CUT, CUT_THINKING, WRONG
+from touchstone_pipeline.distil.verdicts import BARE, CHANCE, CONSTANT, CUT, CUT_THINKING, EVASIVE, WRONG
 from touchstone_pipeline.executors.local import run_stages
 
 pytestmark = pytest.mark.slow
@@ -145,14 +147,15 @@ def test_each_unfit_reply_is_counted_by_its_flaw(project):
             3: completion("", "length", reasoning_content="Let me see"),
             4: "And so on. " * 200 + right,
             5: f"{right}\n<|im_end|>",
+            6: f"{STEPS}7\n{right}",
         }.get(number_of(request), right)
 
     project.server.respond = respond
     project.task([*SUMS, ("Words. " * 300 + "What is 112 plus 1?", "113")])
     built = project.build(mix={"max_length": 600, "overlong": "shorten"})
-    flaws = [WRONG, BARE, CUT, CUT_THINKING, "too long", "holds a control token"]
-    assert built.fates == {"kept": 6, **dict.fromkeys(flaws, 1)}
-    assert built.card.rows == {"kept": 6, "no reply is fit to teach": 6, "too long": 1}
+    flaws = [WRONG, BARE, CUT, CUT_THINKING, "too long", "holds a control token", EVASIVE]
+    assert built.fates == {"kept": 5, **dict.fromkeys(flaws, 1)}
+    assert built.card.rows == {"kept": 5, "no reply is fit to teach": 7, "too long": 1}
     assert 12 not in map(number_of, built.asked)
 
 
@@ -268,6 +271,27 @@ def test_a_higher_token_limit_pays_only_for_the_replies_that_were_cut(project):
         assert (set(map(number_of, built.asked)), built.kept) == (set(asked), set(range(kept)))
     # The first turns that failed were whole, and stand.
     assert all(len(request.body["messages"]) == 3 for request in built.asked if number_of(request) % 2)
+
+
+def test_to_wait_for_another_runs_replies_is_progress(project, tmp_path, monkeypatch):
+    project.build({"limit": 2})
+    (stored,) = project.out.glob("distil-replies/*/sums/replies.jsonl")
+    monkeypatch.setenv("TOUCHSTONE_JOB_STATE", str(tmp_path / "job"))
+    note = tmp_path / "job.progress"
+    assert not project.build({"limit": 2, "replies_per_row": 2}).asked
+    assert not note.exists()
+
+    def other_run_stores_more():
+        with stored.with_name("more.jsonl").open("a") as file:
+            file.write("\n")
+        return note.exists()
+
+    with ThreadPoolExecutor() as pool:
+        with exclusive(stored.parents[1]):
+            waiting = pool.submit(project.build, {"limit": 3})
+            wait_until(other_run_stores_more)
+            assert len(project.server.requests) == 2
+        assert len(waiting.result().asked) == 1
 
 
 def test_a_kill_loses_no_reply(project, tmp_path):
