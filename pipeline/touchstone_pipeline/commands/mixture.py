@@ -160,8 +160,8 @@ def _print_plan(plan: dict[str, Any]) -> None:
     )
     each = plan["each"]
     click.echo(
-        f"Each trains {each['parameters']:,} parameters on {each['tokens']:,} tokens in "
-        f"{each['steps']:,} steps. GPUs each: {each['gpus']}.\n"
+        f"Each trains {each['parameters']:,} parameters, embeddings included, on {each['tokens']:,} tokens "
+        f"in {each['steps']:,} steps. GPUs each: {each['gpus']}.\n"
         f"In all: {plan['gpu_hours']:,} GPU-hours (the target: "
         f"{cell(plan['target_gpu_hours'], ',')}), and up to {plan['disk_gb']:,} GB beside the corpus.\n"
         f"{plan['assumption']} Small models usually reach less."
@@ -211,4 +211,8 @@ def _print_result(result: "MixtureResult") -> None:
     click.echo(f"  The target would pass over a source up to {chosen.most_repeats:.1f} times.")
     if chosen.at_edge:
         click.echo("  This is at the edge of what was tried, so a better blend may lie beyond.")
+    if result.reference == "start" and chosen.losses["general"].high < (result.reference_loss or 0):
+        click.echo(
+            "  General loss fell, so the limit did not bind. A model can fit this text and still forget."
+        )
     click.echo("The limit holds for a proxy. The target trains for longer, and may forget more.")

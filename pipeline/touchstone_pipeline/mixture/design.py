@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from touchstone_core.errors import UserError, did_you_mean
 from touchstone_core.formats.corpus import SourceCount
 from touchstone_data_prep.corpus.blend import BlendSettings, source_factors
-from touchstone_data_prep.corpus.read.discovery import discover
-from touchstone_data_prep.corpus.settings import CorpusSettings
+from touchstone_data_prep.corpus.read.discovery import discover, source_plan
+from touchstone_data_prep.corpus.settings import CorpusSettings, Domain
 
 Array = NDArray[np.float64]
 # A domain, a language and a group of sources, each empty unless it varies.
@@ -38,6 +38,7 @@ class Space:
     factors: Mapping[str, float]
     # The target's own `source_weights`, which still hold for the sources that do not vary.
     fixed: Mapping[str, float] = field(default_factory=dict)
+    domains: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def axes(self) -> int:
@@ -46,14 +47,17 @@ class Space:
     @property
     def possible_cells(self) -> list[Cell]:
         """Only the corpus knows how many of them hold text."""
-        ungrouped = bool(self.factors.keys() - {name for names in self.groups.values() for name in names})
-        kinds = max(2 if self.general else 1, len(self.groups) + ungrouped)
-        return [("", language, str(kind)) for language in self.languages or [""] for kind in range(kinds)]
+        sources = [(name, self.domains[name]) for name, factor in self.factors.items() if factor]
+        kinds = sources or [("", domain) for domain in get_args(Domain)]
+        return sorted({self._cell(*kind, language) for kind in kinds for language in self.languages or [""]})
 
     def cell(self, count: SourceCount) -> Cell:
+        return self._cell(count.source, count.domain, count.language)
+
+    def _cell(self, source: str, domain: str, language: str) -> Cell:
         """The text of one cell keeps its proportions, so the fit needs only each cell's share."""
-        group = next((group for group, names in self.groups.items() if count.source in names), "")
-        return (count.domain if self.general else "", count.language if self.languages else "", group)
+        group = next((group for group, names in self.groups.items() if source in names), "")
+        return (domain if self.general else "", language if self.languages else "", group)
 
     def settings(self, point: Array) -> dict[str, Any]:
         numbers = iter(point.tolist())
@@ -107,21 +111,25 @@ def space_of(
         raise UserError("--over languages needs at least two in corpus.languages.")
     if patterns and "sources" not in over:
         raise UserError("--source has no effect without --over sources.")
-    factors = source_factors(blend, _source_names(corpus)) if "sources" in over else {}
+    domains = _source_domains(corpus) if "sources" in over else {}
+    factors = source_factors(blend, sorted(domains)) if "sources" in over else {}
     return Space(
         general if "general" in over else None,
         sorted({*corpus.languages}) if "languages" in over else [],
         _groups([name for name, factor in factors.items() if factor], patterns) if factors else {},
         factors,
         blend.source_weights,
+        domains,
     )
 
 
-def _source_names(corpus: CorpusSettings) -> list[str]:
+def _source_domains(corpus: CorpusSettings) -> dict[str, str]:
     """Hub datasets are known by their names, and need not be downloaded yet."""
     local = {name: source for name, source in corpus.sources.items() if source.path}
-    _, inputs = discover(corpus.model_copy(update={"sources": local}), Path(os.devnull))
-    return sorted({*corpus.sources, *(item.source for item in inputs if not item.left_out)})
+    found, inputs = discover(corpus.model_copy(update={"sources": local}), Path(os.devnull))
+    plans = {item.source: found[item.source] for item in inputs if not item.left_out}
+    plans |= {name: source_plan(name, source, corpus) for name, source in corpus.sources.items()}
+    return {name: plan.domain for name, plan in plans.items()}
 
 
 def _groups(sources: list[str], patterns: Sequence[str]) -> dict[str, list[str]]:

@@ -97,14 +97,15 @@ def _counts(run: Run, stage: str) -> dict[str, Any]:
 
 
 def held_out_losses(run: Run, parts: list[Part], when: str = "last") -> dict[str, float]:
-    """Each domain's mean loss a token. Neither the tokens nor their weights depend on the run's blend."""
-    settings = PRETRAIN.settings(run.recipe)
-    most = settings.validation_sequences * settings.sequence_length
+    """Each domain's mean loss a token, on text and with weights that do not depend on the run's blend.
+
+    A source counts by its size in the corpus. Its held-out text is capped, and so alike for all large ones.
+    """
     by_source = _counts(run, PRETRAIN.name)[f"{when}_validation_loss_by_source"]
 
     def mean(domain: str) -> float:
         chosen = [part for part in parts if part.count.domain == domain and part.name in by_source]
-        tokens = [min(most, part.count.validation_tokens - 1) for part in chosen]
+        tokens = [part.count.tokens for part in chosen]
         return float(np.average([by_source[part.name] for part in chosen], weights=tokens))
 
     return {domain: mean(domain) for domain in DOMAINS}

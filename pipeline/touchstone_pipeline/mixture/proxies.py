@@ -38,7 +38,9 @@ COMMON_STAGES = (BASE_MODEL, BENCHMARK_DATA, CORPUS.name)
 OWN_STAGES = (BLEND.name, PRETRAIN.name)
 _OWN_SECTIONS = ("pretrain", "cluster", "local", "wandb")
 _FROM_SCRATCH_RATE = 1e-3
-_SMALL_PARAMETERS = 15_000_000
+# Outside the embeddings, which a large vocabulary would make most of a small model.
+_FEW_PARAMETERS = 15_000_000
+_FEW_STEPS = 200
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,21 @@ class Proxies:
         return random_shape(base_shape(self.target.model.base), self.model)
 
     def warn_if_small(self) -> None:
-        if self.shape.parameters < _SMALL_PARAMETERS < base_shape(self.target.model.base).parameters:
-            warn(f"A proxy of under {_SMALL_PARAMETERS:,} parameters may rank blends unlike the target.")
+        """Such proxies can pass the fit's check, and still rank blends unlike the target."""
+        own, target = (
+            each.parameters - each.embedding_parameters
+            for each in (self.shape, base_shape(self.target.model.base))
+        )
+        if own < _FEW_PARAMETERS < target:
+            warn(
+                f"A proxy needs about {_FEW_PARAMETERS:,} parameters beside its embeddings, and has {own:,}."
+            )
+        steps = self.tokens // PRETRAIN.settings(self.recipe("proxy", {}, 0)).tokens_per_step
+        if steps < _FEW_STEPS:
+            warn(
+                f"A proxy takes only {steps} steps, and needs about {_FEW_STEPS}. Raise --tokens, or lower "
+                "the batch with --proxy-set pretrain.global_batch_size=N."
+            )
 
     @cached_property
     def _base(self) -> str:

@@ -18,6 +18,7 @@ from touchstone_data_prep.corpus.layout import Part
 from touchstone_data_prep.corpus.settings import CorpusSettings
 from touchstone_pipeline.cli import touchstone
 from touchstone_pipeline.config.files import load_recipe
+from touchstone_pipeline.mixture import measure
 from touchstone_pipeline.mixture.design import Space, space_of
 from touchstone_pipeline.mixture.measure import Blends
 from touchstone_pipeline.mixture.result import Proxy, conclude
@@ -128,6 +129,21 @@ def test_a_source_that_cleaning_emptied_is_named_and_can_be_left_out(tmp_path):
     assert named.space.settings(np.ones(1))["source_weights"] == {"*-zh": 2, "finance-en": 4, "finance-zh": 8}
 
 
+@pytest.mark.parametrize("patterns", [[], ["finance-zh"], ["*-en"]])
+def test_the_design_allows_for_every_cell_of_the_corpus(tmp_path, patterns):
+    for name in SOURCES:
+        (tmp_path / f"{name}.txt").write_text("text")
+    corpus = CorpusSettings(sources={name: {"path": tmp_path / f"{name}.txt"} for name in SOURCES})
+    space = space_of(corpus, BlendSettings(), ["general", "sources"], (0.02, 0.8), patterns)
+    assert space.possible_cells == Blends(space, BlendSettings(), PARTS).cells
+
+
+def test_a_source_counts_by_its_size_and_not_by_its_held_out_text(monkeypatch):
+    by_source = {part.name: loss for part, loss in zip(PARTS, (1, 4, 2, 7), strict=True)}
+    monkeypatch.setattr(measure, "_counts", lambda *_: {"last_validation_loss_by_source": by_source})
+    assert measure.held_out_losses(None, PARTS) == pytest.approx({"finance": 2, "general": 4})
+
+
 def test_failed_proxies_are_counted_and_their_blends_are_not_recommended():
     blends = Blends(GENERAL, BlendSettings(), PARTS)
     points, proxies = designed(GENERAL, 12)
@@ -153,6 +169,16 @@ def test_a_dry_run_costs_the_7b_recipes_proxies_without_any_file(tmp_path):
     assert (len({*shares}), shares[0], shares[-1]) == (12, 0.02, 0.8)
     assert plan["each"]["steps"] == 10**9 // (4096 * 1024)
     assert 0 < plan["gpu_hours"] < plan["target_gpu_hours"] / 50 and not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("proxy", "tokens", "warning"),
+    [("1M", "1B", "beside its embeddings"), ("20M", "100M", "only 23 steps"), ("20M", "1B", "")],
+)
+def test_proxies_too_small_or_short_for_the_7b_recipe_are_warned_of(tmp_path, proxy, tokens, warning):
+    flags = ["--proxy", proxy, "--tokens", tokens, "--out", str(tmp_path), "--submit", "--dry-run"]
+    said = CliRunner().invoke(touchstone, ["mixture", "touchstone-gpt-7b", *flags], catch_exceptions=False)
+    assert warning in said.stderr and bool(said.stderr) == bool(warning)
 
 
 @pytest.mark.parametrize(
