@@ -111,7 +111,7 @@ def _figures(cost: Cost, hardware: Hardware, data_disks: list[tuple[int, int]]) 
         "days": round(cost.gpu_hours / hardware.gpus / 24, 2),
         "gpu_hours": round(cost.gpu_hours, 1),
         "disk_gb": round((cost.disk + data) / _GIB, 1),
-        "disk_gb_unevaluated": round((cost.disk_unevaluated + data) / _GIB, 1),
+        "disk_gb_unevaluated": round((max(cost.disk, cost.disk_unevaluated) + data) / _GIB, 1),
         # The most that its data takes while it is being prepared, before there is any checkpoint.
         "disk_gb_preparing": round((data + sum(scratch for _, scratch in data_disks)) / _GIB, 1),
     }

@@ -15,6 +15,7 @@ from touchstone_data_prep.mix.settings import GeneralSource, MixSettings
 from touchstone_data_prep.mix.sources.distilled import DISTIL
 from touchstone_data_prep.mix.sources.general import check_general, on_disk
 from touchstone_eval.benchmarks import BENCHMARKS, SHOTS_ONLY, SUITES, own_tasks
+from touchstone_eval.importer.origin import Remarks
 from touchstone_eval.importer.stage import own_tasks_in
 from touchstone_eval.prompts.templates import resolve_chat_format
 from touchstone_pipeline.stages.record import (
@@ -91,6 +92,21 @@ def trained_settings(run: "Run") -> MixSettings:
 
 def _distils(recipe: "Recipe") -> bool:
     return any(stage.name == DISTIL for stage in recipe.stage_types)
+
+
+def known_rows(recipe: "Recipe") -> int:
+    """About how many rows a mix of the user's tasks alone will have. For any other mix, 0."""
+    settings = STAGE.settings(recipe)
+    if recipe.data.raw or settings.general or _distils(recipe):
+        return 0
+    mixed = _joining(recipe) if settings.tasks is None else settings.tasks
+    origins = ((own.task.id, each) for own in recipe.data.own() for each in own.origins())
+    sizes = {
+        id: sum(1 for _ in origin.read(Remarks()))
+        for id, origin in origins
+        if id in mixed and origin.split == "train"
+    }
+    return sum(settings.capped(id, round(rows * settings.weight(id))) for id, rows in sizes.items())
 
 
 class MixStage(BuildStage[MixSettings]):

@@ -10,7 +10,7 @@ from touchstone_core.models import ModelShape
 from touchstone_core.training.batches import check_batch
 from touchstone_core.training.launch import Launch
 from touchstone_pipeline.stages.mix import STAGE as MIX
-from touchstone_pipeline.stages.mix import run_chat_format, template_inputs
+from touchstone_pipeline.stages.mix import known_rows, run_chat_format, template_inputs
 from touchstone_pipeline.stages.record import Cost, Hardware, Inputs, StageCounts, TrainingStage, Upstream
 from touchstone_sft.estimate import estimate_tuning
 from touchstone_sft.pass_through import check_attention
@@ -70,7 +70,8 @@ class SftStage(TrainingStage[SftSettings]):
 
     def cost(self, recipe: "Recipe", shape: ModelShape, hardware: Hardware) -> Cost:
         settings, length = self.settings(recipe).on(hardware.gpus), MIX.settings(recipe).max_length
-        estimate = estimate_tuning(settings, shape, hardware.gpus, length, _ROWS)
+        rows = known_rows(recipe) or _ROWS
+        estimate = estimate_tuning(settings, shape, hardware.gpus, length, rows)
         speed = estimate_speed(settings, shape, hardware.gpus, length, hardware.gpu, hardware.mfu)
         row_tokens = round(speed.step_tokens / settings.global_batch_size)
         saves = -(-estimate.steps // settings.save_every)
@@ -82,7 +83,7 @@ class SftStage(TrainingStage[SftSettings]):
             disk=estimate.disk_bytes,
             disk_unevaluated=saves * estimate.checkpoint_bytes + estimate.model_bytes,
             assumption=(
-                f"Tuning is taken to have {_ROWS:,} rows of {row_tokens} tokens on average. Short steps, "
+                f"Tuning is taken to have {rows:,} rows of {row_tokens} tokens on average. Short steps, "
                 f"uneven rows and the exchange of gradients leave it {speed.mfu:.0%} MFU."
             ),
             memory_cure="Lower sft.micro_batch_size, or raise sft.zero_stage.",
