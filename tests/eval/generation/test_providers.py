@@ -99,7 +99,7 @@ def test_an_empty_account_stops_the_command(ask, server, said, tries):
     server.respond = lambda request: refusal(429, "insufficient_quota", said)
     with pytest.raises(TouchstoneError, match="Add credit"):
         ask(api={"concurrency": 1})
-    assert len(server.requests) <= 2 * tries
+    assert len(server.requests) == tries
 
 
 @pytest.mark.parametrize(

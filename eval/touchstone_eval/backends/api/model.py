@@ -130,6 +130,9 @@ class ApiModel(Model):
                         waiting.append((index, prompt))
                     except Exception as error:
                         outcomes.put((index, error))
+                        # Now, or more requests would go out before the reader sees it.
+                        if not isinstance(error, RequestFailed):
+                            self._client.stopping.set()
             outcomes.put(None)
 
         threads = min(self._api.concurrency, len(prompts))
