@@ -11,7 +11,7 @@ from touchstone_core.training.schedule import SaveMinutes
 class Asking(Settings):
     """Which rows are asked, and how. The keys that `eval` also has mean the same."""
 
-    tasks: list[str] = Field(["finqa", "convfinqa"], min_length=1)
+    tasks: list[str] = Field(min_length=1)
     """Tasks and suites whose train rows are asked."""
     limit: int | None = Field(None, ge=1)
     """The most rows of each task."""

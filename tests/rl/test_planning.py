@@ -22,7 +22,7 @@ from touchstone_rl.settings import RlSettings
 
 
 def test_the_ranks_shares_join_into_whole_groups_and_each_epoch_asks_every_row_once():
-    settings = RlSettings(steps=10, samples=4, global_batch_size=12)
+    settings = RlSettings(tasks=["finqa"], steps=10, samples=4, global_batch_size=12)
     whole = step_prompts(settings, rows=15, seed=3, rank=0, ranks=1)
     shares = [step_prompts(settings, 15, 3, rank, ranks=2) for rank in (0, 1)]
     assert [first + second for first, second in zip(*shares, strict=True)] == whole
@@ -34,14 +34,16 @@ def test_the_ranks_shares_join_into_whole_groups_and_each_epoch_asks_every_row_o
 
 def test_batches_that_split_a_group_or_a_micro_batch_are_refused():
     with pytest.raises(UserError, match=r"multiple of samples \(8\)"):
-        load_recipe(SMALL, ["rl.global_batch_size=12"])
+        load_recipe(SMALL, ["rl.tasks=[finqa]", "rl.global_batch_size=12"])
     with pytest.raises(UserError, match=r"rl\.global_batch_size is 256"):
-        plan(load_recipe(SMALL, ["rl={}"]), {"pretrain": 1, "sft": 1, "rl": 3})
+        plan(load_recipe(SMALL, ["rl.tasks=[finqa]"]), {"pretrain": 1, "sft": 1, "rl": 3})
 
 
 def test_what_decides_the_prompts_or_the_training_is_in_the_keys(tmp_path):
     def keys(*overrides):
-        run = resolve_run(load_recipe(SMALL, ["rl={}", *overrides]), tmp_path, tmp_path, FileDigests())
+        run = resolve_run(
+            load_recipe(SMALL, ["rl.tasks=[finqa]", *overrides]), tmp_path, tmp_path, FileDigests()
+        )
         return {name: run.stages[name].key for name in ("sft", "rl_rows", "rl")}
 
     def changed(override):
@@ -70,11 +72,11 @@ def test_a_wrong_install_is_refused_before_anything_starts(tmp_path):
     old, cpu = python_with(tmp_path / "old", trl="0.24.0"), python_with(tmp_path / "cpu", trl=VERSIONS["trl"])
     gpu = python_with(tmp_path / "gpu", trl=VERSIONS["trl"], vllm=f"{VLLM_VERSION}+cu129")
     with pytest.raises(UserError, match=r"has trl 0\.24\.0 and not 1\.13\.0"):
-        check_this_machine(load_recipe(SMALL, ["rl={}", f"local.python.rl={old}"]))
-    check_this_machine(load_recipe(SMALL, ["rl={}", f"local.python.rl={cpu}"]))
+        check_this_machine(load_recipe(SMALL, ["rl.tasks=[finqa]", f"local.python.rl={old}"]))
+    check_this_machine(load_recipe(SMALL, ["rl.tasks=[finqa]", f"local.python.rl={cpu}"]))
 
     def submit(python):
-        overrides = ["rl={}", "cluster=one-gpu", f"cluster.stages.rl.python={python}"]
+        overrides = ["rl.tasks=[finqa]", "cluster=one-gpu", f"cluster.stages.rl.python={python}"]
         check_for_cluster({tmp_path: load_recipe(SMALL, overrides)}, dry_run=False)
 
     with pytest.raises(UserError, match=r"lacks vllm.*vllm==0\.19\.1"):
@@ -98,7 +100,7 @@ def test_the_recipe_fits_its_cards_and_rl_has_a_job_after_tuning(tmp_path):
 def test_it_warns_when_evaluation_asks_in_another_way(tmp_path, capsys):
     STAGE.check(load_recipe("numbers-7b", []), tmp_path)
     assert not capsys.readouterr().err
-    STAGE.check(load_recipe(SMALL, ["rl.method=program", "rl.max_new_tokens=17"]), tmp_path)
+    STAGE.check(load_recipe(SMALL, ["rl={tasks: [finqa], method: program, max_new_tokens: 17}"]), tmp_path)
     warned = capsys.readouterr().err
     assert "eval.method is generate" in warned and "eval.max_new_tokens" in warned
 

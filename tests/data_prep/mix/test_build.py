@@ -186,7 +186,7 @@ def test_rows_that_would_break_the_template_are_counted(build, tmp_path):
     assert list(counts.edits.values()) == [1]
     with pytest.raises(UserError, match="not one token"):
         build(general=general, chat=CHATML.model_copy(update={"end_of_turn": "<|eot_id|>"}))
-    with pytest.raises(UserError, match=r"No row is left.*too long"):
+    with pytest.raises(UserError, match=r"No row is left.*exceeding max_length"):
         build(general=general, max_length=16)
 
 

@@ -139,7 +139,7 @@ def test_an_interpreter_without_mergekit_is_refused():
 
 
 def test_it_merges_what_the_last_training_left(resolve):
-    run = resolve("merge={}", "rl={}")
+    run = resolve("merge={}", "rl.tasks=[finqa]")
     assert run.model_before("merge") == run.path("rl") / "model"
     assert "rl" in run.stages["merge"].inputs["stages"]
     assert run.final_model() == run.path("merge") / "model"
