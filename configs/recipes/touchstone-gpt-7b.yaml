@@ -46,7 +46,9 @@ sft:
 eval:
   tasks: [touchstone, fineval] # paper: Golden Touchstone, greedy; FinEval in full is ours
   perplexity: {}               # ours
-  general: {rows: 1000}        # ours: a fixed sample of MMLU, CMMLU and GSM8K, to show forgetting
+  general:                     # ours: a fixed sample of MMLU, CMMLU and GSM8K, to show forgetting
+    rows: 1000
+    required: false            # without their data, warn and go on
 hooks:
   untuned:                     # ours: models before tuning follow no instructions
     template: plain

@@ -187,6 +187,8 @@ class GeneralSettings(Settings):
     """Answered examples before each question."""
     max_new_tokens: int | None = Field(None, ge=1)
     """The longest solution to GSM8K, by default the task's limit. `eval.max_new_tokens` does not apply."""
+    required: Annotated[bool, Operational] = True
+    """Refuse to start without these tasks' data. If false, warn and go on without them."""
 
     @field_validator("tasks", mode="before")
     @classmethod
@@ -205,9 +207,9 @@ class GeneralSettings(Settings):
         from touchstone_eval.benchmarks import resolve_tasks
 
         tasks = resolve_tasks(self.tasks, data)
-        if own := next((task.id for task in tasks if task.is_own), None):
+        if self.required and (own := next((task.id for task in tasks if task.is_own), None)):
             raise UserError(f"general.tasks names your own task '{own}'. Rename it, or set general to null.")
-        return tasks
+        return [task for task in tasks if not task.is_own]
 
     def size(self, settings: "EvalSettings") -> int:
         return min(self.rows, settings.limit or self.rows)

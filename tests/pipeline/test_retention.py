@@ -11,6 +11,7 @@ from touchstone_core.training.checkpoints import checkpoint_at, complete_checkpo
 from touchstone_eval.scoring import SCORER_VERSION
 from touchstone_pipeline.checkpoint_eval.models import RunModel, stage_models
 from touchstone_pipeline.checkpoint_eval.retention import initial_holds, settle_holds
+from touchstone_pipeline.config.files import load_recipe
 from touchstone_pipeline.packaged import CONFIGS, LATEST_EDITION
 from touchstone_pipeline.run.outputs import summarise
 from touchstone_pipeline.run.preflight import check_data
@@ -188,3 +189,12 @@ def test_a_users_task_may_pick_checkpoints(resolve, tmp_path, records):
 def test_what_cannot_be_scored_is_refused_before_the_run(resolve, tmp_path, overrides, message):
     with pytest.raises(UserError, match=message):
         check_data(resolve(*overrides).recipe, tmp_path, LATEST_EDITION)
+
+
+def test_the_papers_recipe_only_warns_of_data_that_was_fetched_without_general_tasks(resolve, capsys):
+    general = f"eval.general={load_recipe('touchstone-gpt-7b').eval.general.model_dump_json()}"
+    run = resolve(general)
+    check_data(run.recipe, run.home, LATEST_EDITION)
+    assert "Forgetting will NOT be measured on mmlu, cmmlu" in capsys.readouterr().err
+    with pytest.raises(UserError, match="merge: general has no files"):
+        check_data(resolve(general, "merge={}").recipe, run.home, LATEST_EDITION)

@@ -45,7 +45,7 @@ def _named_tasks(recipe: Recipe) -> Iterator[tuple[str, str]]:
     for key, settings in {"eval": recipe.eval, "hooks.untuned": recipe.evaluation(tuned=False)}.items():
         if not recipe.scores_own_tasks(settings):
             yield from ((f"{key}.tasks", name) for name in settings.tasks)
-    if recipe.eval.general:
+    if recipe.eval.general and recipe.eval.general.required:
         yield from ((_GENERAL_TASKS, name) for name in recipe.eval.general.tasks)
     for stage in recipe.stage_types:
         yield from stage.named_tasks(recipe)
@@ -93,8 +93,20 @@ def check_data(recipe: Recipe, home: Path, edition: int) -> None:
                     "or pass --upgrade, which imports the data and trains again."
                 )
             _check_available(key, name, available, recipe.data.raw)
+    _warn_of_absent_general(recipe, available)
     _check_judge_is_used(recipe)
     _check_best_by(recipe, known)
+
+
+def _warn_of_absent_general(recipe: Recipe, available: list[str]) -> None:
+    """Release 0.1.0 ran the same recipes on data without these tasks, so that must still work."""
+    general = recipe.eval.general
+    wanted = general.resolved(None) if general and not general.required else []
+    if absent := [task.id for task in wanted if task.id not in available]:
+        warn(
+            f"Forgetting will NOT be measured on {listed(absent)}, which data.raw lacks. `touchstone data "
+            "fetch --tasks general` gets them. Do that before training, as new data trains a run again."
+        )
 
 
 def _check_best_by(recipe: Recipe, datasets: list[str]) -> None:
@@ -135,7 +147,7 @@ def _check_available(key: str, name: str, available: list[str], raw: Path | None
     absent = [task for task in SUITES.get(name, [name]) if task not in available]
     where = f"{key}: {name}"
     if len(absent) == len(SUITES.get(name, [name])):
-        without = ", and --set eval.general=null does without" * (key == _GENERAL_TASKS)
+        without = ", and --set eval.general=null does without" * (key in (_GENERAL_TASKS, "merge"))
         raise UserError(
             f"{where} has no files in data.raw ({raw or 'null'}). "
             f"`touchstone data fetch --tasks {name} --out {raw or 'RAW'}` gets them{without}. "

@@ -111,8 +111,9 @@ class MergeStage(TrainingStage[MergeSettings]):
         return Inputs([upstream.model, BASE_MODEL, BENCHMARK_DATA], files=judge, values=values)
 
     def named_tasks(self, recipe: "Recipe") -> Iterator[tuple[str, str]]:
-        if self.measures_general(recipe) and not recipe.eval.general:
-            yield from (("merge.max_general_loss", task) for task in GeneralSettings().tasks)
+        if self.measures_general(recipe):
+            key = self.name if recipe.eval.general else "merge.max_general_loss"
+            yield from ((key, task) for task in (recipe.eval.general or GeneralSettings()).tasks)
 
     def check_fit(self, recipe: "Recipe", shape: ModelShape, processes: int) -> None:
         settings = self.settings(recipe)
