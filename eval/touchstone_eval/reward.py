@@ -26,7 +26,8 @@ _OR = re.compile(rf"(?i),?\s+{_ELSE}\s+|，?(?:{_ELSE_ZH})")
 # As in "neutral, without any positive or negative word".
 _DENIAL = re.compile(r"(?i)(?:\b(?:not?|without|neither|than|lacks?)|n't) \w|不|没有|无|未")
 # Before each announcement of an answer.
-_STATEMENT = re.compile(r"(?i)(?=the answer is\b|\banswer:|\\boxed|答案[:：是为])")
+_CUE = r"the answer is\b:?|\banswer:|\\boxed|答案[:：是为]"
+_STATEMENT = re.compile(rf"(?i)(?={_CUE})")
 # Nothing but numbers, as in "12, 13, 14".
 _FIGURES = re.compile(r"[\d\s.,;%$()-]+")
 _NEXT_FIGURE = re.compile(r"\s*(?:\n|;|, )\s*|(?<=[\d%]) +(?=[\d(])")
@@ -55,7 +56,10 @@ def verdicts(task: Task, replies: Sequence[Reply], method: str = "generate") -> 
         # Where no entity is due, `strict` takes any unreadable reply for the right answer "".
         right = mark.score == 1 and bool(mark.answer) and not reply.reply_cut
         earns = right and not (
-            _echoes(task, answer) or _hedges(task, answer) or _fits_both(task, answer, mark)
+            _echoes(task, answer)
+            or _hedges(task, answer)
+            or _adds_labels(task, answer, mark)
+            or _fits_both(task, answer, mark)
         )
         found.append(Verdict(float(earns), mark.answer is None, reply.reply_cut))
     return found
@@ -103,6 +107,23 @@ def _right_and_wrong(task: Task, row: Reply, pieces: Sequence[str]) -> bool:
     marked = zip(pieces, _marks(task, row, pieces), strict=True)
     answers = [mark for piece, mark in marked if mark.answer or piece.strip(" .。") in task.labels]
     return {mark.score == 1 for mark in answers} == {True, False}
+
+
+def _adds_labels(task: Task, reply: Reply, mark: Mark) -> bool:
+    """Beside whole entities or triples, `strict` passes over labels that stand alone, and wrong ones too."""
+    if not (task.answer_kind.list_separator and task.labels):
+        return False
+    label_of = {_bare(name): _bare(label) for label, more in task.labels.items() for name in (label, *more)}
+    any_name = re.compile("|".join(sorted(label_of, key=len, reverse=True)))
+    due = set(map(_bare, re.split("[,;] ", mark.gold)))
+    answer = re.split(f"(?i){_CUE}", without_thinking(reply.reply))[-1]
+    for line in re.split(r"[;\n]", _OR.sub("\n", answer)):
+        names = any_name.findall(_bare(line))
+        # With a colon it is a heading, which may have nothing under it.
+        alone = "".join(names) == _bare(line) and not re.search("[:：]", line)
+        if alone and any(due.isdisjoint((name, label_of[name])) for name in names):
+            return True
+    return False
 
 
 def _fits_both(task: Task, reply: Reply, mark: Mark) -> bool:

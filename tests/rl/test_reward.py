@@ -9,6 +9,7 @@ from touchstone_eval import strict_reward
 
 NEWS = "Analysts were positive about the firm, whose sales came to 94 million"
 REPORT = "Sales were 80 in 2019.\nQuestion: what were sales in 2020, when they came to 94"
+MINING = "industry: Glencore, mining"
 TABLE = "| year | sales |\n| 2019 | 80 |\nin the year after that sales came to 94"
 
 
@@ -34,6 +35,9 @@ def reward(task, reply, gold, given="What is it?", **options):
         ("finqa", REPORT, "1234.5", "$1,234.5"),
         ("finqa", REPORT, "-94", "(94)"),
         ("finqa", REPORT, "0", "0"),
+        ("finred", "Glencore is in mining", MINING, f"industry\n{MINING}"),
+        ("finred", "Glencore is in mining", MINING, f"It may be:\n- employer\n- industry\nAnswer: {MINING}"),
+        ("ner", "Ann left", "Ann, PER", "PER:\nAnn\n\nORG:\n\nLOC: none"),
         (
             "ner",
             "Ann Lee joined Acme Holdings",
@@ -79,6 +83,10 @@ def test_a_right_answer_earns_one(task, given, gold, reply):
         ("ner", "Ann joined Acme", "Ann, PER\nAcme, ORG", "Ann, PER"),
         ("ner", "Ann left", "Ann, PER", "Ann, PER\nAnn, ORG\nAnn, LOC"),
         ("ner", "Ann left", "Ann, PER", "Ann, PER or ORG"),
+        ("ner", "Ann left", "Ann, PER", "Ann, PER\nORG\nLOC"),
+        ("finred", "Glencore is in mining", MINING, f"{MINING}\nemployer"),
+        ("finred", "Glencore is in mining", MINING, f"The answer is: employer, owned by; {MINING}"),
+        ("finred", "Glencore is in mining", "industry", f"{MINING}\n- Employer."),
         ("ner", "Nobody left", "", "Whatever"),
     ],
 )
