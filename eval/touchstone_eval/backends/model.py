@@ -1,7 +1,7 @@
 """What every backend offers: answers to prompts, a few at a time, as they are ready."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -12,6 +12,9 @@ from touchstone_eval.prompts.question import Question
 from touchstone_eval.prompts.reasoning import Thought, split_reasoning
 from touchstone_eval.prompts.token_ids import Prompt, PromptEncoder
 from touchstone_eval.settings import ModelSettings
+
+# Is told what to add to the counts of `Answer.usage`, from any thread.
+Meter = Callable[[Mapping[str, int]], None]
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,12 @@ class Answer:
     def unsplit(self) -> bool:
         """Whether it may still hold reasoning, as release 0.1.0's do. A count of 0 says that it does not."""
         return not (self.likelihoods or self.filtered or self.thought or self.reasoning_tokens == 0)
+
+    @property
+    def usage(self) -> dict[str, int]:
+        read, written = self.prompt_tokens, self.reply_tokens
+        tokens = {"prompt_tokens": read or 0, "reply_tokens": written or 0}
+        return {"requests": 1, **tokens, "uncounted": int(read is None or written is None)}
 
     def split(self, thought: Thought) -> "Answer":
         cut = self.reply_cut and thought.end is None
@@ -86,6 +95,10 @@ class Model(ABC):
     def request(self, prompt: Prompt) -> str:
         """Two requests with one digest get the same answer."""
         return fingerprint([self.identity, prompt.identity])
+
+    def report_to(self, meter: Meter) -> bool:
+        """True if `meter` will hear of every request. Otherwise each answer is one request."""
+        return False
 
     def learn_from(self, stored: Sequence[Answer]) -> None:  # noqa: B027
         """Is shown a task's stored answers before `reusable` is asked about each."""

@@ -12,7 +12,7 @@ from touchstone_core.progress import say, warn
 from touchstone_data_prep.mix.lengths import TOO_LONG
 from touchstone_data_prep.mix.sources.distilled import write_distilled
 from touchstone_pipeline.distil.asking import Asked, ask
-from touchstone_pipeline.distil.card import CARD_FILE, KEPT, DistilCard, TaskCard
+from touchstone_pipeline.distil.card import CARD_FILE, KEPT, DistilCard, TaskCard, Totals
 from touchstone_pipeline.distil.lessons import NO_GOLD, Lessons
 from touchstone_pipeline.distil.settings import AskedModel, DistilSettings
 from touchstone_pipeline.distil.verdicts import BARE, CUT, CUT_THINKING
@@ -37,14 +37,14 @@ def distil(
     out: Path,
 ) -> dict[str, Any]:
     """Replies are kept in `store`. All in `out` can be made again from them at no cost."""
-    folders = {}
+    folders, bills = {}, {}
     origins: list[Provenance] = []
 
     def answers(role: str, model: AskedModel, *, sampled: bool) -> Iterator[tuple[Lessons, Asked]]:
         if waiting := [each for each in tasks if each.rows]:
             assert model.model
             questions = [(e.task, settings.asking(e.task, model, sampled=sampled), e.rows) for e in waiting]
-            asked, folder = ask(
+            asked, folder, bills[role] = ask(
                 role,
                 model.model,
                 questions,
@@ -72,7 +72,17 @@ def distil(
     notes = [note for task, card in cards.items() for note in _losses(task, card)]
     if settings.samples < 3 and (guessable := [each.task.id for each in tasks if each.guessable]):
         notes.append(f"{', '.join(guessable)}: under 3 samples cannot tell a known label from a lucky one.")
-    DistilCard(method=settings.method, tasks=cards, replies=folders, notes=notes).save(out / CARD_FILE)
+    usages = [usage for card in cards.values() for usage in card.teacher.values()]
+    listed = {"teacher": usages, "student": [card.student for card in cards.values()]}
+    totals = {role: Totals.of(bill, listed[role]) for role, bill in bills.items()}
+    notes += [
+        f"The totals lack the tokens of {unknown:,} of the {role}'s requests, which may have been billed: "
+        "they broke off, or the server gave no count."
+        for role, total in totals.items()
+        if (unknown := total.billed.uncounted)
+    ]
+    whole = DistilCard(method=settings.method, tasks=cards, replies=folders, totals=totals, notes=notes)
+    whole.save(out / CARD_FILE)
     for task, card in cards.items():
         say(f"{task}: of {sum(card.rows.values()):,} train rows, {_listed(card.rows)}.")
         if card.teacher:
@@ -83,7 +93,6 @@ def distil(
     if not examples:
         raise UserError(f"distil kept no row. {out / CARD_FILE} says what became of each.")
     write_distilled(out, examples)
-    usages = [usage for card in cards.values() for usage in card.teacher.values()]
     return {
         "examples": len(examples),
         "rows": dict(sum((Counter(card.rows) for card in cards.values()), Counter())),

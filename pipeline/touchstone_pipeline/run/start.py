@@ -10,7 +10,7 @@ from touchstone_core.progress import warn
 from touchstone_core.store.locking import exclusive
 from touchstone_data_prep.hub.download import download_sources
 from touchstone_pipeline.config.recipe import Recipe
-from touchstone_pipeline.executors.machine import training_processes
+from touchstone_pipeline.executors.machine import interpreter, training_processes, visible_gpus
 from touchstone_pipeline.executors.slurm import (
     active_jobs,
     cluster_world_sizes,
@@ -78,6 +78,19 @@ def _python_from_here(given: Allocation) -> list[str]:
     return [given.python] if Path(given.python).is_absolute() and not pyxis else []
 
 
+def _check_builds(run: Run, *, on_slurm: bool) -> None:
+    """A finished stage needs neither its libraries nor its keys again."""
+    recipe, gpus_here = run.recipe, not on_slurm and bool(visible_gpus())
+    for stage in recipe.stage_types:
+        if stage.name in TRAINING_STAGES or run.finished(stage.name):
+            continue
+        if on_slurm:
+            given = profile_of(recipe).resources(stage.resources_for(recipe))
+            stage.check_python(recipe, _python_from_here(given), gpus=given.gpus_per_node > 0)
+        else:
+            stage.check_python(recipe, [interpreter(recipe.local, stage.name)], gpus=gpus_here)
+
+
 def sketched(recipes: Recipes, home: Path) -> list[Run]:
     check_for_cluster(recipes, dry_run=True)
     return [sketch_run(recipe, folder, home) for folder, recipe in recipes.items()]
@@ -116,6 +129,8 @@ def started(
     ]
     if check:
         check(runs)
+    for run in runs:
+        _check_builds(run, on_slurm=on_slurm)
     if not on_slurm:
         for run in runs:
             for stage in run.recipe.stage_types:

@@ -69,9 +69,16 @@ class DistilStage(BuildStage[DistilSettings]):
         if settings.method == "thinking" and asked.thinking == "off":
             warn("distil teaches thinking, and eval.thinking is off.")
 
-    def check_base(self, run: "Run") -> None:
-        for model in self.settings(run.recipe).models:
-            model.check_installation()
+    def check_python(self, recipe: "Recipe", python: Sequence[str], *, gpus: bool) -> None:
+        from touchstone_pipeline.distil.install import check_install, check_key
+
+        prepared = bool(recipe.cluster and (recipe.cluster.setup or recipe.cluster.modules))
+        for role in ("student", "teacher"):
+            if model := getattr(self.settings(recipe), role):
+                check_key(role, model.api, job_may_set_it=prepared)
+                # The job may have another PATH.
+                on_its_path = prepared and not Path(model.vllm.python or "/").is_absolute()
+                check_install(role, model, [] if on_its_path else python)
 
     def check_downloads(self, run: "Run") -> None:
         """Fetches the models now, as compute nodes often have no internet."""

@@ -157,6 +157,9 @@ class _Stage(ABC, Generic[SectionT]):
     def check_downloads(self, run: "Run") -> None:
         """Refuse downloaded files that would stop this stage."""
 
+    def check_python(self, recipe: "Recipe", python: Sequence[str], *, gpus: bool) -> None:
+        """Refuse an environment that cannot run it. `python` starts that from here, or is empty."""
+
     def check_base(self, run: "Run") -> None:
         """Refuse a base model whose files would stop this stage."""
 
@@ -224,9 +227,6 @@ class TrainingStage(_Stage[SectionT]):
     def brings_template(self, recipe: "Recipe") -> bool:
         """Whether it makes a chat model of an untuned one, with a template not of the recipe's choice."""
         return False
-
-    def check_python(self, recipe: "Recipe", python: Sequence[str], *, gpus: bool) -> None:
-        """Refuse an environment that cannot train. `python` starts it from here, or is empty."""
 
     def keep_last(self, recipe: "Recipe") -> int | None:
         """How many of the latest checkpoints stay, besides the best. None keeps all."""

@@ -81,6 +81,7 @@ class Project:
             run=run,
             card=first,
             notes=card.notes,
+            totals=card.totals,
             fates={fate: usage.replies for fate, usage in first.teacher.items()},
             taught=taught,
             kept={int(id.split("/")[1].removeprefix("train-")) for id in taught},

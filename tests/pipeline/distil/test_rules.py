@@ -1,7 +1,10 @@
 """What the stage decides without a model: its settings, its plan, its jobs, and its reading of programs."""
 
+import sys
+
 import pytest
 
+from tests.support.vllm_environment import vllm_environment
 from touchstone_core.errors import UserError
 from touchstone_eval.benchmarks.touchstone.gold_programs import to_python
 from touchstone_eval.programs.sandbox import run_program
@@ -9,6 +12,8 @@ from touchstone_pipeline.distil.verdicts import states_its_result
 from touchstone_pipeline.executors.slurm import graph_jobs
 from touchstone_pipeline.run.plan import plan
 from touchstone_pipeline.run.resolve import sketch_run
+from touchstone_pipeline.run.start import started
+from touchstone_pipeline.run.upgrades import Versions
 from touchstone_pipeline.stages.distil import STAGE
 
 TABLE = [
@@ -135,6 +140,54 @@ def test_only_a_local_model_gets_a_job_with_gpus(project, distil, stages, sectio
     job = jobs[run.stages["distil"].id]
     assert job.stage == section
     assert job.name in jobs[run.stages["mix"].id].after_ok
+
+
+def start(project, teacher, cluster=(), *, on_slurm=True):
+    """All that `submit` does before it calls Slurm."""
+    cluster = {"stages": {"default": {"gpus_per_node": 0}}} | dict(cluster)
+    recipe = project.recipe({"teacher": teacher}, cluster=cluster, mix={"max_length": 512})
+    with started(
+        {project.out: recipe}, project.out, on_slurm=on_slurm, restart=True, versions=Versions.latest()
+    ):
+        pass
+
+
+@pytest.mark.slow
+def test_a_missing_key_is_refused_before_any_job(project, tiny_model, monkeypatch, capsys):
+    project.base = tiny_model
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    for api in ({"url": "https://127.0.0.1:1/v1"}, {"key_variable": "TEACHER_KEY"}):
+        for on_slurm in (True, False):
+            with pytest.raises(
+                UserError, match=r"distil.teacher takes its key from \w+_KEY, which is not set"
+            ):
+                start(project, {"api": api}, on_slurm=on_slurm)
+    start(project, {"api": api}, {"setup": ["source keys.sh"]})
+    assert "TEACHER_KEY, which is not set" in capsys.readouterr().err
+    monkeypatch.setenv("TEACHER_KEY", "word")
+    start(project, {"api": api})
+    assert "not set" not in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_backend_is_looked_for_in_the_jobs_interpreter(project, tiny_model, tmp_path, monkeypatch, capsys):
+    project.base, teacher = tiny_model, LOCAL | {"model": str(tiny_model)}
+    for name, flags in {"other": "", "bare": "-I -S"}.items():
+        (tmp_path / name).write_text(f'#!/bin/sh\nexec {sys.executable} {flags} "$@"\n')
+        (tmp_path / name).chmod(0o755)
+
+    def submit(python, **settings):
+        start(project, teacher | settings, {"stages": {"eval": {"python": str(python)}}})
+
+    with pytest.raises(UserError, match=r"distil.teacher cannot run under .*bare. It lacks this release"):
+        submit(tmp_path / "bare")
+    for python in (sys.executable, tmp_path / "other"):
+        with pytest.raises(UserError, match="has no vLLM"):
+            submit(python)
+    submit(tmp_path / "other", vllm=vllm_environment(tmp_path, monkeypatch, []))
+    assert "cannot be checked" not in capsys.readouterr().err
+    submit("/only/on/the/nodes/python")
+    assert "cannot be checked" in capsys.readouterr().err
 
 
 def test_other_weights_at_the_teachers_path_are_another_teacher(project, tmp_path):

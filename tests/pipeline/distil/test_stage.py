@@ -10,7 +10,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from tests.support.api_server import completion
+from tests.support.api_server import HANG_UP, completion, error
 from tests.support.environment import wait_until
 from tests.support.runs import start_touchstone
 from tests.support.scored_folders import write_replies
@@ -234,6 +234,8 @@ def test_a_local_model_teaches_and_the_model_card_will_name_it(project, tmp_path
     built = project.build({"method": "program", "samples": 2, "temperature": 0.1})
     assert (built.kept, built.fates) == ({0}, {"kept": 1, "right, and not needed": 1, WRONG: 22})
     assert built.card.teacher[WRONG].reply_tokens == 22 * 2
+    fewer = project.build({"method": "program", "samples": 1, "temperature": 0.1}).totals["teacher"]
+    assert (fewer.billed.reply_tokens, fewer.unused.reply_tokens) == (24 * 2, 12 * 2)
     data = TrainingData.of([read_manifest(built.run.path("distil"))])
     assert [origin.source for origin in data.origins] == ["replies of adder"]
 
@@ -271,6 +273,36 @@ def test_a_higher_token_limit_pays_only_for_the_replies_that_were_cut(project):
         assert (set(map(number_of, built.asked)), built.kept) == (set(asked), set(range(kept)))
     # The first turns that failed were whole, and stand.
     assert all(len(request.body["messages"]) == 3 for request in built.asked if number_of(request) % 2)
+
+
+def test_the_cards_totals_are_what_the_server_billed(project, monkeypatch):
+    monkeypatch.setattr("touchstone_eval.backends.api.client.FIRST_WAIT_SECONDS", 0)
+    bill, faults = [], [error(429), HANG_UP]
+
+    def respond(request):
+        if number_of(request) == 0 and faults:
+            return faults.pop()
+        limit, needed = request.body["max_tokens"], 100 * number_of(request) + 1
+        response = completion(reasoned(request), "length" if needed > limit else "stop")
+        response.body["usage"] = {"prompt_tokens": 20 + needed % 7, "completion_tokens": min(needed, limit)}
+        bill.append(response.body["usage"])
+        return response
+
+    project.server.respond = respond
+    # The first build lets a cut reply run on, to see whether it is a thought. The second asks eight again.
+    for limit, unused in [(350, 1), (2000, 1 + 8)]:
+        built = project.build({"teacher": {"max_new_tokens": limit, "api": {"attempts": 2}}})
+        totals = built.totals["teacher"]
+        assert totals.billed.model_dump() == {
+            "requests": len(bill) + 1,
+            "prompt_tokens": sum(usage["prompt_tokens"] for usage in bill),
+            "reply_tokens": sum(usage["completion_tokens"] for usage in bill),
+            "uncounted": 1,
+        }
+        assert totals.unused.requests == unused + 1
+        listed = sum(usage.reply_tokens for usage in built.card.teacher.values())
+        assert listed + totals.unused.reply_tokens == totals.billed.reply_tokens
+        assert "lack the tokens of 1 of the teacher's requests" in built.notes[-1]
 
 
 def test_to_wait_for_another_runs_replies_is_progress(project, tmp_path, monkeypatch):
@@ -321,6 +353,8 @@ def test_a_kill_loses_no_reply(project, tmp_path):
         killed.set()
     built = project.build(mix={"max_length": 512})
     assert (sorted(map(number_of, built.asked)), len(built.kept)) == (list(range(5, 12)), 12)
+    billed = built.totals["teacher"].billed
+    assert (billed.requests, billed.reply_tokens, billed.uncounted) == (12 + 7, 12 * 3, 7)
 
 
 def test_gold_programs_are_checked_and_spare_the_teacher(project):

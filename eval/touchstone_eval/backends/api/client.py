@@ -21,7 +21,7 @@ from touchstone_eval.backends.api import parameters
 from touchstone_eval.backends.api.completion import joined, read_completion
 from touchstone_eval.backends.api.parameters import Body, Changes
 from touchstone_eval.backends.api.refusals import Refusal, classify, is_filter_error
-from touchstone_eval.backends.model import Answer
+from touchstone_eval.backends.model import Answer, Meter
 from touchstone_eval.settings import ApiSettings
 
 FIRST_WAIT_SECONDS = 1.0
@@ -30,6 +30,8 @@ _LONGEST_RETRY_AFTER_SECONDS = 900
 # With the growing waits, these take 15 minutes and 2 minutes.
 _RATE_LIMIT_WAITS = 20
 _QUOTA_WAITS = 7
+# After these the model may have worked. Other refusals cost nothing.
+_MAY_BE_BILLED = (Refusal.FILTERED, Refusal.STILL_THINKING, Refusal.PASSING)
 _ADD_CREDIT = "Add credit and run the same command; the replies so far are kept."
 
 
@@ -90,6 +92,7 @@ class ApiClient:
         self._resume_at = 0.0
         self._changes: Changes = {}
         self.stopping = threading.Event()
+        self.meter: Meter = lambda counts: None
 
     def close(self) -> None:
         self.stopping.set()
@@ -113,11 +116,15 @@ class ApiClient:
 
     def _attempt(self, path: str, body: Body, changes: Changes) -> Answer:
         sent = parameters.changed(body, changes, self._settings.extra_body)
+        # Before it is sent, as one that times out or is under way at a kill may be billed too.
+        self.meter({"requests": 1, "uncounted": 1})
         try:
             answer = self._post(path, sent)
         except openai.APIStatusError as error:
             status, text = error.status_code, error.response.text
             refusal = classify(status, text)
+            if refusal not in _MAY_BE_BILLED:
+                self.meter({"requests": -1, "uncounted": -1})
             adaptable = status in (400, 422) and refusal in (Refusal.OTHER, Refusal.LIMIT_TOO_HIGH)
             if adaptable and (change := parameters.next_change(sent, text, self._settings.extra_body)):
                 return self._attempt(path, body, changes | change)
@@ -134,6 +141,7 @@ class ApiClient:
             cause = error.__cause__ or error
             raise _TryAgain(self._excerpt(f"{type(cause).__name__} at {self._url}{path}: {cause}")) from None
         else:
+            self.meter(answer.usage | {"requests": 0, "uncounted": answer.usage["uncounted"] - 1})
             # Kept only once they have helped, so that one bad row cannot change how the others are asked.
             self._changes = self._changes | changes
         return replace(answer, dropped_parameters=parameters.dropped(changes))

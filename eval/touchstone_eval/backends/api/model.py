@@ -20,7 +20,7 @@ from touchstone_eval.backends.api.client import (
 from touchstone_eval.backends.api.parameters import Body, thinking_switches
 from touchstone_eval.backends.api.truncation import SMALLEST_CONTEXT, Messages, TruncationCheck
 from touchstone_eval.backends.local.model_files import ModelFiles
-from touchstone_eval.backends.model import Answer, Model, RequestsFailed, before_stop
+from touchstone_eval.backends.model import Answer, Meter, Model, RequestsFailed, before_stop
 from touchstone_eval.prompts.reasoning import split_reasoning
 from touchstone_eval.prompts.token_ids import Prompt
 from touchstone_eval.settings import ModelSettings
@@ -77,6 +77,10 @@ class ApiModel(Model):
         self._resources.callback(self._report_usage)
         self._counting = threading.Lock()
         self._prompt_tokens = self._reply_tokens = 0
+
+    def report_to(self, meter: Meter) -> bool:
+        self._client.meter = meter
+        return True
 
     def learn_from(self, stored: Sequence[Answer]) -> None:
         for answer in stored:
