@@ -41,10 +41,12 @@ def require_extra(extra: str, purpose: str, *modules: str) -> None:
     """Refuse, without importing anything, when one of the top-level `modules` is not installed."""
     missing = [module for module in modules if find_spec(module) is None]
     if missing:
+        from touchstone_core.installation import pip_arguments
+
         python = " under Python 3.12" if extra in ("train", "pretrain") else ""
         raise UserError(
-            f"{purpose} needs {', '.join(missing)}, from the '{extra}' extra. In the project's folder, "
-            f"run `uv sync --extra {extra}` or `pip install '.[{extra}]'`{python}."
+            f"{purpose} needs {', '.join(missing)}, from the '{extra}' extra. "
+            f"Run `pip install {pip_arguments(extra)}`{python}, or the same with `uv pip`."
         )
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from touchstone_core.errors import UserError
+from touchstone_core.installation import pip_arguments
 from touchstone_core.progress import warn
 
 # `engine/patches.py` overrides private methods of this TRL. None takes any version.
@@ -60,10 +61,10 @@ def check_install(python: Sequence[str], *, gpus: bool) -> None:
 def refuse(python: str, problem: str, *, gpus: bool) -> NoReturn:
     vllm = f" vllm=={VLLM_VERSION}" * gpus
     raise UserError(
-        f"Stage rl cannot run under {python}: {problem}. In the project's folder, run `uv venv rl-env && "
-        f"uv pip install -p rl-env -e '.[rl]'{vllm} {_TESTED_WITH}`. Then set local.python.rl, or for Slurm "
-        f"cluster.stages.rl.python, to the full path of rl-env/bin/python."
-        + " On a CPU, ./with-env is enough."
+        f"Stage rl cannot run under {python}: {problem}. Run `uv venv -p 3.12 rl-env && "
+        f"uv pip install -p rl-env {pip_arguments('rl')}{vllm} {_TESTED_WITH}`. Then set local.python.rl, "
+        "or for Slurm cluster.stages.rl.python, to the full path of rl-env/bin/python."
+        + " On a CPU, a clone's ./with-env is enough."
         * (not gpus)
     )
 

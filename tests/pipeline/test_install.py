@@ -50,5 +50,7 @@ def test_the_base_install_plans_and_writes_scripts_and_names_the_extra_that_a_ru
     assert json.loads(touchstone("plan", "touchstone-gpt-7b", "--json").stdout)["parameters"] == 7_615_616_512
     touchstone("ablate", "lora", "--dry-run", "--out", "study")
     assert list((folder / "study").rglob("*.sbatch"))
-    assert "'train' extra" in touchstone("run", "quickstart", expect=2).stderr
+    refusal = touchstone("run", "quickstart", expect=2).stderr
+    (wheel,) = folder.glob("*.whl")
+    assert "'train' extra" in refusal and f"'touchstone-gpt[train] @ {wheel.as_uri()}'" in refusal
     assert not (folder / "runs").exists()
