@@ -43,6 +43,13 @@ def packaged_toy(edition: int) -> Path:
     return copy or TOY
 
 
+def is_packaged(path: Path | None) -> bool:
+    """Whether it is part of the sample or the toy of any edition, whose rows are all made up."""
+    return path is not None and any(
+        path.resolve().is_relative_to(folder.resolve()) for folder in (SAMPLE, TOY, _EARLIER)
+    )
+
+
 @cache
 def say_newer(what: str) -> None:
     say(

@@ -111,7 +111,9 @@ def test_the_terminal_the_report_and_the_model_card_say_that_it_has_learnt_a_toy
     report = (folder / "report.html").read_text()
     assert "has learnt a toy" in report.partition('id="leaderboard"')[0]
     assert "has learnt a toy" in report.partition('id="published"')[2].partition("<table")[0]
-    assert "has learnt a toy" in (folder / "model" / "README.md").read_text()
+    card = (folder / "model" / "README.md").read_text()
+    assert "has learnt a toy" in card
+    assert "data_licenses" not in card and "CC BY" not in card
 
 
 def test_wandb_has_each_curve_whole_and_each_checkpoint(folder):

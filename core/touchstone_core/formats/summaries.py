@@ -58,6 +58,8 @@ class RunSummary(Stored):
     final_model: str | None
     # Whether that model was tuned to follow instructions. Release 0.1.0 did not say.
     chat_tuned: bool | None = None
+    # The built-in tasks have the packaged rows, and none of their datasets' own.
+    made_up_rows: bool = False
     data_card: str | None
     manifests: dict[str, Manifest]
     # The average or task that picks each stage's best checkpoint.

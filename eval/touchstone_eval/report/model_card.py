@@ -1,7 +1,7 @@
 """`README.md` beside a run's final model, in the layout of the Hugging Face hub."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 from typing import Any, get_args
 
@@ -71,7 +71,9 @@ def model_card_text(run: ReportedRun, contrasts: Sequence[Contrast]) -> str:
     start = base if base in parents else PurePath(base).name or "a base model"
     through = f", by way of {earlier['continues']}," if earlier else ""
     data = TrainingData.of(manifests)
-    origins = [*data.origins, *_task_origins(run, data)]
+    # Made-up rows bring no dataset's licence, but an earlier run may have trained on real ones.
+    real = earlier.get("sources", {}) if run.summary.made_up_rows else data.sources
+    origins = [*data.origins, *_task_origins(run, real)]
     header = {
         "library_name": "transformers",
         "pipeline_tag": "text-generation",
@@ -124,10 +126,10 @@ def _serving(run: ReportedRun) -> str:
     return _SERVING.format(kind=kind, prompt='"A bond\'s coupon is"', route="completions")
 
 
-def _task_origins(run: ReportedRun, data: TrainingData) -> list[Provenance]:
+def _task_origins(run: ReportedRun, sources: Iterable[str]) -> list[Provenance]:
     """Of the built-in tasks that it was trained on. A task of the user's may have a later one's name."""
     scored = run.final.results.tasks if run.final else {}
-    ids = data.sources.keys() - {id for id, task in scored.items() if task.benchmark == OWN.name}
+    ids = set(sources) - {id for id, task in scored.items() if task.benchmark == OWN.name}
     return [
         Provenance(source=id, dataset=source.credit, revision=None, licence=source.licence)
         for id, dataset in DATASETS.items()

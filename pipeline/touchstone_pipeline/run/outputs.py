@@ -15,6 +15,7 @@ from touchstone_eval.results import RESULTS_FILE
 from touchstone_eval.statistics.forgetting import forgetting
 from touchstone_pipeline.checkpoint_eval.models import all_models, last_model
 from touchstone_pipeline.checkpoint_eval.ranking import REPORTED, SPLITS, VALIDATION, rank
+from touchstone_pipeline.packaged import is_packaged
 from touchstone_pipeline.run.folder import Run
 from touchstone_pipeline.run.wandb_log import track_finished_work
 from touchstone_pipeline.stages.record import BENCHMARK_DATA
@@ -120,6 +121,7 @@ def summarise(run: Run) -> RunSummary:
         final=final.name if final else None,
         final_model=relative(run.final_model()),
         chat_tuned=any(map(run.recipe.is_tuned, trained)),
+        made_up_rows=is_packaged(run.recipe.data.raw),
         data_card=relative(cards[0]) if cards else None,
         manifests={name: manifest for name, manifest in manifests.items() if manifest},
         best_by=run.recipe.hooks.best_by,

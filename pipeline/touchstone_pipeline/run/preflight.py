@@ -13,6 +13,7 @@ from touchstone_eval.importer.stage import available_tasks, own_tasks_in, valida
 from touchstone_pipeline.checkpoint_eval.ranking import OVERALL, check_best_by, deciding_tasks
 from touchstone_pipeline.config.recipe import EVALUATION, Recipe
 from touchstone_pipeline.executors.machine import check_gpus, interpreter, visible_gpus
+from touchstone_pipeline.packaged import is_packaged
 from touchstone_pipeline.stages.data import datasets_of
 from touchstone_pipeline.stages.mix import STAGE as MIX
 from touchstone_pipeline.stages.registry import STAGE_TYPES, TRAINING_STAGES
@@ -148,10 +149,15 @@ def _check_available(key: str, name: str, available: list[str], raw: Path | None
     where = f"{key}: {name}"
     if len(absent) == len(SUITES.get(name, [name])):
         without = ", and --set eval.general=null does without" * (key in (_GENERAL_TASKS, "merge"))
+        out, then = (
+            raw,
+            "If a run has begun on that folder, fetch into a copy: new data would train it again.",
+        )
+        if not raw or is_packaged(raw):
+            out, then = Path("RAW"), "Then pass --set data.raw=RAW."
         raise UserError(
             f"{where} has no files in data.raw ({raw or 'null'}). "
-            f"`touchstone data fetch --tasks {name} --out {raw or 'RAW'}` gets them{without}. "
-            "If a run has begun on that folder, fetch into a copy: new data would train it again."
+            f"`touchstone data fetch --tasks {name} --out {out}` gets them{without}. {then}"
         )
     if absent:
         warn(f"{where} lacks {', '.join(absent)} in {raw}. Results will say so.")

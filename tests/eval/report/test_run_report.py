@@ -15,6 +15,7 @@ from tests.support.reports import (
     write_study,
 )
 from touchstone_core.formats.corpus import Drop
+from touchstone_core.formats.summaries import RunSummary
 from touchstone_core.store.manifest import read_manifest, write_manifest
 from touchstone_eval.report.build import write_report
 from touchstone_eval.report.study import study_table
@@ -128,3 +129,16 @@ def test_a_study_sets_each_arm_against_the_baseline(tmp_path):
     assert stored["comparison"]["overall"]["low"] == overall.low
     assert stored["p_adjusted"] == pytest.approx(2 * overall.p)
     assert (tmp_path / "figures" / "study.png").is_file()
+
+
+def test_made_up_rows_bring_no_licence_but_an_earlier_runs_rows_keep_theirs(tmp_path):
+    counts = {"model": {"continues": "a run", "sources": {"finfe": 9}}, "mix": {"sources": {"fpb": 9}}}
+    for stage, counted in counts.items():
+        write_manifest(tmp_path / stage, stage, "key", {}, {}, counted)
+    manifests = {stage: read_manifest(tmp_path / stage) for stage in counts}
+    run = write_run(tmp_path / "run", {("base", 0): 20, ("sft", 4): 40}, manifests=manifests)
+    summary = RunSummary.load(run / "summary.json")
+    summary.model_copy(update={"made_up_rows": True}).save(run / "summary.json")
+    write_report([run], run)
+    header = yaml.safe_load((run / "model" / "README.md").read_text().split("---\n")[1])
+    assert header["data_licenses"].keys() == {"finfe"}
