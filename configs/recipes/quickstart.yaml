@@ -13,8 +13,6 @@ pretrain:
   global_batch_size: 8
   steps: 30
   learning_rate: 3.0e-3
-  # bf16 is slow on most CPUs.
-  precision: fp32
   validation_sequences: 4
   validate_every: 10
   save_every: 15
@@ -27,6 +25,7 @@ sft:
   micro_batch_size: 32
   steps: 600
   learning_rate: 6.0e-3
+  # bf16 is slow on most CPUs.
   precision: fp32
   gradient_checkpointing: false
   save_every: 200

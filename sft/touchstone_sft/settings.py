@@ -24,7 +24,7 @@ class SftSettings(Settings):
     global_batch_size: int = Field(default=128, ge=1)
     """Rows in one optimizer step, over all processes."""
     micro_batch_size: Annotated[int, Operational] = Field(default=1, ge=1)
-    """Rows that a process takes at once, on average; at most its share of a step."""
+    """Rows that a process takes at once, on average; lowered to divide its share of a step."""
     epochs: float = Field(default=3, gt=0)
     """Passes over the mix."""
     steps: int | None = Field(default=None, ge=1)
@@ -52,9 +52,10 @@ class SftSettings(Settings):
         return {key: checked_argument(key, value) for key, value in arguments.items() if value is not None}
 
     def on(self, processes: int) -> Self:
-        """With a micro-batch no larger than a process's share of a step."""
-        share = max(1, self.global_batch_size // processes)
-        return self.model_copy(update={"micro_batch_size": min(self.micro_batch_size, share)})
+        """With the largest micro-batch, up to the one set, that divides each process's share of a step."""
+        sizes = range(1, min(self.micro_batch_size, self.global_batch_size) + 1)
+        fitting = (size for size in sizes if self.global_batch_size % (size * processes) == 0)
+        return self.model_copy(update={"micro_batch_size": max(fitting, default=1)})
 
     def total_steps(self, rows: int) -> int:
         # Rounded, since 1.1 * 100 is a little over 110 in floating point.

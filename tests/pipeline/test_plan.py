@@ -122,7 +122,7 @@ def test_the_plan_counts_the_corpus_scratch_files():
         ("pretrain.tensor_parallel=8", "tensor_parallel"),
         ("pretrain.pipeline_parallel=3", "pipeline_parallel"),
         ("pretrain.global_batch_size=1000", "992"),
-        ("sft.global_batch_size=100", "64 or 128"),
+        ("sft.global_batch_size=100", "96 or 128"),
         ("mix.max_length=262144", "at most 131072"),
         ("eval.tasks=[fbp]", "fpb"),
     ],

@@ -53,7 +53,7 @@ class LocalSettings(Settings):
     gpus: int | None = Field(None, ge=1)
     """GPUs for training, by default all. Those left over evaluate checkpoints while training goes on."""
     cpu_processes: int = Field(1, ge=1)
-    """Training processes on a machine without GPUs."""
+    """Training processes on a machine without GPUs. Pretraining takes more if its layout needs them."""
     python: dict[str, str] = {}
     """For a training stage or `eval`: an interpreter of its own, with this package installed."""
 

@@ -96,7 +96,7 @@ def run_stages(run: Run, names: Sequence[str]) -> None:
 
 def _run_reporting_failure(run: Run, name: str) -> None:
     try:
-        run_stage(run, name, local_launch(run.recipe.local, name))
+        run_stage(run, name, local_launch(run.recipe, name))
     except (TouchstoneError, OSError):
         raise
     except Exception as error:

@@ -9,7 +9,8 @@ from functools import cache
 
 from touchstone_core.errors import UserError
 from touchstone_core.training.launch import Launch
-from touchstone_pipeline.config.recipe import LocalSettings
+from touchstone_pipeline.config.recipe import LocalSettings, Recipe
+from touchstone_pipeline.stages.registry import TRAINING_STAGES
 
 
 @cache
@@ -27,6 +28,14 @@ def visible_gpus() -> list[str]:
 
 def training_processes(local: LocalSettings) -> int:
     return local.gpus or len(visible_gpus()) or local.cpu_processes
+
+
+def stage_processes(recipe: Recipe, stage: str) -> int:
+    """Unlike GPUs, processes on a CPU are there for the asking, so a stage gets those that it needs."""
+    processes = training_processes(recipe.local)
+    if recipe.local.gpus or visible_gpus() or stage not in recipe.training_stages:
+        return processes
+    return max(processes, TRAINING_STAGES[stage].least_processes(recipe))
 
 
 def check_gpus(local: LocalSettings) -> None:
@@ -60,9 +69,9 @@ def interpreter(local: LocalSettings, stage: str) -> str:
     return local.python.get(stage, sys.executable)
 
 
-def local_launch(local: LocalSettings, stage: str) -> Launch:
+def local_launch(recipe: Recipe, stage: str) -> Launch:
     return Launch(
-        processes_per_node=training_processes(local),
-        python=interpreter(local, stage),
+        processes_per_node=stage_processes(recipe, stage),
+        python=interpreter(recipe.local, stage),
         needs_gpu=bool(visible_gpus()),
     )

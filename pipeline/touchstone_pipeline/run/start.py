@@ -10,7 +10,7 @@ from touchstone_core.progress import warn
 from touchstone_core.store.locking import exclusive
 from touchstone_data_prep.hub.download import download_sources
 from touchstone_pipeline.config.recipe import Recipe
-from touchstone_pipeline.executors.machine import interpreter, training_processes, visible_gpus
+from touchstone_pipeline.executors.machine import interpreter, stage_processes, visible_gpus
 from touchstone_pipeline.executors.slurm import (
     active_jobs,
     cluster_world_sizes,
@@ -32,7 +32,7 @@ Recipes = Mapping[Path, Recipe]
 
 
 def local_world_sizes(recipe: Recipe) -> dict[str, int]:
-    return dict.fromkeys(TRAINING_STAGES, training_processes(recipe.local))
+    return {name: stage_processes(recipe, name) for name in TRAINING_STAGES}
 
 
 def check_for_cluster(recipes: Recipes, *, dry_run: bool) -> None:

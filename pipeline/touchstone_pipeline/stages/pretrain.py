@@ -52,6 +52,10 @@ class PretrainStage(TrainingStage[PretrainSettings]):
     def check_fit(self, recipe: "Recipe", shape: ModelShape, processes: int) -> None:
         check_layout(self.settings(recipe), pretrainable_config(recipe.model.base).shape, processes)
 
+    def least_processes(self, recipe: "Recipe") -> int:
+        settings = self.settings(recipe)
+        return settings.tensor_parallel * settings.pipeline_parallel
+
     def train(self, run: "Run", launch: Launch, holds: Sequence[str]) -> StageCounts:
         return pretrain(
             self.settings(run.recipe),

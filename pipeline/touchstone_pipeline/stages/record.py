@@ -220,6 +220,10 @@ class TrainingStage(_Stage[SectionT]):
     def check_fit(self, recipe: "Recipe", shape: ModelShape, processes: int) -> None:
         """Refuse batches, layouts and lengths that do not suit the model and the number of processes."""
 
+    def least_processes(self, recipe: "Recipe") -> int:
+        """The processes over which its settings split the model."""
+        return 1
+
     def validation_need(self, recipe: "Recipe") -> str | None:
         """If it cannot finish without a score on validation rows: the setting that does without."""
         return None
