@@ -21,6 +21,7 @@ pretrain:
   global_batch_size: 1024      # ours: 4.2M tokens a step
   micro_batch_size: 1          # ours; accumulation is the paper's
   tensor_parallel: 1           # ours, for 32 cards of 80 GB; 2 for 8 of them, 4 for 40 GB
+  max_tensor_parallel: 2       # ours, for a trial with a batch of 16
   pipeline_parallel: 1         # ours
   transformer_engine: null     # ours: used where installed; true refuses to train without it
   recompute_layers: 0          # ours: the paper recomputes, which changes memory and not the result
@@ -40,7 +41,7 @@ sft:
   precision: bf16              # paper
   gradient_checkpointing: true # paper
   global_batch_size: 128       # ours
-  micro_batch_size: 2          # ours; 1 for 8 cards of 80 GB, and for 40 GB cards
+  micro_batch_size: 1          # ours; 2 is a little quicker, and needs 32 cards of 80 GB
   epochs: 3                    # ours
   save_every: 1000             # ours
 eval:

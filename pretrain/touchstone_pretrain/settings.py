@@ -1,6 +1,6 @@
 """The `pretrain` section of a config."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -53,6 +53,9 @@ class PretrainSettings(Settings):
     tensor_parallel: Annotated[int, Operational] = Field(1, ge=1)
     """GPUs that share each layer. It must divide the model's key-value heads."""
 
+    max_tensor_parallel: Annotated[int, Operational] = Field(1, ge=1)
+    """Raise `tensor_parallel` up to this if the batch cannot otherwise be divided among the GPUs."""
+
     pipeline_parallel: Annotated[int, Operational] = Field(1, ge=1)
     """Pipeline stages. Their number must divide the model's layers."""
 
@@ -79,6 +82,14 @@ class PretrainSettings(Settings):
 
     time_limit_minutes: Annotated[float | None, Operational] = Field(None, gt=0)
     """Save and stop before the stage has run this long without a break."""
+
+    def on(self, processes: int) -> Self:
+        """With the least tensor parallelism that leaves each replica whole micro-batches."""
+        for tensor in range(self.tensor_parallel, self.max_tensor_parallel + 1):
+            replicas, rest = divmod(processes, tensor * self.pipeline_parallel)
+            if not rest and self.global_batch_size % (replicas * self.micro_batch_size) == 0:
+                return self.model_copy(update={"tensor_parallel": tensor})
+        return self
 
     @property
     def tokens_per_step(self) -> int:

@@ -50,7 +50,8 @@ class PretrainStage(TrainingStage[PretrainSettings]):
         return Inputs([upstream.model, BLEND.name], also_needs=[BENCHMARK_DATA], values={"seed": recipe.seed})
 
     def check_fit(self, recipe: "Recipe", shape: ModelShape, processes: int) -> None:
-        check_layout(self.settings(recipe), pretrainable_config(recipe.model.base).shape, processes)
+        settings = self.settings(recipe).on(processes)
+        check_layout(settings, pretrainable_config(recipe.model.base).shape, processes)
 
     def least_processes(self, recipe: "Recipe") -> int:
         settings = self.settings(recipe)
@@ -58,7 +59,7 @@ class PretrainStage(TrainingStage[PretrainSettings]):
 
     def train(self, run: "Run", launch: Launch, holds: Sequence[str]) -> StageCounts:
         return pretrain(
-            self.settings(run.recipe),
+            self.settings(run.recipe).on(launch.world_size),
             base=run.model_before(self.name),
             blend=run.path(BLEND.name),
             out=run.path(self.name),
@@ -83,7 +84,7 @@ class PretrainStage(TrainingStage[PretrainSettings]):
         return out
 
     def cost(self, recipe: "Recipe", shape: ModelShape, hardware: Hardware) -> Cost:
-        settings, mfu = self.settings(recipe), hardware.mfu or _USUAL_MFU
+        settings, mfu = self.settings(recipe).on(hardware.gpus), hardware.mfu or _USUAL_MFU
         blend = BLEND.settings(recipe)
         budget = blend.proxy_tokens or blend.token_budget or CORPUS.tokens(recipe)
         estimate = estimate_pretraining(settings, shape, hardware.gpus, max(budget, 1))
