@@ -1,12 +1,12 @@
 """Stored replies, `<results>/<task id>/replies.jsonl`: all that scoring needs, with no model or data."""
 
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from touchstone_core.errors import UserError
-from touchstone_core.formats.rows import Split
+from touchstone_core.formats.rows import Row, Split
 from touchstone_core.store.journal import read_journal
 from touchstone_core.store.stored import Stored
 
@@ -81,6 +81,12 @@ class Reply(BaseModel):
     dropped_parameters: list[str] = []
     # Under `likelihood`, the log-probability of each label.
     likelihoods: dict[str, float] | None = None
+
+    @classmethod
+    def to(cls, row: Row, reply: str, **more: Any) -> Self:
+        return cls(
+            id=row.id, prompt=row.prompt, input=row.input, gold=row.output, meta=row.meta, reply=reply, **more
+        )
 
 
 def read_replies(path: Path) -> tuple[RepliesHeader, list[Reply]]:

@@ -39,14 +39,9 @@ class Verdict(NamedTuple):
     cut: bool
 
 
-def is_checkable(task: Task) -> bool:
-    """Prose has no one right answer, and its scores can be raised by copying."""
-    return not (task.answer_kind.is_prose or task.answer_kind.judged)
-
-
 def verdicts(task: Task, replies: Sequence[Reply], method: str = "generate") -> list[Verdict]:
     """Stricter than `strict` where training could find a gap: part marks, cut replies, copying, hedging."""
-    if not is_checkable(task):
+    if not task.answer_kind.is_checkable:
         raise UserError(f"The answers of {task.id} are free text, which no rule can mark right or wrong.")
     answered = _answered(task, replies, solver_for(task, method).name)
     # Only a program's result is its answer.

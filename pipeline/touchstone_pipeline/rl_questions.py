@@ -37,12 +37,6 @@ class RlRows(Stored):
     prompt_tokens: int
 
 
-def reply_to(row: Row, text: str, **more: Any) -> Reply:
-    return Reply(
-        id=row.id, prompt=row.prompt, input=row.input, gold=row.output, meta=row.meta, reply=text, **more
-    )
-
-
 class TrainQuestions:
     """Each of RL's workers makes one. `asking` holds the keys of an evaluation."""
 
@@ -73,7 +67,7 @@ class TrainQuestions:
             asker, row = self._rows[number]
             answer = decode_answer(self._encoder, prompts[number], ids, self.stop_ids)
             cuts = {"reply_cut": answer.reply_cut, "reasoning_cut": answer.reasoning_cut}
-            by_asker[asker][place] = reply_to(row, answer.reply, **cuts)
+            by_asker[asker][place] = Reply.to(row, answer.reply, **cuts)
         found: dict[int, Verdict] = {}
         for asker, own in by_asker.items():
             found.update(

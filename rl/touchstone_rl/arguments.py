@@ -4,15 +4,9 @@ import math
 from typing import Any
 
 from touchstone_core.training.checkpoints import checkpoints_folder
+from touchstone_core.training.deepspeed_config import zero_config
 from touchstone_rl.job import Questions, RlJob
 from touchstone_rl.settings import RlSettings
-
-# Elements that DeepSpeed reduces at once. Its default of 500M is gigabytes, however small the model.
-_LARGEST_BUCKET = 200_000_000
-
-
-def bucket_size(layer_parameters: int) -> int:
-    return min(_LARGEST_BUCKET, layer_parameters)
 
 
 def grpo_arguments(job: RlJob, questions: Questions, ranks: int, bucket: int, *, gpu: bool) -> dict[str, Any]:
@@ -73,20 +67,5 @@ def _vllm(settings: RlSettings, questions: Questions) -> dict[str, Any]:
 
 
 def _deepspeed_config(settings: RlSettings, bucket: int) -> dict[str, Any]:
-    zero: dict[str, Any] = {"stage": settings.zero_stage, "reduce_bucket_size": bucket}
-    if settings.zero_stage == 3:
-        zero |= {
-            "stage3_prefetch_bucket_size": "auto",
-            "stage3_param_persistence_threshold": "auto",
-            "stage3_gather_16bit_weights_on_model_save": True,
-        }
-    return {
-        "train_batch_size": "auto",
-        "train_micro_batch_size_per_gpu": "auto",
-        "gradient_accumulation_steps": "auto",
-        "gradient_clipping": "auto",
-        "zero_allow_untested_optimizer": True,
-        "bf16": {"enabled": settings.precision == "bf16"},
-        "data_types": {"grad_accum_dtype": "fp32"},
-        "zero_optimization": zero,
-    }
+    config = zero_config(settings.zero_stage, bucket, bf16=settings.precision == "bf16")
+    return config | {"data_types": {"grad_accum_dtype": "fp32"}}

@@ -2,7 +2,7 @@
 
 from touchstone_core.gpus import Gpu
 from touchstone_core.models import ModelShape
-from touchstone_rl.arguments import bucket_size
+from touchstone_core.training.deepspeed_config import bucket_size
 from touchstone_rl.settings import RlSettings
 
 # What the time is calculated for. FinQA's prompts are about this long.
@@ -37,7 +37,7 @@ def memory(settings: RlSettings, shape: ModelShape, ranks: int, gpu: Gpu) -> dic
         # For replies of half the length: the logits, their scaled copy, and the gradients of both in fp32.
         "logits": tokens // 2 * shape.vocab_size * (2 * width + 8),
         # DeepSpeed's bucket and this rank's gradients for the step, or data parallelism's copy of them all.
-        "buffers": bucket_size(shape.layer_parameters) * width + 4 * count // ranks if stage else 4 * count,
+        "buffers": bucket_size(shape) * width + 4 * count // ranks if stage else 4 * count,
     }
     writing = {"vllm": vllm_bytes(settings, shape, gpu.memory_gib * 2**30)}
     return held | max(writing, training, key=lambda part: sum(part.values()))

@@ -1,7 +1,5 @@
 """Whether an interpreter has the engines that RL was written for. As a module, it prints what is wrong."""
 
-import shutil
-import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from importlib.metadata import PackageNotFoundError, version
@@ -10,6 +8,7 @@ from typing import NoReturn
 
 from touchstone_core.errors import UserError
 from touchstone_core.installation import pip_arguments
+from touchstone_core.probe import answer_probe, probe
 from touchstone_core.progress import warn
 
 # `engine/patches.py` overrides private methods of this TRL. None takes any version.
@@ -17,7 +16,6 @@ VERSIONS = {"trl": "1.13.0", "deepspeed": "0.19.9", "datasets": None, "torch": N
 VLLM_VERSION = "0.19.1"
 # As in the lock file, with which the tests run.
 _TESTED_WITH = "accelerate==1.11.0 transformers==5.6.0"
-_UNFIT = 3
 
 
 def prefer_own_libraries() -> None:
@@ -43,19 +41,15 @@ def _differences(gpus: bool) -> Iterator[str]:
 
 def check_install(python: Sequence[str], *, gpus: bool) -> None:
     """A login node may be unable to start what a job can, so that only warns."""
-    probe = ["-m", "touchstone_rl.install", *["--gpus"] * gpus]
-    if python and shutil.which(python[0]):
-        done = subprocess.run([*python, *probe], capture_output=True, text=True)
-        if done.returncode == 0:
-            return
-        if done.returncode == _UNFIT:
-            refuse(python[-1], done.stdout.strip().rpartition("\n")[2], gpus=gpus)
-        if "No module named" in done.stderr:
-            refuse(python[-1], "it lacks this release of touchstone-gpt", gpus=gpus)
-    warn(
-        "The environment of stage rl cannot be checked from here, and a fault in it would show only after "
-        f"the earlier training. Run `python {' '.join(probe)}` in it: it prints nothing if all is well."
-    )
+    arguments = ["-m", "touchstone_rl.install", *["--gpus"] * gpus]
+    if (problem := probe(python, arguments, "it lacks this release of touchstone-gpt")) is None:
+        warn(
+            "The environment of stage rl cannot be checked from here, and a fault in it would show only "
+            f"after the earlier training. Run `python {' '.join(arguments)}` in it: it prints nothing if all "
+            "is well."
+        )
+    elif problem:
+        refuse(python[-1], problem, gpus=gpus)
 
 
 def refuse(python: str, problem: str, *, gpus: bool) -> NoReturn:
@@ -71,6 +65,4 @@ def refuse(python: str, problem: str, *, gpus: bool) -> NoReturn:
 
 if __name__ == "__main__":
     prefer_own_libraries()
-    if found := problems(gpus="--gpus" in sys.argv):
-        print(found)
-        sys.exit(_UNFIT)
+    answer_probe(problems(gpus="--gpus" in sys.argv))

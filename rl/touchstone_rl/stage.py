@@ -59,8 +59,7 @@ def prepare_job(job: RlJob, launch: Launch) -> bool:
         )
     if launch.node_rank == 0:
         point.clear_the_way()
-        for checkpoint, damage in point.damaged.items():
-            warn(f"{checkpoint.folder.name} is damaged: {damage}. It is set aside, and trained again.")
+        point.warn_of_damage()
         if last:
             say(f"RL goes on from step {last.step}.")
         else:

@@ -8,12 +8,11 @@ from touchstone_core.formats.mix import TRAIN, VALIDATION, MixCard
 from touchstone_core.models import ModelShape
 from touchstone_core.processes import usable_cores
 from touchstone_core.training.checkpoints import checkpoints_folder
+from touchstone_core.training.deepspeed_config import bucket_size, zero_config
 from touchstone_sft.job import CACHE_FOLDER, TuningJob
 from touchstone_sft.provenance import Provenance
 from touchstone_sft.settings import SftSettings
 
-# Elements that DeepSpeed reduces at once. Its default of 500M is gigabytes, however small the model.
-_LARGEST_BUCKET = 200_000_000
 _ROWS_PER_TOKENISING_WORKER = 10_000
 
 
@@ -82,27 +81,8 @@ def attention_fallback(settings: SftSettings, *, cpu: bool) -> str | None:
     return None if find_spec("flash_attn") else "the package flash-attn is not installed"
 
 
-def bucket_size(shape: ModelShape) -> int:
-    return min(_LARGEST_BUCKET, shape.layer_parameters)
-
-
 def _deepspeed_config(settings: SftSettings, shape: ModelShape, provenance: Provenance) -> dict[str, Any]:
-    zero: dict[str, Any] = {"stage": settings.zero_stage, "reduce_bucket_size": bucket_size(shape)}
-    if settings.zero_stage == 3:
-        zero |= {
-            "stage3_prefetch_bucket_size": "auto",
-            "stage3_param_persistence_threshold": "auto",
-            "stage3_gather_16bit_weights_on_model_save": True,
-        }
-    config: dict[str, Any] = {
-        "train_batch_size": "auto",
-        "train_micro_batch_size_per_gpu": "auto",
-        "gradient_accumulation_steps": "auto",
-        "gradient_clipping": "auto",
-        "zero_allow_untested_optimizer": True,
-        "bf16": {"enabled": settings.precision == "bf16"},
-        "zero_optimization": zero,
-    }
+    config = zero_config(settings.zero_stage, bucket_size(shape), bf16=settings.precision == "bf16")
     if settings.precision == "bf16" and provenance.fp32_gradients:
         config["data_types"] = {"grad_accum_dtype": "fp32"}
         if settings.zero_stage == 1:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from touchstone_core.models import ModelShape
 from touchstone_core.training.batches import check_batch
-from touchstone_sft.arguments import bucket_size
+from touchstone_core.training.deepspeed_config import bucket_size
 from touchstone_sft.settings import SftSettings
 
 

@@ -88,8 +88,7 @@ def prepare_job(job: TuningJob, launch: Launch) -> bool:
         if (job.out / MODEL_FOLDER).is_dir():
             (job.out / MODEL_FOLDER).rename(final.folder / MODEL_FOLDER)
         point.clear_the_way()
-        for checkpoint, damage in point.damaged.items():
-            warn(f"{checkpoint.folder.name} is damaged: {damage}. It is set aside, and trained again.")
+        point.warn_of_damage()
         if last:
             say(f"Tuning goes on from step {last.step}.")
         else:

@@ -146,7 +146,7 @@ class ClusterProfile(Settings):
     evaluations: Literal["auto", "jobs", "pauses"] = "auto"
     """Score checkpoints in `jobs` of their own, or in `pauses` of training. `auto` chooses."""
     stages: dict[str, Resources] = {}
-    """Resources for data, corpus, pretrain, sft, rl, merge, eval and report, and a `default` for all."""
+    """Resources for data, corpus, distil, pretrain, sft, rl, merge, eval and report, and a `default`."""
 
     @field_validator("environment", "nccl")
     @classmethod

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from touchstone_core.errors import UserError
+from touchstone_core.progress import warn
 from touchstone_core.store.atomic import remove_folder
 from touchstone_core.training.checkpoints import Checkpoint, checkpoints_folder, numbered_checkpoints
 from touchstone_core.training.log import read_log, started_mark
@@ -32,6 +33,10 @@ class ResumePoint:
             (checkpoint.folder / _NOTE).write_text(damage, encoding="utf-8")
             name = f"{_SET_ASIDE}{checkpoint.folder.name}-{uuid.uuid4().hex[:6]}"
             checkpoint.folder.rename(checkpoint.folder.with_name(name))
+
+    def warn_of_damage(self) -> None:
+        for checkpoint, damage in self.damaged.items():
+            warn(f"{checkpoint.folder.name} is damaged: {damage}. It is set aside, and trained again.")
 
 
 def find_resume_point(

@@ -10,6 +10,7 @@ from touchstone_core.formats.portable import make_portable
 from touchstone_core.store.atomic import link, write_json
 
 ADAPTER_CONFIG = "adapter_config.json"
+_GENERATION = "generation_config.json"
 _TRAINING_STATE = ("*.pt", "*.pth", "trainer_state.json", "latest", ".*", "adapter_*")
 # The engines write these, and nothing reads them back. They would count in the checkpoint's mark and digest.
 _UNUSED = ("training_args.bin", "zero_to_*.py", "README.md")
@@ -27,16 +28,26 @@ def make_loadable(folder: Path, base: Path, end_id: int) -> None:
         for part in filter(None, (config, config.get("text_config"))):
             part["use_cache"] = True
         write_json(folder / "config.json", config)
-    generation = _read(base / "generation_config.json")
-    stops = [end_id]
-    for described in (generation, _read(base / "config.json")):
-        known = described.get("eos_token_id")
-        stops += known if isinstance(known, list) else [] if known is None else [known]
+    generation = read_generation(base)
+    generation.pop("use_cache", None)
+    write_generation(folder, generation, [end_id, *stop_ids_in(generation, _read(base / "config.json"))])
+    make_portable(folder)
+
+
+def read_generation(model: Path) -> dict[str, Any]:
+    return _read(model / _GENERATION)
+
+
+def stop_ids_in(*configs: dict[str, Any]) -> list[int]:
+    stated = (config.get("eos_token_id") for config in configs)
+    return [id for ids in stated if ids is not None for id in (ids if isinstance(ids, list) else [ids])]
+
+
+def write_generation(folder: Path, generation: dict[str, Any], stops: list[int]) -> None:
+    generation = generation | {"eos_token_id": list(dict.fromkeys(stops)) or None}
     # With this key, transformers would take the stop ids from config.json again.
     generation.pop("_from_model_config", None)
-    generation.pop("use_cache", None)
-    write_json(folder / "generation_config.json", generation | {"eos_token_id": list(dict.fromkeys(stops))})
-    make_portable(folder)
+    write_json(folder / _GENERATION, generation)
 
 
 def share_model_files(checkpoint: Path, folder: Path) -> None:

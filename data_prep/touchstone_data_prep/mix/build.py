@@ -83,9 +83,8 @@ def build_mix(
         validation = {source.name: selector.hold_out(source) for source in given}
         with progress("Measuring rows", _size(sources), quiet_when_quick=True) as advance:
             train = {source.name: selector.train_rows(source, advance) for source in taught}
-            for source in given:
-                drop_replaced(source, train.get(DISTIL, []) if taught else [])
-                train[source.name] = selector.train_rows(source, advance)
+            drop_replaced(given, train.get(DISTIL, []))
+            train |= {source.name: selector.train_rows(source, advance) for source in given}
         notes += filter(None, map(_notable_losses, sources))
         if taught and DISTIL not in settings.caps and len(train[DISTIL]) == settings.default_cap:
             notes.append(f"default_cap also holds for {DISTIL}, all its tasks together. Set caps.{DISTIL}.")

@@ -33,10 +33,11 @@ def drop_duplicates(source: SourceRows, seen: set[int]) -> None:
     source.drop_if("duplicate", repeats)
 
 
-def drop_replaced(source: SourceRows, distilled: list[Example]) -> None:
+def drop_replaced(sources: list[SourceRows], distilled: list[Example]) -> None:
     """A direct answer beside a reasoned one to the very same request would teach the model to toss a coin."""
     if requests := set(map(_request_digest, distilled)):
-        source.drop_if("taught by distil instead", lambda example: _request_digest(example) in requests)
+        for source in sources:
+            source.drop_if("taught by distil instead", lambda example: _request_digest(example) in requests)
 
 
 class Selector:

@@ -101,6 +101,11 @@ class AnswerKind:
     # A program can compute the answer.
     computable: bool = False
 
+    @property
+    def is_checkable(self) -> bool:
+        """Prose has no one right answer, and its scores can be raised by copying."""
+        return not (self.is_prose or self.judged)
+
 
 class BadGold(Exception):
     """Says what is wrong with a gold answer at import, to follow the words "the answer"."""

@@ -40,14 +40,10 @@ class Conversation:
 
     def add(self, answer: Answer) -> Reply:
         row, question, asker = self.row, self.prompt.question, self._asker
-        reply = Reply(
-            id=row.id,
+        reply = Reply.to(
+            row,
             sample=self.sample,
-            prompt=row.prompt,
-            input=row.input,
-            gold=row.output,
             group=row.group,
-            meta=row.meta,
             request=self._request(answer.reasoning_cut),
             earlier_turns=self._turns,
             **asdict(answer),

@@ -166,8 +166,10 @@ def _general_sample(
         return []
     if general.required:
         tasks = _imported(general.tasks, data)
-    elif not (tasks := [task for task in general.resolved(data) if task.id in imported_tasks(data)]):
-        warn(f"{data} has no general task, so general ability is not measured.")
+    else:
+        present = imported_tasks(data)
+        if not (tasks := [task for task in general.resolved(data) if task.id in present]):
+            warn(f"{data} has no general task, so general ability is not measured.")
     if both := [task.id for task in tasks if task in asked]:
         say(f"The general sample leaves out {listed(both)}, which the setting `tasks` asks in its own way.")
     plan = _assign([task for task in tasks if task not in asked], "eval", data, out, leaked)

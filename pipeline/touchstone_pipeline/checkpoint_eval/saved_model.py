@@ -10,6 +10,7 @@ from touchstone_core.errors import UserError, require_extra
 from touchstone_core.models import model_fingerprint, read_model_config
 from touchstone_core.store.fingerprint import FileDigests, fingerprint
 from touchstone_core.training.checkpoints import Checkpoint
+from touchstone_core.training.saved_models import ADAPTER_CONFIG
 from touchstone_eval.backends.local.model_files import ModelFiles
 from touchstone_pipeline.checkpoint_eval.model_copies import link_or_copy
 from touchstone_pretrain.checkpoint_files import DESCRIPTION, OPTIMIZER, PROBE, STATE, TrainingState
@@ -99,7 +100,7 @@ class _Adapter(SavedModel):
 def saved_model(folder: Path) -> SavedModel:
     if (folder / STATE).is_file() and (folder / PROBE).is_file():
         return _Megatron(folder)
-    is_adapter = (folder / "adapter_config.json").is_file() and not (folder / "config.json").is_file()
+    is_adapter = (folder / ADAPTER_CONFIG).is_file() and not (folder / "config.json").is_file()
     return _Adapter(folder) if is_adapter else SavedModel(folder)
 
 

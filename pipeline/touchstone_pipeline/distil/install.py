@@ -1,17 +1,14 @@
 """Whether the teacher and the student can run. As a module, it prints what its interpreter lacks for one."""
 
 import os
-import shutil
-import subprocess
 import sys
 from collections.abc import Sequence
 
 from touchstone_core.errors import UserError
+from touchstone_core.probe import answer_probe, probe
 from touchstone_core.progress import warn
 from touchstone_eval.settings import ApiSettings
 from touchstone_pipeline.distil.settings import AskedModel
-
-_UNFIT = 3
 
 
 def check_key(role: str, api: ApiSettings, *, job_may_set_it: bool) -> None:
@@ -40,14 +37,9 @@ def _problem_under(python: Sequence[str], model: AskedModel) -> str | None:
     """Empty if it is fit, and None if that cannot be known."""
     if list(python) == [sys.executable]:
         return _problem(model)
-    if not (python and shutil.which(python[0])):
-        return None
-    done = subprocess.run([*python, "-m", __name__, model.model_dump_json()], capture_output=True, text=True)
-    if done.returncode == _UNFIT:
-        return done.stdout.strip().rpartition("\n")[2]
-    if done.returncode == 0:
-        return ""
-    return "It lacks this release of touchstone-gpt." if "No module named" in done.stderr else None
+    return probe(
+        python, ["-m", __name__, model.model_dump_json()], "It lacks this release of touchstone-gpt."
+    )
 
 
 def _problem(model: AskedModel) -> str:
@@ -63,6 +55,4 @@ def _problem(model: AskedModel) -> str:
 
 
 if __name__ == "__main__":
-    if found := _problem(AskedModel.model_validate_json(sys.argv[1])):
-        print(found)
-        sys.exit(_UNFIT)
+    answer_probe(_problem(AskedModel.model_validate_json(sys.argv[1])))

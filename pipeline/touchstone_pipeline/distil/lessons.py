@@ -57,14 +57,7 @@ class Lessons:
         programs = dataset.gold_programs(dataset, raw) if raw else ()
         published = {_bare(text): program for text, program in programs}
         replies = [
-            Reply(
-                id=row.id,
-                prompt=row.prompt,
-                input=row.input,
-                gold=row.output,
-                meta=row.meta,
-                reply=_block(code),
-            )
+            Reply.to(row, _block(code))
             for row in self.rows
             if (code := row.meta.get("program") or published.get(_bare(row.input)))
         ]

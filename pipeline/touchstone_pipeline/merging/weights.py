@@ -4,7 +4,6 @@ mergekit gets one tensor at a time. Its whole-model command reads `+` and `@` in
 leaves out tensors that its tables lack, such as a Llama's biases, and refuses unequal padding.
 """
 
-import json
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,11 +18,11 @@ from touchstone_core.formats.portable import make_portable
 from touchstone_core.models import read_model_config, read_model_shape
 from touchstone_core.progress import progress
 from touchstone_core.store.atomic import atomic_folder, write_json
+from touchstone_core.training.saved_models import read_generation, stop_ids_in, write_generation
 from touchstone_pipeline.checkpoint_eval.model_copies import TOKENIZER_FILES, model_files
 from touchstone_pipeline.merging.methods import METHODS, SHARD_BYTES
 from touchstone_pipeline.merging.settings import MergeSettings
 
-_GENERATION = "generation_config.json"
 _EMBEDDINGS, _OUTPUT = "model.embed_tokens.weight", "lm_head.weight"
 # A model with tied embeddings may store either, or both.
 _TIED = {_EMBEDDINGS: [_OUTPUT], _OUTPUT: [_EMBEDDINGS]}
@@ -77,18 +76,8 @@ def _describe(folder: Path, trained: Path, chat_from: Path, sources: Sequence[Pa
     ids = {key: chat_config[key] for key in ("bos_token_id", "eos_token_id") if key in chat_config}
     write_json(folder / "config.json", read_model_config(trained) | ids)
     # A merged model may end its answer as any of its parts did.
-    stops = [id for model in (chat_from, *sources) for id in _stop_ids(model)]
-    generation = _generation(chat_from) | {"eos_token_id": list(dict.fromkeys(stops)) or None}
-    # With this key, transformers would take the stop ids from config.json again.
-    generation.pop("_from_model_config", None)
-    write_json(folder / _GENERATION, generation)
+    configs = (
+        read(model) for model in (chat_from, *sources) for read in (read_generation, read_model_config)
+    )
+    write_generation(folder, read_generation(chat_from), stop_ids_in(*configs))
     make_portable(folder)
-
-
-def _generation(model: Path) -> dict[str, Any]:
-    return dict(json.loads((model / _GENERATION).read_bytes())) if (model / _GENERATION).is_file() else {}
-
-
-def _stop_ids(model: Path) -> list[int]:
-    stated = (each.get("eos_token_id") for each in (_generation(model), read_model_config(model)))
-    return [id for ids in stated if ids is not None for id in (ids if isinstance(ids, list) else [ids])]

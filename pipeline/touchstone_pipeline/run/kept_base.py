@@ -37,7 +37,7 @@ def keep_base(run: Run) -> None:
         lineage.save(run.path(BASE_MODEL) / LINEAGE_FILE)
     if lineage:
         data = run.recipe.data
-        warn_of_unchecked(lineage, available_tasks(data.raw, [*data.own_tasks, *data.added_tasks]))
+        warn_of_unchecked(lineage, available_tasks(data.raw, data.records))
         if lineage.tuned and run.recipe.hooks.untuned:
             warn(
                 "model.base is a tuned model, and hooks.untuned asks it like an untuned one. That may "

@@ -55,7 +55,7 @@ def _named_tasks(recipe: Recipe) -> Iterator[tuple[str, str]]:
 def check_task_names(recipe: Recipe) -> None:
     """Where the data is absent, a name can only be judged if the user has no tasks of their own."""
     names = [name for _, name in _named_tasks(recipe)]
-    records = [*recipe.data.own_tasks, *recipe.data.added_tasks]
+    records = recipe.data.records
     if not all(path.exists() for path in records):
         return
     raw = recipe.data.raw if recipe.data.raw and recipe.data.raw.exists() else None
@@ -81,7 +81,7 @@ def check_data(recipe: Recipe, home: Path, edition: int) -> None:
     for stage in recipe.stage_types:
         stage.check(recipe, home.resolve())
     known = datasets_of(edition)
-    available = available_tasks(recipe.data.raw, [*recipe.data.own_tasks, *recipe.data.added_tasks], known)
+    available = available_tasks(recipe.data.raw, recipe.data.records, known)
     seen: set[str] = set()
     for key, name in _named_tasks(recipe):
         if name not in seen:
@@ -115,7 +115,7 @@ def _check_best_by(recipe: Recipe, datasets: list[str]) -> None:
     if recipe.hooks.best_by == OVERALL and not any(needs.values()):
         return
     data = recipe.data
-    validated = validated_tasks(data.raw, [*data.own_tasks, *data.added_tasks], datasets)
+    validated = validated_tasks(data.raw, data.records, datasets)
     added = [own.task.id for own in own_tasks_in(None, data.added_tasks)]
     for stage, cure in needs.items():
         settings = recipe.evaluation(tuned=recipe.is_tuned(stage))

@@ -35,9 +35,13 @@ class DataSettings(Settings):
             raise ValueError("set `raw` to the benchmark's files, or list your task records in `own_tasks`.")
         return self
 
+    @property
+    def records(self) -> list[Path]:
+        return [*self.own_tasks, *self.added_tasks]
+
     def own(self) -> list[OwnTask]:
         """All of the user's tasks whose records exist."""
-        return own_tasks_in(self.raw, [*self.own_tasks, *self.added_tasks])
+        return own_tasks_in(self.raw, self.records)
 
 
 def datasets_of(edition: int) -> list[str]:

@@ -8,7 +8,6 @@ from touchstone_core.errors import UserError
 from touchstone_core.models import load_tokenizer, locate_model
 from touchstone_core.progress import warn
 from touchstone_core.training.log import StepRecord
-from touchstone_data_prep.mix.build import free_rows
 from touchstone_data_prep.mix.lengths import Fitter
 from touchstone_data_prep.mix.sources.distilled import DISTIL
 from touchstone_eval.backends.local.model_files import ModelFiles
@@ -17,7 +16,11 @@ from touchstone_eval.importer.origin import Origin, Remarks
 from touchstone_eval.task import Task
 from touchstone_pipeline.distil.settings import DistilSettings
 from touchstone_pipeline.stages.mix import STAGE as MIX
-from touchstone_pipeline.stages.mix import run_chat_format, shots_only_in, trained_settings
+from touchstone_pipeline.stages.mix import (
+    askable_inputs,
+    askable_rows,
+    run_chat_format,
+)
 from touchstone_pipeline.stages.record import BENCHMARK_DATA, BuildStage, Inputs, StageCounts, Upstream
 
 if TYPE_CHECKING:
@@ -46,9 +49,8 @@ class DistilStage(BuildStage[DistilSettings]):
         return "eval" if any(each.runs_on.local for each in self.settings(recipe).models) else BENCHMARK_DATA
 
     def inputs(self, recipe: "Recipe", upstream: Upstream) -> Inputs:
-        settings, mix = self.settings(recipe), MIX.row_inputs(recipe, upstream)
-        # The mix decides which rows are held out and which are too long. Its general sources have no say.
-        values = {**mix.values, "mix": MIX.settings(recipe).model_copy(update={"general": []}).identity(str)}
+        settings, mix = self.settings(recipe), askable_inputs(recipe, upstream)
+        values = dict(mix.values)
         if settings.student and not settings.student.model:
             values["weights"] = upstream.base.weights
         folders = [folder for model in settings.models for folder in model.folders]
@@ -110,15 +112,7 @@ class DistilStage(BuildStage[DistilSettings]):
             base = {"model": str(run.base_model()), "template": student.template or recipe.model.template}
             settings = settings.model_copy(update={"student": student.model_copy(update=base)})
         tasks, fitter = self._tasks(recipe), self._fitter(run)
-        sources = free_rows(
-            trained_settings(run),
-            [task.id for task in tasks],
-            data=run.data,
-            tokenizer=run.base_model(),
-            chat=run_chat_format(run),
-            seed=recipe.seed,
-            shots_only=shots_only_in(recipe),
-        )
+        sources = askable_rows(run, [task.id for task in tasks])
         return distil(
             settings,
             [Lessons(task, sources[task.id], settings, run.data, fitter) for task in tasks],
@@ -151,12 +145,11 @@ class DistilStage(BuildStage[DistilSettings]):
             is_suite = name in SUITES and name not in own
             # The run's own checks speak of a name that is unknown.
             for task in (known[id] for id in (SUITES[name] if is_suite else [name]) if id in known):
-                kind = task.answer_kind
                 refusals = {
                     "has no train rows to tune on": not benchmark_of(task).has_training_data
                     or _train_origins(recipe, task) == [],
                     "is not in mix.languages": task.language not in MIX.settings(recipe).languages,
-                    "has answers that are not simply right or wrong": kind.is_prose or kind.judged,
+                    "has answers that are not simply right or wrong": not task.answer_kind.is_checkable,
                     "has no programs, so it needs a teacher": not (
                         settings.teacher or settings.wants_program(task)
                     ),

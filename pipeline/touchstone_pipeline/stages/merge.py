@@ -2,7 +2,6 @@
 
 import math
 import os
-import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -16,6 +15,7 @@ from touchstone_core.formats.lineage import Lineage
 from touchstone_core.formats.merging import TRADE_OFF, TradeOff, Trial
 from touchstone_core.formats.rows import imported_tasks
 from touchstone_core.models import ModelShape, locate_model, looks_like_path
+from touchstone_core.probe import probe
 from touchstone_core.processes import child_process, last_error, log_tail
 from touchstone_core.progress import progress, say, warn
 from touchstone_core.store.atomic import remove_folder
@@ -132,13 +132,11 @@ class MergeStage(TrainingStage[MergeSettings]):
 
     def check_python(self, recipe: "Recipe", python: Sequence[str], *, gpus: bool) -> None:
         """On Slurm it takes evaluation's interpreter, which has no other need of mergekit."""
-        if python and shutil.which(python[0]):
-            probe = subprocess.run([*python, "-c", "import mergekit"], capture_output=True, text=True)
-            if "No module named" in probe.stderr:
-                raise UserError(
-                    f"Stage merge cannot run under {python[-1]}, which lacks mergekit. Install the extra "
-                    "`merge` there, or set local.python.merge, or for Slurm cluster.stages.merge.python."
-                )
+        if problem := probe(python, ["-c", "import mergekit"], "lacks mergekit"):
+            raise UserError(
+                f"Stage merge cannot run under {python[-1]}, which {problem}. Install the extra "
+                "`merge` there, or set local.python.merge, or for Slurm cluster.stages.merge.python."
+            )
 
     def check_base(self, run: "Run") -> None:
         if self.settings(run.recipe).chooses and self.name not in run.recipe.local.python:

@@ -1,6 +1,6 @@
 """The instruction data: the benchmark's train rows and general instructions."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +10,8 @@ from touchstone_core.formats.chat import ChatFormat
 from touchstone_core.formats.rows import imported_tasks, load_dataset
 from touchstone_core.progress import listed
 from touchstone_data_prep.hub.preview import Preview, preview_instructions
-from touchstone_data_prep.mix.build import build_mix, check_mix
+from touchstone_data_prep.mix.build import build_mix, check_mix, free_rows
+from touchstone_data_prep.mix.examples import SourceRows
 from touchstone_data_prep.mix.settings import GeneralSource, MixSettings
 from touchstone_data_prep.mix.sources.distilled import DISTIL
 from touchstone_data_prep.mix.sources.general import check_general, on_disk
@@ -88,6 +89,28 @@ def trained_settings(run: "Run") -> MixSettings:
         built_in = sorted(trainable - own_tasks(run.data).keys())
         settings = settings.model_copy(update={"tasks": [*built_in, *joining]})
     return _with_suites(run.recipe, settings, trainable.__contains__)
+
+
+def askable_rows(run: "Run", tasks: Sequence[str]) -> dict[str, SourceRows]:
+    """The train rows that a teacher or RL may be asked: none that is scored, or that the mix holds out."""
+    return free_rows(
+        trained_settings(run) if STAGE.in_use(run.recipe) else MixSettings(tasks=[]),
+        tasks,
+        data=run.data,
+        tokenizer=run.base_model(),
+        chat=run_chat_format(run),
+        seed=run.recipe.seed,
+        shots_only=shots_only_in(run.recipe),
+    )
+
+
+def askable_inputs(recipe: "Recipe", upstream: Upstream) -> Inputs:
+    """What decides `askable_rows`. The mix's general sources have no say."""
+    inputs = STAGE.row_inputs(recipe, upstream)
+    if not STAGE.in_use(recipe):
+        return inputs
+    mix = STAGE.settings(recipe).model_copy(update={"general": []}).identity(str)
+    return replace(inputs, values={**inputs.values, "mix": mix})
 
 
 def _distils(recipe: "Recipe") -> bool:

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 from touchstone_core.errors import UserError
 from touchstone_core.formats.rows import imported_tasks, load_dataset, load_rows
 from touchstone_core.progress import progress, say, warn
-from touchstone_data_prep.mix.build import free_rows
-from touchstone_data_prep.mix.settings import MixSettings
 from touchstone_eval.benchmarks import SUITES, benchmark_of, own_tasks, resolve_tasks
 from touchstone_eval.settings import EvalSettings
 from touchstone_eval.task import Task
-from touchstone_pipeline.stages.mix import STAGE as MIX
-from touchstone_pipeline.stages.mix import run_chat_format, shots_only_in, template_inputs, trained_settings
+from touchstone_pipeline.stages.mix import (
+    askable_inputs,
+    askable_rows,
+    template_inputs,
+)
 from touchstone_pipeline.stages.record import BuildStage, Inputs, StageCounts, Upstream
 from touchstone_rl.settings import Asking
 
@@ -37,9 +38,7 @@ def as_evaluation(recipe: "Recipe") -> EvalSettings:
 
 
 def _refusal(task: Task, data: Path) -> str | None:
-    from touchstone_eval.reward import is_checkable
-
-    if not is_checkable(task):
+    if not task.answer_kind.is_checkable:
         return "its answers are free text, which no rule can mark right or wrong"
     if not benchmark_of(task).has_training_data:
         return "its train rows are only meant as shots"
@@ -68,38 +67,28 @@ class RlRowsStage(BuildStage[Any]):
     extra, modules = "data", ("transformers", "ahocorasick")
 
     def inputs(self, recipe: "Recipe", upstream: Upstream) -> Inputs:
-        mix = MIX.row_inputs(recipe, upstream)
+        mix = askable_inputs(recipe, upstream)
         values = {**mix.values, "asking": asking_of_rl(recipe).identity(str)}
-        # The mix decides which rows are held out. Its general sources have no say.
-        if MIX.in_use(recipe):
-            values["mix"] = MIX.settings(recipe).model_copy(update={"general": []}).identity(str)
         return Inputs(mix.after, mix.also_needs, values=values)
 
     def build(self, run: "Run") -> StageCounts:
         from touchstone_eval.backends.local.model_files import ModelFiles
         from touchstone_eval.prompts.selection import Asker, sample_rows
+        from touchstone_eval.replies import Reply
         from touchstone_eval.reward import verdicts
-        from touchstone_pipeline.rl_questions import ROWS_FILE, RlRows, TaskRows, reply_to
+        from touchstone_pipeline.rl_questions import ROWS_FILE, RlRows, TaskRows
 
         asking, settings = asking_of_rl(run.recipe), as_evaluation(run.recipe)
         askers = [Asker(task, run.data, settings) for task in _tasks(asking.tasks, run.data)]
         encoder = ModelFiles(run.base_model()).encoder(settings)
-        free = free_rows(
-            trained_settings(run) if MIX.in_use(run.recipe) else MixSettings(tasks=[]),
-            [asker.task.id for asker in askers],
-            data=run.data,
-            tokenizer=run.base_model(),
-            chat=run_chat_format(run),
-            seed=run.recipe.seed,
-            shots_only=shots_only_in(run.recipe),
-        )
+        free = askable_rows(run, [asker.task.id for asker in askers])
         reply_tokens = max(asker.max_new_tokens for asker in askers) + asking.thinking_tokens * encoder.thinks
         room, longest, tasks = min(asking.max_length, encoder.context_tokens) - reply_tokens, 0, {}
         for asker in askers:
             id = asker.task.id
             read, allowed = free[id].counts.read, {example.id for example in free[id].examples}
             rows = [row for row in load_rows(run.data, id, "train") if row.id in allowed]
-            golds = verdicts(asker.task, [reply_to(row, row.output) for row in rows])
+            golds = verdicts(asker.task, [Reply.to(row, row.output) for row in rows])
             kept, dropped = [], Counter(free[id].counts.dropped)
             with progress(f"RL's rows of {id}", len(rows), quiet_when_quick=True) as advance:
                 for row, gold in zip(rows, golds, strict=True):

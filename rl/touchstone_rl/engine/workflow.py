@@ -17,9 +17,10 @@ from trl import GRPOConfig
 from touchstone_core.errors import Paused, TouchstoneError
 from touchstone_core.models import load_tokenizer, read_model_shape
 from touchstone_core.training.checkpoints import complete_checkpoints
+from touchstone_core.training.deepspeed_config import bucket_size
 from touchstone_core.training.supervisor import Supervisor
 from touchstone_core.training.worker import warn_user
-from touchstone_rl.arguments import bucket_size, grpo_arguments
+from touchstone_rl.arguments import grpo_arguments
 from touchstone_rl.batches import step_prompts
 from touchstone_rl.estimate import vllm_bytes
 from touchstone_rl.job import Questions, RlJob
@@ -34,7 +35,7 @@ def train(job: RlJob) -> None:
     rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     shape, tokenizer = read_model_shape(job.base), load_tokenizer(job.base)
     tokenizer.chat_template = questions.chat_template
-    bucket = bucket_size(shape.layer_parameters)
+    bucket = bucket_size(shape)
     # Also joins the process group.
     arguments = GRPOConfig(**grpo_arguments(job, questions, ranks, bucket, gpu=torch.cuda.is_available()))
     if arguments.device.type == "cuda":
